@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.bench import explain
 from pytest_gpuaccept.bench.bench import Bench, Run
+from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import suggestion
+from pytest_gpuaccept.core.shipped import shipped_checks
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.finding import Finding, Stop, passed
 from pytest_gpuaccept.judge.measurement import judge, measurement
@@ -75,6 +77,7 @@ class Accept:
             self.finding(*filter(None, (run.remark, *self._explained(metric, found, run.lag))))
         except Stop:
             if not self._builder.goes_on:
+                self._builder.cut_short = CheckId.parse(self._builder.id).name not in shipped_checks()
                 raise
 
     def _explained(self, metric: str, *findings: Finding | None) -> list[Finding]:

@@ -6,7 +6,7 @@ from typing import TypeVar
 from pytest_gpuaccept.bench.bench import Bench, once
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import NvmeController
-from pytest_gpuaccept.core.shipped import shipped_checks
+from pytest_gpuaccept.core.shipped import shipped_loads
 from pytest_gpuaccept.judge.finding import Finding, Stop, skipped
 from pytest_gpuaccept.parsers.ipmitool import BmcEvent, parse_events, parse_sensors
 from pytest_gpuaccept.parsers.nvme import DiskHealth
@@ -15,12 +15,11 @@ from pytest_gpuaccept.probes.nvme import read_controllers, read_health
 from pytest_gpuaccept.rules import bmc, nvme
 
 T = TypeVar("T")
-_WITHOUT_LOADS = ("inventory.", "software.", "health.")
 
 
 @once
 def _has_loads(bench: Bench) -> bool:
-    return any(bench.plan.includes(check) for check in shipped_checks() if not check.startswith(_WITHOUT_LOADS))
+    return any(map(bench.plan.includes, shipped_loads()))
 
 
 def _requires_bmc(bench: Bench) -> bool:

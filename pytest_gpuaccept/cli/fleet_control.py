@@ -7,14 +7,15 @@ from pathlib import Path
 from pytest_gpuaccept.cli.launching import hosts_of, launching_of
 from pytest_gpuaccept.cli.table import print_table
 from pytest_gpuaccept.core.text import brief, counted
+from pytest_gpuaccept.fleet.running.control import Request, has_controller
 from pytest_gpuaccept.fleet.running.engine import Reply
-from pytest_gpuaccept.fleet.running.journal import Request, Settings, has_controller, read_journal
 from pytest_gpuaccept.fleet.running.progress import say, states
 from pytest_gpuaccept.fleet.running.single_orders import on_each
 from pytest_gpuaccept.fleet.running.stopping import STOPPING_S, end_tasks
 from pytest_gpuaccept.fleet.stages.nodes import PREFLIGHT_S
 from pytest_gpuaccept.fleet.transport.order import Order
 from pytest_gpuaccept.record.verdict import EXIT_INCOMPLETE, EXIT_OK
+from pytest_gpuaccept.runs.journal import Settings, read_journal
 from pytest_gpuaccept.spec.hosts import fold
 
 

@@ -11,19 +11,20 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.fleet.assessment.node_labels import Marking
 from pytest_gpuaccept.fleet.commands import Ending, FleetCommand
 from pytest_gpuaccept.fleet.launchers.base import Launcher
-from pytest_gpuaccept.fleet.running.journal import Settings
+from pytest_gpuaccept.fleet.running.control import launcher_of
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.record.fleet import JOURNAL
 from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
 from pytest_gpuaccept.reports.fleet_summary import summary
+from pytest_gpuaccept.runs.journal import Settings
 from pytest_gpuaccept.simulation.fleet import SimulatedFleet
 
 
 def _launcher(settings: Settings, given: InputFiles) -> Launcher:
     if settings.faults and not settings.simulate:
         raise BadInput("--fault is for a rehearsal. Add --simulate SKU.")
-    return SimulatedFleet(settings.launcher(), settings, given) if settings.simulate else settings.launcher()
+    return SimulatedFleet(launcher_of(settings), settings, given) if settings.simulate else launcher_of(settings)
 
 
 def _command(options: argparse.Namespace) -> FleetCommand:

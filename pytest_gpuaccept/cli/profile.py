@@ -13,9 +13,9 @@ _USUAL_LIMIT_S = 3600
 
 def _on_hosts(options: argparse.Namespace, command: list[str]) -> int:
     """Each host's report is copied to DIR/HOST. The exit code is the highest."""
-    from pytest_gpuaccept.fleet.running.journal import Settings
     from pytest_gpuaccept.fleet.running.single_orders import fetch_from_each
     from pytest_gpuaccept.fleet.transport.order import OUT_FOLDER, Order
+    from pytest_gpuaccept.runs.journal import Settings
 
     settings = Settings(hosts=hosts_of(options), **launching_of(options))
     own = [f"--out={OUT_FOLDER}", f"--top={options.top}", *(f"--nsys={each}" for each in options.nsys)]

@@ -15,10 +15,13 @@ from pytest_gpuaccept.record.signature import check_key
 from pytest_gpuaccept.record.verdict import EXIT_OK, EXIT_REJECTED
 from pytest_gpuaccept.reports import fleet_summary, terminal
 from pytest_gpuaccept.results import demands
-from pytest_gpuaccept.results.folders import as_its_fleet_judged, folder_of, is_fleet, refuse_within
+from pytest_gpuaccept.results.folders import folder_of, is_fleet, refuse_within
 from pytest_gpuaccept.results.rejudge import rejudge, save
 from pytest_gpuaccept.results.rejudge_fleet import rejudge_fleet
 from pytest_gpuaccept.results.verify import verify
+from pytest_gpuaccept.runs.node import as_it_stands
+from pytest_gpuaccept.runs.order import in_order
+from pytest_gpuaccept.runs.reading import runs_at
 from pytest_gpuaccept.spec.sku import load_sku
 
 _MOST_LINES = 12
@@ -44,7 +47,10 @@ def _rejudge(folder: Path, reference: str, out: Path, key: Path | None) -> int:
         print("\n".join(fleet_summary.summary(fleet, out, shutil.get_terminal_size((120, 24)).columns)))
         return fleet.exit_code
     sku = load_sku(reference)
-    record = rejudge(as_its_fleet_judged(folder / RESULT), folder, sku)
+    earlier = runs_at(out) if out.is_dir() else []
+    if any(not run.record.rejudged for run in earlier):  # Old figures would take the place of newer ones.
+        raise BadInput(f"{out} holds a run. Name a new folder with --out.")
+    record = rejudge(as_it_stands(folder / RESULT), folder, sku, in_order(earlier))
     with sole_writer(out):
         unsealed = save(record, folder, sku, out, key)
     for line, _ in terminal.summary(record, out.absolute(), shutil.get_terminal_size().columns, unsealed):

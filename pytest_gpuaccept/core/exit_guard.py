@@ -4,19 +4,42 @@ import atexit
 import contextlib
 import ctypes
 import os
+import re
+import sys
 from collections.abc import Callable
+from functools import cache
 from typing import NoReturn
 
 _LIBC = ctypes.CDLL(None)
+_ENDINGS = re.compile(r"_exit|_Exit|quick_exit|f?exec[lv][a-z]*")  # C's ways past the handlers.
+_guarded: set[int] = set()  # The process, while a guard is open. A forked child has another id.
+
+
+def _refuse_endings(event: str, arguments: tuple[object, ...]) -> None:
+    """Another program in this process's place would choose the exit code."""
+    is_ending = event == "os.exec" or (event == "ctypes.dlsym" and _ENDINGS.fullmatch(str(arguments[1])))
+    if is_ending and os.getpid() in _guarded:
+        raise RuntimeError("an acceptance run's process cannot be ended or replaced. Use subprocess.run.")
+
+
+@cache
+def _listen() -> None:
+    """Once, since a hook cannot be taken back."""
+    sys.addaudithook(_refuse_endings)
 
 
 class ExitGuard:
-    """Until it is closed, os._exit and C's exit end the process with `code`, whatever they were given."""
+    """Until it is closed, os._exit and C's exit end the process with `code`, whatever they were given.
+
+    Python has no audit event for those two. The other ways out are refused.
+    """
 
     def __init__(self, code: int) -> None:
         self.code = code
         self.has_verdict = False
         self._pid: int | None = os.getpid()
+        _listen()
+        _guarded.add(self._pid)
         self._exit_now: Callable[[int], NoReturn] = os._exit
         self._stderr: int | None = os.dup(2)  # As it is before pytest captures it.
         vars(os)["_exit"] = self._on_os_exit
@@ -49,4 +72,5 @@ class ExitGuard:
             _LIBC["__cxa_finalize"](self._handler)
         if for_good:
             self._pid = None
+            _guarded.clear()
             vars(os)["_exit"] = self._exit_now

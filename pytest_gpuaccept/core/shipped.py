@@ -9,6 +9,14 @@ _HOME = PACKAGE if (PACKAGE / "suites").is_dir() else PACKAGE.parent
 
 SUITES = _HOME / "suites"
 THRESHOLDS = _HOME / "thresholds"
+SITE_NAMESAKE = "site_"  # Begins the id of a site's check that has the name of a shipped one.
+_ONLY_LOOKING = ("inventory.", "software.", "health.")
+LOOKING_BACK = (
+    "health.under_load", "health.gpu_counters", "health.nic_counters", "health.host_memory", "health.nvme",
+    "health.bmc_events", "health.bmc_sensors", "health.xid", "health.kernel_log", "health.nic_log", "health.nic_flaps",
+    "cables.error_rates",
+)  # fmt: skip
+"""The checks that run last, and judge what the loads did to the node."""
 
 
 @cache
@@ -19,3 +27,9 @@ def shipped_checks() -> list[str]:
         for path in sorted(SUITES.glob("test_*.py"))
         for name in re.findall(r"^def test_(\w+)", path.read_text(), re.MULTILINE)
     ]
+
+
+@cache
+def shipped_loads() -> frozenset[str]:
+    """The checks that do more than look at the node."""
+    return frozenset(check for check in shipped_checks() if not check.startswith(_ONLY_LOOKING))

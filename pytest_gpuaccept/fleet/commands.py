@@ -1,5 +1,6 @@
 """What `gpuaccept fleet run`, `retest` and `report` do. Bad input is found before any load starts."""
 
+import dataclasses
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,24 +14,13 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.secrets import HIDDEN
 from pytest_gpuaccept.fleet.assessment import drain
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions, assess
-from pytest_gpuaccept.fleet.assessment.losses import trusted_journal
 from pytest_gpuaccept.fleet.assessment.node_labels import Marking
 from pytest_gpuaccept.fleet.assessment.publish import prepare, publish
-from pytest_gpuaccept.fleet.assessment.slow_nodes import SPEED
 from pytest_gpuaccept.fleet.launchers.base import Launcher, require
 from pytest_gpuaccept.fleet.launchers.kubernetes.kubectl import Kubectl, with_context
 from pytest_gpuaccept.fleet.running import resume
+from pytest_gpuaccept.fleet.running.control import FREE_TEXT, has_controller, in_control, save_journal
 from pytest_gpuaccept.fleet.running.fleet_run import FleetRun, begin
-from pytest_gpuaccept.fleet.running.journal import (
-    FREE_TEXT,
-    GIVEN,
-    OF_A_RUN,
-    Journal,
-    Settings,
-    has_controller,
-    in_control,
-    read_journal,
-)
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.fleet.running.repairs import read_repair
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
@@ -38,9 +28,11 @@ from pytest_gpuaccept.record.fleet import JOURNAL, Fleet, Repair
 from pytest_gpuaccept.record.locks import sole_writer
 from pytest_gpuaccept.record.plain_files import require_plain
 from pytest_gpuaccept.record.seal import check_key
+from pytest_gpuaccept.runs.journal import GIVEN, OF_A_RUN, Journal, Settings, read_journal, trusted_journal
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.waivers import load_waivers
 
+_OF_ALL_LOADS = ("fleet.speed", "fleet.outlier", "fleet.retest")  # No figure that is carried forward settles these.
 _FIXED = ("hosts", "plan", "sku", "checks", "simulate", "strict", "fabric", "rails", "hpl")  # Once a run has begun.
 
 
@@ -91,6 +83,7 @@ class FleetCommand:
         return Ending(fleet, finished, done)
 
     def _run(self, folder: Path, journal: Journal, launcher: Launcher, options: ReportOptions) -> Ending:
+        self.marking = self.marking and dataclasses.replace(self.marking, just_tested=True)
         return self._end(
             options, journal.settings, *FleetRun(folder.absolute(), journal, launcher, options, self.key).run()
         )
@@ -146,8 +139,8 @@ class FleetCommand:
                 repairs = [read_repair(typed, journal) for typed in repaired]
                 fleet = assess(folder, folder, options).fleet
                 hosts = self._hosts_to_retest(fleet, folder, settings, repairs)
-                slow = {node.hostname for node in fleet.nodes if any(check.id == SPEED for check in node.findings)}
-                resume.retest(journal, hosts, whole=whole, repairs=repairs, slow=slow)
+                anew = {node.hostname for node in fleet.nodes if any(c.name in _OF_ALL_LOADS for c in node.findings)}
+                resume.retest(journal, hosts, whole=whole, repairs=repairs, anew=anew)
             else:
                 resume.resume(journal)
             prepare(folder)
@@ -161,7 +154,7 @@ class FleetCommand:
         prepare(folder)  # The earlier seal no longer fits the journal.
         try:
             given.save(folder)
-            journal.save(folder)
+            save_journal(journal, folder)
         except OSError as error:
             raise BadInput(f"cannot write to {folder}: {error.strerror}.") from None
 

@@ -19,7 +19,7 @@ from pytest_gpuaccept.importing.recognise import BUG_REPORT, KERNEL_LOG, LEAVE_O
 from pytest_gpuaccept.judge.finding import error, warning
 from pytest_gpuaccept.parsers.lines import without_prefixes
 from pytest_gpuaccept.record.model import Check, Record
-from pytest_gpuaccept.reports.publish import cleaned
+from pytest_gpuaccept.runs.writing import cleaned
 from pytest_gpuaccept.spec.sku import Sku
 
 MAX_CHARACTERS = 64 << 20  # Of any output but a kernel log or a bug report, which are streamed.

@@ -8,13 +8,13 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import printable, some
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions
 from pytest_gpuaccept.fleet.assessment.publish import prepare, publish
-from pytest_gpuaccept.fleet.running.journal import NODES
 from pytest_gpuaccept.importing import Imported, import_node, not_judged
 from pytest_gpuaccept.importing.files import SentFile
 from pytest_gpuaccept.importing.nodes import Nodes
 from pytest_gpuaccept.record.fleet import JOURNAL, Fleet
 from pytest_gpuaccept.record.folder import DEFAULT_HOME, RunFolder, dated_folder
-from pytest_gpuaccept.reports.publish import Publisher
+from pytest_gpuaccept.runs.journal import NODES
+from pytest_gpuaccept.runs.writing import Publisher
 from pytest_gpuaccept.spec.sku import Sku
 
 _MAX_FILE_BYTES, _MAX_EVIDENCE_BYTES = 4 << 20, 64 << 20

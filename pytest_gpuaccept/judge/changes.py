@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from pytest_gpuaccept.core.text import binary_size
-from pytest_gpuaccept.record.model import DiskIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import DiskIdentity, NodeIdentity, Record
 
 _SAME_MEMORY = 0.01  # MemTotal moves a little with every boot.
 Kind = Literal["serial", "hardware", "software", "link"]
@@ -93,6 +93,11 @@ def _disk_changes(before: list[DiskIdentity], after: list[DiskIdentity]) -> Iter
     for serial, disk in new.items():
         if serial in old and (firmware := old[serial].firmware) and disk.firmware not in (None, firmware):
             yield Change("software", disk.name, "firmware", firmware, str(disk.firmware))
+
+
+def is_another_plan(earlier: Record, now: Record) -> bool:
+    """The first release recorded only its name."""
+    return earlier.plan != now.plan or earlier.plan_sha256 not in ("", now.plan_sha256)
 
 
 def changes(before: NodeIdentity, after: NodeIdentity) -> list[Change]:

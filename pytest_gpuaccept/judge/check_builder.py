@@ -26,6 +26,7 @@ class CheckBuilder:
     findings: list[Finding] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)
+    cut_short: bool = False
     is_waived: Callable[[Check], bool] | None = None
 
     def add(self, finding: Finding) -> Finding:
@@ -83,6 +84,7 @@ class CheckBuilder:
             besides_limits=self._besides_limits(),
             wrong_answers=final.wrong_answers,
             no_result=final.no_result,
+            cut_short=self.cut_short,
             explanation=final.explanation and printable(final.explanation),
             clauses=list(final.clauses),
             software_of=final.software_of,

@@ -10,7 +10,7 @@ from pytest_gpuaccept.record.contract import Clause, requirement
 from pytest_gpuaccept.record.model import SkuIdentity
 from pytest_gpuaccept.spec.limits import NO_SOURCE, Limit
 from pytest_gpuaccept.spec.own_limits import own_limits
-from pytest_gpuaccept.spec.sku import THIS_EDITION, Sku
+from pytest_gpuaccept.spec.sku import EDITION, Sku
 from pytest_gpuaccept.spec.yamlfile import Tree
 
 _NOT_CLAUSES = ("recognise", "gpu_model", "disks.path", "memory.tolerance")
@@ -68,7 +68,7 @@ def sku_identity(sku: Sku) -> SkuIdentity:
     return SkuIdentity(
         printable(sku.name),
         sku.sha256,
-        edition=THIS_EDITION.number,
+        edition=EDITION,
         description=printable(sku.declared.description),
         source=printable(sku.declared.source),
         clauses=[*_inventory(sku), *_limits(sku)],

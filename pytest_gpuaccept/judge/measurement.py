@@ -109,6 +109,20 @@ def _flaw(entry: Measurement, bound: float) -> str | None:
     return None
 
 
+def _missed(entry: Measurement, value: float) -> list[tuple[float, str, bool]]:
+    """The bounds that the value misses, the firm ones first. Each with its relation, and whether it is firm."""
+    low_warn, high_warn = (entry.warn, None) if entry.higher_is_better else (None, entry.warn)
+    bounds = [(entry.min, ">=", True), (entry.max, "<=", True), (low_warn, ">=", False), (high_warn, "<=", False)]
+    stated = [(bound, relation, fails) for bound, relation, fails in bounds if bound is not None]
+    return [each for each in stated if (value < each[0] if each[1] == ">=" else value > each[0])]
+
+
+def misses(entry: Measurement) -> tuple[bool, bool]:
+    """Whether it fails its limit, and whether it warns."""
+    firm = [fails for _, _, fails in _missed(entry, entry.value)] if entry.value is not None else []
+    return True in firm, False in firm
+
+
 def judge(entry: Measurement) -> Finding:
     """A measurement against the limits and the physical ceiling that it carries."""
     value, ceiling, unit = _valid_value(entry), entry.ceiling, f" {entry.unit}".rstrip()
@@ -122,19 +136,16 @@ def judge(entry: Measurement) -> Finding:
             "so the measurement is wrong.",
             "Check that the SKU names the right GPU model and that the node's clock is right, then run it again.",
         )
-    low_warn, high_warn = (entry.warn, None) if entry.higher_is_better else (None, entry.warn)
-    bounds = [(entry.min, ">=", True), (entry.max, "<=", True), (low_warn, ">=", False), (high_warn, "<=", False)]
-    for bound, relation, fails in bounds:
-        if bound is not None and (value < bound if relation == ">=" else value > bound):
-            found, needed = figure(value), figure(bound)
-            if found == needed:
-                found, needed = f"{value:.9g}", f"{bound:.9g}"
-            verb = "needs" if fails else "should be"
-            message = f"{entry.metric} {found}{unit}, {verb} {relation} {needed}{unit} ({entry.source})."
-            if flaw := _flaw(entry, bound):
-                action = "Correct that limit. `gpuaccept sku check` lists such limits."
-                outcome: Outcome = "error" if fails else "warning"
-                return Finding(outcome, f"{message} {flaw}", "setup", action, NO_LIMITS, of_limit=True)
-            return replace((failed if fails else warning)("hardware", message), of_limit=True)
+    for bound, relation, fails in _missed(entry, value):
+        found, needed = figure(value), figure(bound)
+        if found == needed:
+            found, needed = f"{value:.9g}", f"{bound:.9g}"
+        verb = "needs" if fails else "should be"
+        message = f"{entry.metric} {found}{unit}, {verb} {relation} {needed}{unit} ({entry.source})."
+        if flaw := _flaw(entry, bound):
+            action = "Correct that limit. `gpuaccept sku check` lists such limits."
+            outcome: Outcome = "error" if fails else "warning"
+            return Finding(outcome, f"{message} {flaw}", "setup", action, NO_LIMITS, of_limit=True)
+        return replace((failed if fails else warning)("hardware", message), of_limit=True)
     message = f"{entry.metric} {figure(value)}{unit}" + ("." if entry.judged else ", not judged.")
     return replace(passed(message), of_limit=True)

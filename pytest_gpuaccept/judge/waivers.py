@@ -5,12 +5,15 @@ from datetime import date, datetime, timezone
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.shipped import SITE_NAMESAKE, shipped_checks
 from pytest_gpuaccept.core.text import figure, printable, some
 from pytest_gpuaccept.judge.measurement import judge
 from pytest_gpuaccept.record.model import Check, Measurement, Record, Waived
 from pytest_gpuaccept.record.verdict import EXIT_BAD_INPUT, EXIT_INTERRUPTED, conclude, regroup
 from pytest_gpuaccept.spec import units
-from pytest_gpuaccept.spec.waivers import Waiver
+from pytest_gpuaccept.spec.values import Quantity
+from pytest_gpuaccept.spec.waivers import CheckPattern, Day, Nodes, Waiver, WaiverEntry, Words
 
 
 def today() -> date:
@@ -76,13 +79,6 @@ def _has_found_something(check: Check) -> bool:
     return check.outcome in ("warning", "failed", "error")
 
 
-def under(check: Check, grant: Waived, day: date) -> Check:
-    """The check as waived, if the grant holds for it."""
-    if not _has_found_something(check) or _objection(check, grant, day):
-        return check
-    return replace(check, outcome="waived", consequence_of=None, waiver=replace(grant, instead_of=check.outcome))
-
-
 def _grant(waiver: Waiver) -> Waived:
     entry = waiver.declared
     low, high = (bound and str(bound) for bound in (entry.min, entry.max))
@@ -91,18 +87,49 @@ def _grant(waiver: Waiver) -> Waived:
     )
 
 
+def granted(checks: Iterable[Check], host: str) -> list[Waiver]:
+    """The waivers that those checks were stored with. They are in force until somebody names a file of others."""
+    found = []
+    for check in checks:
+        if grant := check.waiver:
+            low, high = (Quantity(bound) if bound else None for bound in (grant.min, grant.max))
+            words = Words(grant.reason), Words(grant.approver)
+            entry = WaiverEntry((Nodes(host),), CheckPattern(check.id), *words, Day(grant.expires), low, high)
+            found.append(Waiver(entry, grant.origin))
+    return found
+
+
+def _namesake(waiver: Waiver, check_ids: Iterable[str]) -> str | None:
+    """A site's check that the waiver would name, had a shipped check not taken that name."""
+    for check_id in (each for each in check_ids if each.startswith(SITE_NAMESAKE)):
+        former = CheckId.parse(check_id.removeprefix(SITE_NAMESAKE))
+        is_by_name = CheckId.parse(waiver.declared.check).name == former.name and former.name in shipped_checks()
+        if is_by_name and waiver.is_for_check(str(former), former.subject.partition("-")[0]):
+            return check_id
+    return None
+
+
+def unambiguous(waivers: Sequence[Waiver], check_ids: Iterable[str]) -> Sequence[Waiver]:
+    """Without those that may mean either a shipped check or the site's own of that name."""
+    namesakes = [each for each in check_ids if each.startswith(SITE_NAMESAKE)] if waivers else ()
+    return [each for each in waivers if not _namesake(each, namesakes)] if namesakes else waivers
+
+
 def waived(check: Check, waivers: Iterable[Waiver], hostname: str, day: date) -> Check:
-    """A waiver that the check has already stays, unless it has expired since."""
-    if check.waiver and has_expired(check.waiver, day):
-        check = unwaived(check)
-    for waiver in waivers:
-        if _has_found_something(check) and waiver.is_for_check(check.id, check.component):
-            check = under(check, _grant(waiver), day) if waiver.is_for_node(hostname) else check
+    """Under the first of these waivers that holds for it, and under no other."""
+    check = unwaived(check)
+    for waiver in waivers if _has_found_something(check) else ():
+        is_named = waiver.is_for_check(check.id, check.component) and waiver.is_for_node(hostname)
+        if is_named and not _objection(check, grant := _grant(waiver), day):
+            return replace(
+                check, outcome="waived", consequence_of=None, waiver=replace(grant, instead_of=check.outcome)
+            )
     return check
 
 
 def waived_record(record: Record, waivers: Sequence[Waiver], day: date) -> Record:
     """With its verdict drawn again. What followed from a waived finding needs a waiver of its own."""
+    waivers = unambiguous(waivers, record.ids)
     checks = [waived(check, waivers, record.node.hostname, day) for check in record.checks]
     if checks == record.checks:
         return record
@@ -123,6 +150,11 @@ def remarks(waivers: Iterable[Waiver], checks: Mapping[str, Sequence[Check]], da
         subject = f"The waiver of {entry.check} on {','.join(entry.node)} ({waiver.origin})"
         if has_expired(grant, day):
             lines.append(f"{subject} expired on {entry.expires}, and waives nothing.")
+        elif namesake := _namesake(waiver, (check.id for each in own for check in each)):
+            lines.append(
+                f"{subject} waives nothing: it may mean the shipped check, or your own, which is called {namesake}. "
+                "Name yours so, or rename it."
+            )
         elif why := next(filter(None, refused.values()), None):
             lines.append(f"{subject} does not cover {some(refused, 3)}: {why}.")
         elif not own:

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.core.secrets import redact, secret_values
-from pytest_gpuaccept.core.text import brief
+from pytest_gpuaccept.core.text import brief, printable
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.finding import NO_LIMITS, Finding, Stop, error, failed, skipped, warning
+from pytest_gpuaccept.judge.waivers import unambiguous, waived
 from pytest_gpuaccept.plugin.collection import Collection, component_of, is_shipped
 from pytest_gpuaccept.plugin.fixtures import CHECK_BUILDER
 from pytest_gpuaccept.plugin.run_options import RunOptions
@@ -48,6 +49,10 @@ class Checks:
         if config.option.gpuaccept_dcgm_level:
             self.required.add("dcgm")
 
+    def _waived(self, check: Check) -> Check:
+        waivers = unambiguous(self.run_options.waivers, self.collection.ids.values())
+        return waived(check, waivers, printable(self.bench.node.hostname), self.run_options.day)
+
     def pytest_collection_finish(self) -> None:
         self.shared.loads.write(sorted(self.bench.selected_loads - {"torch"}))  # Starting torch loads nothing.
 
@@ -60,7 +65,7 @@ class Checks:
         item.stash[CHECK_BUILDER] = CheckBuilder(
             self.collection.ids[item], name, brief(title), brief(action), label, self.strict, self.required
         )
-        item.stash[CHECK_BUILDER].is_waived = lambda check: bool(self.run_options.applied(check).waiver)
+        item.stash[CHECK_BUILDER].is_waived = lambda check: bool(self._waived(check).waiver)
         if (marker := item.get_closest_marker("cause")) and not _marked_cause(item) and not is_shipped(item.path):
             raise ValueError(f"the marker cause takes one of {', '.join(typing.get_args(Cause))}, not {marker.args}")
         return (yield)
@@ -114,7 +119,7 @@ class Checks:
             check.action = advice.fitted(check, self.bench.node, component_of(item))
             if self.bench.node.image.in_pod:
                 pod.fit(check, self.bench.node, own_dcgm=not self.bench.dcgm_host)
-        check = self.run_options.applied(check)
+        check = self._waived(check)
         scrub_check(check, self.secrets)
         check.duration_s = round(call.duration, 3)
         report.gpuaccept = msgspec.json.encode(check).decode()  # type: ignore[attr-defined]

@@ -14,7 +14,7 @@ from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.identity import rack_place
 from pytest_gpuaccept.bench.timing import estimate_s
 from pytest_gpuaccept.core.secrets import redact, secret_values
-from pytest_gpuaccept.core.shipped import SUITES, shipped_checks
+from pytest_gpuaccept.core.shipped import SITE_NAMESAKE, SUITES, shipped_checks
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.plugin.selection import left_out
 from pytest_gpuaccept.plugin.shared_state import Selection, SharedState
@@ -147,7 +147,7 @@ class Collection:
         check = getattr(item, "originalname", item.name).removeprefix("test_")
         owner = getattr(item, "cls", None)
         name = f"{suite}.{owner.__name__}_{check}" if owner else f"{suite}.{check}"
-        return f"site_{name}" if name in self.shipped and not is_shipped(item.path) else name
+        return SITE_NAMESAKE + name if name in self.shipped and not is_shipped(item.path) else name
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if item in self.ids:

@@ -27,13 +27,15 @@ from pytest_gpuaccept.probes.node import hostname
 from pytest_gpuaccept.record.folder import RunFolder
 from pytest_gpuaccept.record.model import Check, NodeIdentity, Record
 from pytest_gpuaccept.record.verdict import EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_REJECTED
-from pytest_gpuaccept.reports.publish import Publisher
+from pytest_gpuaccept.runs.node import History
+from pytest_gpuaccept.runs.writing import Publisher
 
 _INTERRUPTED = "the run did not finish: it was interrupted"
 
 
 class Controller:
     bench: Bench
+    history: History
     telemetry: RunTelemetry
 
     def __init__(self, config: pytest.Config, shared: SharedState) -> None:
@@ -84,12 +86,12 @@ class Controller:
 
     def begin(self, bench: Bench, *, recognised: bool) -> None:
         self.bench = bench
-        self.recorder.begin(bench, self.config.option.gpuaccept_sysroot, recognised=recognised)
+        self.recorder.begin(bench, self.config.option, recognised=recognised)
         bench.keep("node.json", bench.node)
         self.publisher.scrub()
         self.publisher.save_sku_and_plan(bench.sku, bench.plan)
         if not self.listing:
-            self.run_options = self._given.run_options(bench, self.record)
+            self.run_options, self.history = self._given.run_options(bench, self.record)
         self.publisher.save_record()
 
     def pytest_sessionstart(self) -> None:
@@ -135,7 +137,7 @@ class Controller:
         self.progress.stop()
         self.bench.machine.close()
         self.telemetry.finish()
-        self.recorder.close(self.bench, self.shared, self.run_options)
+        self.recorder.close(self.bench, self.shared, self.run_options, self.history)
         exit_code = self._note_early_end(exitstatus)
         self.publisher.scrub()
         self.publisher.conclude(exit_code=exit_code)

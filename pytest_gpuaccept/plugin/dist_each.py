@@ -23,7 +23,6 @@ from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, Problem
 from pytest_gpuaccept.fleet.launchers.direct import Child, Local
 from pytest_gpuaccept.fleet.launchers.ssh import Ssh
 from pytest_gpuaccept.fleet.running.fleet_run import FleetRun, begin
-from pytest_gpuaccept.fleet.running.journal import OF_A_RUN, Journal, Settings
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.fleet.transport.order import MpiOrder, Order, Shell
@@ -37,6 +36,7 @@ from pytest_gpuaccept.record.folder import DEFAULT_HOME, JUNIT, dated_folder
 from pytest_gpuaccept.record.signature import check_key
 from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
 from pytest_gpuaccept.reports.fleet_summary import summary
+from pytest_gpuaccept.runs.journal import OF_A_RUN, Journal, Settings
 from pytest_gpuaccept.simulation.fleet import SimulatedFleet
 from pytest_gpuaccept.spec.hosts import is_host_name
 

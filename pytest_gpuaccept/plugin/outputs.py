@@ -23,7 +23,7 @@ from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.reports import terminal
 from pytest_gpuaccept.reports.certificate import render_certificate
 from pytest_gpuaccept.reports.prometheus import render_textfile
-from pytest_gpuaccept.reports.publish import Publisher
+from pytest_gpuaccept.runs.writing import Publisher
 
 _STATUSES = {
     "warning": ("warned", "w", ("WARNING", {"yellow": True})),

@@ -1,5 +1,7 @@
 """Fills the record: what is tested, then each check as pytest reports it, and at the end what did not run."""
 
+import time
+from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,9 +24,12 @@ from pytest_gpuaccept.plugin.checks import scrub_report
 from pytest_gpuaccept.plugin.collection import SHIPPED_PREFIX
 from pytest_gpuaccept.plugin.run_options import RunOptions
 from pytest_gpuaccept.plugin.shared_state import Selection, SharedState
-from pytest_gpuaccept.record.model import Check, LeftOut, Record
+from pytest_gpuaccept.probes.sysroot import Sysroot
+from pytest_gpuaccept.record.model import Boot, Check, LeftOut, Record
 from pytest_gpuaccept.record.verdict import add_check
-from pytest_gpuaccept.reports.publish import cleaned
+from pytest_gpuaccept.runs.node import History
+from pytest_gpuaccept.runs.run import effort_of
+from pytest_gpuaccept.runs.writing import cleaned
 from pytest_gpuaccept.spec.flat import plan_sha256
 from pytest_gpuaccept.spec.lint import lint, unit_warnings
 from pytest_gpuaccept.spec.metrics import SITE_PREFIX
@@ -49,6 +54,23 @@ def _noted(checks: list[Check]) -> list[str]:
     return [f"{some((c.id for c in own), 2)}: {brief(own[0].note or '', 300)}" for own in by_name.values()]
 
 
+def _boot() -> Boot | None:
+    """Of the machine whose clock dates the run."""
+    boot_id = Sysroot().text("proc/sys/kernel/random/boot_id")
+    return Boot(boot_id, round(time.clock_gettime(time.CLOCK_BOOTTIME), 3)) if boot_id else None
+
+
+def _arguments(options: Namespace) -> tuple[str, ...]:
+    named = {
+        "simulate": options.gpuaccept_simulate and options.gpuaccept_simulate.partition(":")[0],
+        "gpus": options.gpuaccept_gpus,
+        "dcgm-level": options.gpuaccept_dcgm_level,
+        "dcgm-host": options.gpuaccept_dcgm_host,
+    }
+    words = [f"--gpuaccept-{name}={value}" for name, value in named.items() if value is not None]
+    return tuple(printable(str(word)) for word in (*words, *options.file_or_dir))
+
+
 @dataclass(eq=False)
 class Recorder:
     record: Record
@@ -58,11 +80,13 @@ class Recorder:
     def check_id_of(self, nodeid: str) -> str:
         return self.selection.checks.get(nodeid, (nodeid,))[0]
 
-    def begin(self, bench: Bench, sysroot: str | None, *, recognised: bool) -> None:
+    def begin(self, bench: Bench, options: Namespace, *, recognised: bool) -> None:
         record, sku = self.record, bench.sku
-        record.node = cleaned(node_identity(bench, sysroot))
+        record.node = cleaned(node_identity(bench, options.gpuaccept_sysroot))
         undeclared = [] if bench.plan.image_only else sku.undeclared
         record.sku = replace(sku_identity(sku), recognised=recognised and sku.name != UNLISTED, undeclared=undeclared)
+        record.sku.named, record.boot = options.gpuaccept_sku is not None, _boot()
+        record.effort = replace(effort_of(bench.plan), dcgm_level=bench.dcgm_level, arguments=_arguments(options))
         record.plan, record.plan_sha256 = printable(bench.plan.name), plan_sha256(bench.plan)
         if bench.allocation_allowed:
             record.partial.append(
@@ -115,7 +139,7 @@ class Recorder:
             builder.add(not_examined("site", message, "Name the folder of the site's checks beside --gpuaccept."))
             add_check(record, builder.check())
 
-    def close(self, bench: Bench, shared: SharedState, run_options: RunOptions) -> None:
+    def close(self, bench: Bench, shared: SharedState, run_options: RunOptions, history: History) -> None:
         record = self.record
         for check in shared.interim.read():
             if all(check.id != other.id for other in record.checks):
@@ -130,7 +154,7 @@ class Recorder:
             if check_id not in done
         ]
         record.left_out = self.selection.left_out + not_run
-        run_options.close(record, shared)
+        record.unfinished = None
+        run_options.close(record, shared, history)
         self._report_unused_site_limits(bench)
         note_unused_limits(record, bench.sku, in_fleet=bench.plan.in_fleet)
-        record.unfinished = None

@@ -11,12 +11,16 @@ import pytest
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.judge.repairs import repair_note
-from pytest_gpuaccept.judge.retest import Retest
-from pytest_gpuaccept.judge.waivers import remarks, today, waived, waived_record
-from pytest_gpuaccept.plugin.retesting import EarlierAttempt, carry_forward
+from pytest_gpuaccept.judge.waivers import remarks, today
+from pytest_gpuaccept.plugin.retesting import begin_retest, carry_forward
 from pytest_gpuaccept.plugin.shared_state import SharedState
-from pytest_gpuaccept.record.model import Check, Record
+from pytest_gpuaccept.record.folder import DEFAULT_HOME, RESULT
+from pytest_gpuaccept.record.model import Record
+from pytest_gpuaccept.record.plain_files import is_plain
+from pytest_gpuaccept.record.seal import sha256_of
 from pytest_gpuaccept.record.signature import check_key
+from pytest_gpuaccept.runs.node import History
+from pytest_gpuaccept.runs.retest import Retest
 from pytest_gpuaccept.spec.plan import IN_FLEET
 from pytest_gpuaccept.spec.waivers import Waiver, load_waivers
 
@@ -37,40 +41,41 @@ def named_path(config: pytest.Config, option: str) -> Path | None:
 class RunOptions:
     """Handed to every xdist worker."""
 
-    hostname: str = ""
-    strict: bool = False
     waivers: Sequence[Waiver] = ()
     retest: Retest | None = None
     day: date = field(default_factory=today)
 
-    def applied(self, check: Check) -> Check:
-        check = self.retest.marked(check, strict=self.strict) if self.retest else check
-        return waived(check, self.waivers, self.hostname, self.day)
-
-    def close(self, record: Record, shared: SharedState) -> None:
+    def close(self, record: Record, shared: SharedState, history: History) -> None:
         if self.retest:
             carry_forward(record, self.retest, shared.carried.read())
-        record.checks = waived_record(record, self.waivers, self.day).checks
+        history.settle(record, self.waivers, self.day, marks_flaky=bool(self.retest))
+        host = record.node.hostname
         ours = self.waivers
         if os.environ.get(IN_FLEET) == "1":  # The fleet's report speaks of the others.
-            ours = [each for each in ours if each.is_for_node(self.hostname)]
+            ours = [each for each in ours if each.is_for_node(host)]
             ours = [each for each in ours if any(each.is_for_check(c.id, c.component) for c in record.checks)]
-        ours = sorted(ours, key=lambda each: not each.is_for_node(self.hostname))
-        lines = remarks(ours, {self.hostname: record.checks}, self.day)
+        ours = sorted(ours, key=lambda each: not each.is_for_node(host))
+        lines = remarks(ours, {host: record.checks}, self.day)
         record.notes += lines[:_MOST_REMARKS]
         if len(lines) > _MOST_REMARKS:
             record.notes.append(f"{len(lines) - _MOST_REMARKS} more waivers are unused, expired or not enough.")
 
 
 class OptionFiles:
-    """The options' files. Read before the run's folder is made, which may move the earlier attempt aside."""
+    """The options' files. Read before the run's folder is made, which changes what `latest` leads to."""
 
     def __init__(self, config: pytest.Config) -> None:
         self.key: Path | None = None
         self.problem: BadInput | None = None  # To be raised once there is a record that can say so.
-        self._attempt: EarlierAttempt | None = None
+        self._earlier: Path | None = None
         self._waivers: Sequence[Waiver] = ()
         self._repaired: str | None = None
+        latest = DEFAULT_HOME / "latest" / RESULT  # Its clock may have been wrong, so the next run names it.
+        self._follows = (
+            [sha256_of(latest)]
+            if not config.option.gpuaccept_out and os.access(latest, os.R_OK) and is_plain(latest)
+            else []
+        )
         try:
             if key := named_path(config, "sign"):
                 check_key(key)
@@ -80,11 +85,13 @@ class OptionFiles:
             if config.option.gpuaccept_repaired is not None:
                 self._repaired = repair_note(config.option.gpuaccept_repaired, "--gpuaccept-repaired")
             if folder := named_path(config, "retest"):
-                self._attempt = EarlierAttempt.read(folder)
+                self._earlier = folder.resolve()
         except BadInput as problem:
             self.problem = problem
 
-    def run_options(self, bench: Bench, record: Record) -> RunOptions:
+    def run_options(self, bench: Bench, record: Record) -> tuple[RunOptions, History]:
         record.repaired = self._repaired
-        retest = self._attempt.before(bench, record) if self._attempt else None
-        return RunOptions(record.node.hostname, record.strict, self._waivers, retest)
+        history = History.before(record, bench.folder.path, self._earlier)
+        record.follows += self._follows
+        retest = begin_retest(history.attempt, history.now(record), bench, record) if history.attempt else None
+        return RunOptions(self._waivers, retest), history

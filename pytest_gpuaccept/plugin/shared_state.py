@@ -26,7 +26,6 @@ class Carried(Struct):
     """What a retest does not repeat."""
 
     ids: list[str] = []
-    looking_back: list[str] = []  # The checks that judge what the loads did, and that saw only some of them.
     whole_plan: str | None = None  # Why it repeats everything.
 
 

@@ -22,7 +22,7 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.load_lock import LoadLock
 from pytest_gpuaccept.core.secrets import redact
-from pytest_gpuaccept.core.shipped import SUITES, shipped_checks
+from pytest_gpuaccept.core.shipped import SUITES, shipped_checks, shipped_loads
 from pytest_gpuaccept.core.signals import handle_stop_signals
 from pytest_gpuaccept.plugin import fixtures
 from pytest_gpuaccept.plugin.checks import Checks, Staging
@@ -41,8 +41,6 @@ from pytest_gpuaccept.record.verdict import EXIT_INCOMPLETE
 from pytest_gpuaccept.spec.plan import IN_FLEET, Plan, load_plan
 from pytest_gpuaccept.spec.recognise import recognise, with_gpu_count
 from pytest_gpuaccept.spec.sku import Sku, load_sku
-
-_ONLY_LOOKING = ("inventory.", "health.", "software.")
 
 
 def confine_conftests(config: pytest.Config) -> None:
@@ -128,7 +126,7 @@ def _will_load(config: pytest.Config, plan: Plan) -> bool:
     """False also where only the collection can tell."""
     if asks_for_a_listing(config) or config.option.keyword or config.option.markexpr:
         return False
-    return any(plan.includes(check) for check in shipped_checks() if not check.startswith(_ONLY_LOOKING))
+    return any(map(plan.includes, shipped_loads()))
 
 
 def _register(

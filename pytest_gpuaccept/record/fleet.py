@@ -9,7 +9,7 @@ from msgspec import Struct
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.record.contract import Contract
 from pytest_gpuaccept.record.model import Cause, Check, RackPlace, Remark, Verdict, label_of
-from pytest_gpuaccept.record.stored import read_stored
+from pytest_gpuaccept.record.stored import parse_stored, read_stored
 from pytest_gpuaccept.record.verdict import EXIT_INCOMPLETE
 
 FLEET_VERSION = 1
@@ -261,4 +261,4 @@ class Fleet(Struct, kw_only=True):
 
 
 def read_fleet(path: Path) -> Fleet:
-    return read_stored(path, Fleet, "fleet record", FLEET_VERSION)
+    return parse_stored(read_stored(path), path, Fleet, "fleet record", FLEET_VERSION)

@@ -68,7 +68,9 @@ def set_aside(folder: Path, names: Iterable[str]) -> Path | None:
     earlier = [path for name in names if os.path.lexists(path := folder / name)]
     if not earlier:
         return None
-    aside = new_folder(folder, f"{EARLIER}{_stamp(earlier[0].lstat().st_mtime)}")
+    # Whatever the clock did, the names sort as the runs were made.
+    stamps = (path.name.removeprefix(EARLIER)[:16] for path in folder.glob(f"{EARLIER}????????T??????Z*"))
+    aside = new_folder(folder, EARLIER + max([_stamp(earlier[0].lstat().st_mtime), *stamps]))
     for path in earlier:
         path.rename(aside / path.name)
     return aside

@@ -1,6 +1,7 @@
 """The shape of result.json. Keys may be added; none is ever renamed or removed."""
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -8,11 +9,15 @@ from msgspec import Struct, field
 
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.shipped import shipped_checks
+from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.record.contract import Clause, Judged
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES
-from pytest_gpuaccept.record.stored import read_stored
+from pytest_gpuaccept.record.stored import parse_stored, read_stored
+from pytest_gpuaccept.record.upgrade import is_before
 
 SCHEMA_VERSION = 1
+LINK = "fabric.link"
 
 Outcome = Literal["passed", "warning", "failed", "error", "skipped", "waived"]
 Cause = Literal["hardware", "image", "setup"]
@@ -51,6 +56,9 @@ class Measurement(Struct):
     beyond_peak: float | None = None  # The most that the node can do, where the limit asks for more.
     ceiling: float | None = None  # What the hardware cannot exceed. Far above it, the measurement is wrong.
     not_judged_because: str | None = None  # Why no limit applies to it. The details say so too.
+
+    def __str__(self) -> str:
+        return "no value" if self.value is None else f"{figure(self.value)} {self.unit}".strip()
 
 
 class Remark(Struct):
@@ -96,6 +104,7 @@ class Check(Struct):
     besides_limits: list[Remark] | None = None  # None where no value was held to a limit.
     wrong_answers: bool = False  # It found a wrong result or changed data.
     no_result: bool = False  # Its load or tool crashed, hung or stopped.
+    cut_short: bool = False  # A site's check that ended at a value which missed its limit. The rest of it never ran.
     explanation: str | None = None  # What else is likely to have made its figure slow.
     clauses: list[Judged] = []  # The keys of the SKU that it judged.
     note: str | None = None  # Something odd that counts against nothing.
@@ -120,6 +129,12 @@ class Check(Struct):
     def kind(self) -> str:
         """Its id without the component, which the same check of another part shares."""
         return self.id.replace(f"[{self.component}", "[", 1)
+
+    @property
+    def link_ends(self) -> list[str]:
+        """The two hosts, if it is the check of a link between nodes."""
+        name, subject = CheckId.parse(self.id)
+        return subject.split("+") if name == LINK else []
 
     @property
     def status(self) -> str:
@@ -226,6 +241,7 @@ class SkuIdentity(Struct):
     name: str = "none"
     sha256: str = ""
     recognised: bool = False
+    named: bool = False  # The user chose it, by an option.
     undeclared: list[str] = []
     edition: int = 1  # Of the shipped limits. It rises with each release that changes them.
     description: str = ""
@@ -331,6 +347,49 @@ class Rejudged(Struct):
     on: str
 
 
+class Effort(Struct, frozen=True):
+    """How hard a run tested."""
+
+    min_time_s: float = 0
+    burn_in_s: float = 0
+    dcgm_level: int = 0
+    require: tuple[str, ...] = ()
+    siblings: str = "robust"
+    arguments: tuple[str, ...] = ()  # Those of pytest that it takes to run the same checks, besides the SKU and plan.
+
+
+class Terms(Struct, frozen=True):
+    """Under which a run found what it found."""
+
+    plan: str
+    plan_sha256: str
+    sku: str
+    sku_sha256: str
+    sku_named: bool
+    edition: int
+    gpus: int | None  # The count that was declared.
+    strict: bool
+    effort: Effort
+    loads: tuple[str, ...]  # The names of the checks whose loads ran.
+    command: str  # That repeats the run. A node's lacks --gpuaccept-out.
+    is_fleet_run: bool
+
+
+class Failure(Struct):
+    """What went wrong in a run."""
+
+    check: Check
+    started: str
+    terms: Terms
+
+
+class Boot(Struct):
+    """When a run began, by no clock that anybody sets."""
+
+    id: str
+    uptime_s: float
+
+
 class Record(Struct, kw_only=True):
     schema_version: int = SCHEMA_VERSION
     verdict: Verdict = "incomplete"
@@ -351,6 +410,10 @@ class Record(Struct, kw_only=True):
     plan_sha256: str = ""
     strict: bool = False
     signer: str | None = None  # The fingerprint of the key that was to sign the seal. Only the signature proves it.
+    effort: Effort | None = None  # None in the records of earlier releases.
+    boot: Boot | None = None
+    follows: list[str] = []  # The SHA-256 of the records that were the latest when it began.
+    owed: list[Failure] = []  # Those of earlier runs that have not been measured again.
     attempts: list[EarlierRun] = []  # Those before a retest, oldest first.
     repaired: str | None = None  # What was done to the node before this run.
     rejudged: Rejudged | None = None
@@ -366,6 +429,12 @@ class Record(Struct, kw_only=True):
         """What went wrong or warns, worst first, without the consequences."""
         own = [c for c in self.checks if SEVERITY[c.outcome] > SEVERITY["passed"] and not c.consequence_of]
         return sorted(own, key=lambda check: -SEVERITY[check.outcome])
+
+    @property
+    def ids(self) -> Iterator[str]:
+        """Of the checks that were to run."""
+        yield from (check.id for check in self.checks)
+        yield from (entry.id for entry in self.left_out)
 
     @property
     def flaky(self) -> bool:
@@ -395,4 +464,13 @@ class Record(Struct, kw_only=True):
 
 
 def read_record(path: Path) -> Record:
-    return read_stored(path, Record, "record", SCHEMA_VERSION, MOST_RECORD_BYTES)
+    return record_in(read_stored(path, MOST_RECORD_BYTES), path)
+
+
+def record_in(content: bytes, path: Path) -> Record:
+    record = parse_stored(content, path, Record, "record", SCHEMA_VERSION)
+    if record.effort is None and is_before(record.version, 0, 3) and not record.imported:
+        record.sku.named = record.sku.named or not (record.sku.recognised or record.sku.name == "unlisted")
+        for check in (check for check in record.checks if check.is_bad and check.measurements and not check.of_fleet):
+            check.cut_short = check.name not in shipped_checks()
+    return record

@@ -39,7 +39,14 @@ def _without_parameters(check_id: str, values: Sequence[str]) -> str:
 
 
 def scrub(record: Record, values: Sequence[str]) -> None:
-    for check in record.checks:
+    if effort := record.effort:
+        record.effort = replace(effort, arguments=tuple(redact(word, values) for word in effort.arguments))
+    for failure in record.owed:
+        terms = failure.terms
+        failure.terms = replace(
+            terms, command=redact(terms.command, values), effort=replace(terms.effort, arguments=())
+        )
+    for check in (*record.checks, *(failure.check for failure in record.owed)):
         scrub_check(check, values)
         check.id = _without_parameters(check.id, values)
         check.consequence_of = check.consequence_of and _without_parameters(check.consequence_of, values)

@@ -30,8 +30,8 @@ def _besides_limits(check: dict[str, Any], message: str) -> list[dict[str, Any]]
     return [check | {"outcome": outcome, "message": rest}]
 
 
-def _upgrade(check: dict[str, Any]) -> dict[str, Any]:
-    if not check.keys() >= {"id", "component", "outcome"}:  # Some other object of the file.
+def _of_release_0_1(check: dict[str, Any]) -> dict[str, Any]:
+    if "wrong_answers" in check or not check.keys() >= {"id", "component", "outcome"}:  # Or another object of the file.
         return check
     message, check_id = check.get("message", ""), CheckId.parse(check["id"])
     if "besides_limits" not in check and check.get("measurements"):
@@ -52,8 +52,16 @@ def _upgrade(check: dict[str, Any]) -> dict[str, Any]:
     return check
 
 
-def upgraded(content: bytes) -> bytes:
-    """A valid record, fleet record or fleet journal, with today's keys in each of its checks."""
-    if b'"wrong_answers"' in content:  # Every check that is written today has this key.
+def is_before(release: str, major: int, minor: int) -> bool:
+    return [*map(int, re.findall(r"\d{1,9}", release)[:2])] < [major, minor]
+
+
+def upgraded(content: bytes, release: str) -> bytes:
+    """A valid record, fleet record or fleet journal, with the keys that release 0.2 added to each check."""
+    if not is_before(release, 0, 2):
         return content
-    return json.dumps(json.loads(content, object_hook=_upgrade)).encode()
+    stored = json.loads(content, object_hook=_of_release_0_1)
+    if "node" in stored:  # A record may have only the fixed keys.
+        exit_code = {"accepted": 0, "partial": 0, "rejected": 1}.get(stored.get("verdict"), 10)
+        stored = {"unfinished": None, "exit_code": exit_code} | stored
+    return json.dumps(stored).encode()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.record.model import SEVERITY, Check, Record, UnusedLimit, Verdict
 
+VERDICTS: tuple[Verdict, ...] = ("rejected", "incomplete", "partial", "accepted")  # Worst first.
 EXIT_OK, EXIT_REJECTED, EXIT_INTERRUPTED, EXIT_BAD_INPUT, EXIT_INCOMPLETE = 0, 1, 2, 4, 10
 
 

@@ -8,10 +8,10 @@ import jinja2
 
 from pytest_gpuaccept.core import text
 from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.judge.contract import contract_of
 from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
 from pytest_gpuaccept.record.verdict import outcome_counts
 from pytest_gpuaccept.reports import charts, findings, signing, telemetry, wording
-from pytest_gpuaccept.reports.contract import contract_of
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.metrics import METRICS
 

@@ -11,7 +11,6 @@ from markupsafe import Markup, escape
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.record.fleet import Curve, Distribution, Task
 from pytest_gpuaccept.record.model import Check, Measurement
-from pytest_gpuaccept.reports import wording
 
 # Okabe and Ito's, which colour-blind readers tell apart. Red is kept for limits.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7a4fb0", "#8c6d31", "#3b4450")
@@ -177,7 +176,7 @@ class Frame:
 
 def _bar(check: Check, entry: Measurement, scale: float) -> Iterator[Markup]:
     spread = f", spread {entry.spread_percent}% over {len(entry.samples)} samples"
-    title = f"{check.id}: {wording.value(entry)}{'' if entry.spread_percent is None else spread}"
+    title = f"{check.id}: {entry}{'' if entry.spread_percent is None else spread}"
     yield _tag("title", "; ".join([title, *(f"{key}: {detail}" for key, detail in entry.details.items())]))
     yield _tag("rect", class_="bar", y=2, height=11, width=max(entry.value or 0, 0) * scale)
     if len(entry.samples) > 1:

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import binary_size, brief, figure, some
+from pytest_gpuaccept.judge.contract import clause_of, hosts_of
+from pytest_gpuaccept.judge.measurement import misses
 from pytest_gpuaccept.record.contract import requirement
 from pytest_gpuaccept.record.fleet import Fleet
 from pytest_gpuaccept.record.folder import EVIDENCE
 from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record, SkuIdentity
 from pytest_gpuaccept.reports import reproduce, wording
 from pytest_gpuaccept.reports.certificate import render_template
-from pytest_gpuaccept.reports.contract import clause_of, hosts_of, misses
 from pytest_gpuaccept.reports.findings import heading, merged
 from pytest_gpuaccept.reports.signing import title
 
@@ -64,7 +65,7 @@ def _leads(record: Record, check: Check) -> Iterator[_Lead]:
         has_firm_bound = entry.min is not None or entry.max is not None
         if clause and not clause.shipped and (misses(entry)[0] or not has_firm_bound):
             source = f" ({clause.source})" if clause.source else ""
-            breach = f"{entry.metric} {clause.required}{source}: measured {wording.value(entry)}."
+            breach = f"{entry.metric} {clause.required}{source}: measured {entry}."
             yield _Lead(Basis.CONTRACT, check, breach, entry)
         else:
             yield _Lead(Basis.DERIVED_LIMIT if entry.derived else Basis.SHIPPED_LIMIT, check, "", entry)
@@ -125,7 +126,7 @@ def _facts(record: Record, alike: list[Check], lead: _Lead) -> dict[str, str]:
     names = dict.fromkeys(name for part in parts for name in part)
     facts = {name: ", ".join(dict.fromkeys(filter(None, (part.get(name) for part in parts)))) for name in names}
     if entry := lead.entry:
-        facts["Measured"], facts["Size"] = f"{entry.metric} {wording.value(entry)}", _job(entry)
+        facts["Measured"], facts["Size"] = f"{entry.metric} {entry}", _job(entry)
         facts["Siblings"] = _siblings(record, lead.check, entry)
         if entry.judged and not lead.breach:
             # An earlier release did not record whose limit it was.

@@ -11,7 +11,6 @@ from pytest_gpuaccept.reports.certificate import render_template
 from pytest_gpuaccept.reports.fleet_summary import groups
 from pytest_gpuaccept.reports.rail_map import rail_map
 from pytest_gpuaccept.reports.signing import grants
-from pytest_gpuaccept.reports.wording import link_ends
 from pytest_gpuaccept.spec.metrics import METRICS
 
 
@@ -40,7 +39,7 @@ def _short_names(fleet: Fleet) -> list[str]:
 
 def render_fleet_page(fleet: Fleet) -> bytes:
     between = [task for task in fleet.tasks if task.kind != "node"]
-    links = [ends for check in fleet.checks if check.outcome == "failed" and (ends := link_ends(check))]
+    links = [ends for check in fleet.checks if check.outcome == "failed" and (ends := check.link_ends)]
     links_of = defaultdict(list)
     for number, ends in enumerate(links, 1):
         for host in ends:

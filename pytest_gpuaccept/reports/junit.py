@@ -56,7 +56,7 @@ def _case(suite: Element, record: Record, check: Check) -> None:
     message = f"{record.label} {record.node.hostname} {part}: {check.message}".strip()
     lines = [
         message,
-        *(f"{entry.metric}: {wording.value(entry)}; {wording.limits(entry)}" for entry in check.measurements),
+        *(f"{entry.metric}: {entry}; {wording.limits(entry)}" for entry in check.measurements),
         *([f"A consequence of {check.consequence_of}."] if check.consequence_of else []),
         *([wording.waiver(check) or f"Cause: {check.cause}. Next: {check.action}"] if check.cause else []),
         *([f"Carried forward from the run of {check.carried_from}."] if check.carried_from else []),

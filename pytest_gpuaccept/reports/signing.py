@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pytest_gpuaccept.core.text import brief, counted, some
+from pytest_gpuaccept.judge.contract import OTHER_CHECKS
+from pytest_gpuaccept.judge.measurement import misses
 from pytest_gpuaccept.record.contract import Clause, Contract
 from pytest_gpuaccept.record.model import Check, Waived
-from pytest_gpuaccept.reports import wording
-from pytest_gpuaccept.reports.contract import OTHER_CHECKS, misses
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.metrics import METRICS
 
@@ -54,7 +54,7 @@ def tally(contracts: Sequence[Contract]) -> str:
 
 
 def _found(check: Check) -> str:
-    missed = [f"{entry.metric} {wording.value(entry)}" for entry in check.measurements if any(misses(entry))]
+    missed = [f"{entry.metric} {entry}" for entry in check.measurements if any(misses(entry))]
     return ", ".join(missed) or check.message
 
 

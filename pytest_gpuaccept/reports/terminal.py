@@ -5,11 +5,11 @@ from pathlib import Path
 
 from pytest_gpuaccept.core.text import binary_size, brief, columns, printable, wrap
 from pytest_gpuaccept.record.folder import REPORT
+from pytest_gpuaccept.record.headlines import Headline, headlines
 from pytest_gpuaccept.record.model import Check, Measurement, Record
 from pytest_gpuaccept.record.verdict import outcome_counts
 from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.reports.findings import heading, merged
-from pytest_gpuaccept.reports.headlines import Headline, headlines
 
 _MOST_FINDINGS, _MOST_FIGURES = 10, 64
 _COLOURS = {"failed": "red", "rejected": "red", "error": "red", "incomplete": "red", "accepted": "green"}
@@ -17,7 +17,7 @@ _COLOURS = {"failed": "red", "rejected": "red", "error": "red", "incomplete": "r
 
 def _figure(line: Headline) -> tuple[str, ...]:
     where = f"{line.check.component}, lowest of {line.parts}" if line.parts > 1 else line.check.component
-    return line.entry.metric, wording.value(line.entry), where, wording.limits(line.entry)
+    return line.entry.metric, str(line.entry), where, wording.limits(line.entry)
 
 
 def _imported_figures(record: Record, width: int) -> Iterator[tuple[str, str | None]]:
@@ -30,7 +30,7 @@ def _imported_figures(record: Record, width: int) -> Iterator[tuple[str, str | N
     for reason, pairs in by_reason.items():
         shown = sorted(pairs, key=lambda pair: pair[0].outcome == "passed")[:_MOST_FIGURES]
         rows = columns(
-            (entry.metric, wording.value(entry), _where(check, entry), "" if reason else wording.limits(entry))
+            (entry.metric, str(entry), _where(check, entry), "" if reason else wording.limits(entry))
             for check, entry in shown
         )
         yield from ((row.rstrip(), _COLOURS.get(check.outcome)) for row, (check, _) in zip(rows, shown, strict=True))

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
-from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.text import binary_size, counted, duration, figure, sentence, some
+from pytest_gpuaccept.record.headlines import headlines
 from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record, Telemetry, Waived
 from pytest_gpuaccept.record.verdict import unmeasured, why_incomplete, why_partial
-from pytest_gpuaccept.reports.headlines import headlines
 
 LABELS = {
     "SIMULATED": "SIMULATED: a rehearsal on a simulated node. No hardware was measured.",
@@ -29,12 +28,6 @@ def waiver(check: Check) -> str:
     if not (grant := check.waiver):
         return ""
     return f"Waived by {grant.approver} until {grant.expires}{waived_bounds(grant)} ({grant.origin}): {grant.reason}"
-
-
-def link_ends(check: Check) -> list[str]:
-    """The two hosts, if it is the check of a link between nodes."""
-    name, subject = CheckId.parse(check.id)
-    return subject.split("+") if name == "fabric.link" else []
 
 
 def repair(subject: str, note: str, check_ids: Collection[str]) -> str:
@@ -68,10 +61,6 @@ def limits(entry: Measurement) -> str:
     relation = "below" if entry.higher_is_better else "above"
     bounds = (("fails below", entry.min), ("fails above", entry.max), (f"warns {relation}", entry.warn))
     return ", ".join(f"{words} {figure(bound)}" for words, bound in bounds if bound is not None) or "no limit"
-
-
-def value(entry: Measurement) -> str:
-    return "no value" if entry.value is None else f"{figure(entry.value)} {entry.unit}".strip()
 
 
 def _history(record: Record) -> Iterator[str]:

@@ -30,13 +30,13 @@ from pytest_gpuaccept.reports.certificate import render_page
 from pytest_gpuaccept.reports.claim import claims, record_between_nodes, render_claims, render_claims_text
 from pytest_gpuaccept.reports.junit import render_junit
 from pytest_gpuaccept.results.folders import (
-    as_its_fleet_judged,
     folder_of,
     is_fleet,
     node_record_file,
     record_file,
     refuse_within,
 )
+from pytest_gpuaccept.runs.node import as_it_stands
 from pytest_gpuaccept.spec.flat import without_secrets
 
 BUG_REPORT, BUG_REPORTER = "nvidia-bug-report.log.gz", "nvidia-bug-report.sh"
@@ -71,7 +71,7 @@ class _NodeFolder:
 
     def take_run(self, file: Path) -> Record:
         """Only the run's own files: whatever else its folder holds is not the vendor's business."""
-        folder, record = file.parent, as_its_fleet_judged(file)
+        folder, record = file.parent, as_it_stands(file)
         sealed, redacted, changed = sealed_digests(folder), False, []
         scrub(record, self.secrets)
         differs = record != read_record(file)
@@ -90,7 +90,9 @@ class _NodeFolder:
         changed += (name for name in sealed or () if name.partition("/")[0] in files.RUN_FILES and name not in names)
         self.contents.append("results/ holds the record, the certificate and the raw evidence.")
         if record.verdict != read_record(file).verdict:
-            self.contents.append("The certificate has the fleet's findings too, so its own seal no longer fits.")
+            self.contents.append(
+                "The certificate has findings from outside the run, so its own seal no longer fits."
+            )
         elif redacted and sealed:
             self.contents.append("Secrets were taken out of them, so their own seal no longer fits.")
         if changed:

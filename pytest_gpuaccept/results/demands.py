@@ -5,7 +5,6 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
-from functools import cache
 from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
@@ -13,41 +12,41 @@ from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.text import duration, some
 from pytest_gpuaccept.probes.local import local_probes
 from pytest_gpuaccept.record.model import Record
+from pytest_gpuaccept.runs.reading import stored_plan, stored_sku
 from pytest_gpuaccept.spec import units
 from pytest_gpuaccept.spec.flat import plan_sha256
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
-from pytest_gpuaccept.spec.plan import EARLIER_PLANS, PLANS, load_plan
+from pytest_gpuaccept.spec.plan import PLANS, load_plan
+from pytest_gpuaccept.spec.provenance import is_copy_of
 from pytest_gpuaccept.spec.recognise import with_gpu_count
-from pytest_gpuaccept.spec.sku import EARLIER_EDITIONS, SKUS, Sku, load_sku
+from pytest_gpuaccept.spec.sku import SKUS, Sku, load_sku
 
-Demand = Callable[[Record], str | None]
+Demand = Callable[[Record, Path], str | None]  # Of a record, and the folder that holds it.
 _CLOCKS_DIFFER_S = 3600
 _PATH = re.compile(r"/|\.ya?ml$")
 
 
-def _in_every_edition(reference: str) -> list[Sku]:
-    """What the same name or file comes to, today and with the shipped files of earlier releases."""
-    found = [load_sku(reference)]
-    for edition in EARLIER_EDITIONS:
-        with contextlib.suppress(BadInput):  # It rests on a file that came later.
-            found.append(load_sku(reference, edition))
-    return found
-
-
 def sku(reference: str) -> Demand:
     """A SKU that can be loaded is known by its values, since any file may bear its name."""
-    can_be_loaded = SKUS.find(reference) or GPU_MODELS.find(reference) or _PATH.search(reference)
-    known = _in_every_edition(reference) if can_be_loaded else []
-    name = known[0].name if known else reference
+    known = (
+        load_sku(reference) if SKUS.find(reference) or GPU_MODELS.find(reference) or _PATH.search(reference) else None
+    )
+    name = known.name if known else reference
+    fits: dict[str, bool] = {}  # By the run's digest.
 
-    @cache
-    def digests(gpus: int) -> set[str]:
-        """A GPU model stands for any number of such GPUs."""
-        counted = [with_gpu_count(each, gpus) for each in known if each.is_only_gpus and not each.rented_gpus and gpus]
-        return {each.sha256 for each in (*known, *counted)} or {reference.lower()}
+    def has_its_values(wanted: Sku, record: Record, folder: Path) -> bool:
+        if wanted.is_only_gpus and not wanted.rented_gpus and "GPU count" not in record.sku.undeclared:
+            wanted = with_gpu_count(wanted, len(record.node.gpus))  # A GPU model stands for any number of them.
+        if record.sku.sha256 == wanted.sha256:
+            return True
+        return bool((copy := stored_sku(folder)) and copy.name == name and is_copy_of(wanted, copy))
 
-    def unmet(record: Record) -> str | None:
-        if record.sku.sha256 in digests(len(record.node.gpus)) or (not known and record.sku.name == name):
+    def unmet(record: Record, folder: Path) -> str | None:
+        if known and record.sku.sha256 not in fits:
+            fits[record.sku.sha256] = has_its_values(known, record, folder)
+        if fits.get(record.sku.sha256) or (
+            not known and (record.sku.name == name or record.sku.sha256 == name.lower())
+        ):
             return None
         if record.sku.name == name:
             return f"its SKU is called {name}, but has other values (SHA-256 {record.sku.sha256})"
@@ -60,18 +59,18 @@ def plan(reference: str) -> Demand:
     """A shipped plan is known by its name, which no file can take; a file by its values."""
     known = load_plan(reference) if PLANS.find(reference) or _PATH.search(reference) else None
     name = known.name if known else reference
-    digests = set()
-    if known and known.tree.file not in PLANS.files.values():
-        for shipped in (PLANS, *EARLIER_PLANS):  # What the file extends may have changed with a release.
-            with contextlib.suppress(BadInput):
-                digests.add(plan_sha256(load_plan(reference, shipped)))
+    digest = plan_sha256(known) if known and known.tree.file not in PLANS.files.values() else None
 
-    def unmet(record: Record) -> str | None:
+    def unmet(record: Record, folder: Path) -> str | None:
         if record.plan != name:
             return f"its plan is {record.plan}, not {name}"
-        if digests and record.plan_sha256 not in digests:
-            return f"its plan is called {name}, but has other values"
-        return None
+        if (
+            not known
+            or digest in (None, record.plan_sha256)
+            or ((copy := stored_plan(folder)) and is_copy_of(known, copy))
+        ):
+            return None
+        return f"its plan is called {name}, but has other values"
 
     return unmet
 
@@ -90,7 +89,7 @@ def age(typed: str) -> Demand:
     """A retest is as old as the oldest result that it carried forward."""
     most_s, now = _seconds(typed), datetime.now(timezone.utc)
 
-    def unmet(record: Record) -> str | None:
+    def unmet(record: Record, _: Path) -> str | None:
         try:
             age_s = (now - datetime.fromisoformat(record.measured_since.replace("Z", "+00:00"))).total_seconds()
         except (ValueError, TypeError):

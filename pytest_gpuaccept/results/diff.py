@@ -11,9 +11,8 @@ from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.stats import median_interval
 from pytest_gpuaccept.core.text import brief, columns, counted, figure, some
-from pytest_gpuaccept.judge.changes import Change, changes
+from pytest_gpuaccept.judge.changes import Change, changes, is_another_plan
 from pytest_gpuaccept.judge.finding import NO_LIMITS
-from pytest_gpuaccept.judge.flaky import is_another_plan
 from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
 from pytest_gpuaccept.spec.hosts import fold

@@ -9,8 +9,6 @@ from statistics import median
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, counted, figure, printable
-from pytest_gpuaccept.fleet.assessment.attempts import search
-from pytest_gpuaccept.fleet.assessment.compare import kind_of
 from pytest_gpuaccept.judge.finding import NO_LIMITS
 from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.fleet import FLEET, read_fleet
@@ -19,6 +17,8 @@ from pytest_gpuaccept.record.model import Check, Measurement, Record
 from pytest_gpuaccept.results.diff import has_valid_figures
 from pytest_gpuaccept.results.draft_inventory import inventory
 from pytest_gpuaccept.results.folders import folder_of, is_fleet, run_at
+from pytest_gpuaccept.runs.parts import kind_of
+from pytest_gpuaccept.runs.reading import search
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS, shipped_model_of
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.limits import REFERENCE_FAIL
@@ -132,8 +132,8 @@ def _is_healthy(record: Record) -> bool:
 
 def _of_fleet(text: Draft, folder: Path) -> None:
     """From the latest runs of the most common kind of node, less the bad ones."""
-    found = search(folder).histories()
-    whole = {host: own.latest.record for host, own in found.items() if not own.latest.damage}
+    found = search(folder).by_host()
+    whole = {host: runs[-1].record for host, runs in found.items() if not (runs[-1].damage or runs[-1].is_history)}
     whole = {host: record for host, record in whole.items() if record.measurements and not record.imported}
     if not whole:
         raise BadInput(f"no run below {folder} measured anything. Run `pytest --gpuaccept` first, and name its folder.")

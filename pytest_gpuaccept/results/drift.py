@@ -11,10 +11,9 @@ from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.fleet.assessment.assess import Assessment, ReportOptions, assess
-from pytest_gpuaccept.fleet.running.journal import LINK
 from pytest_gpuaccept.judge.changes import IDENTIFIERS, Change
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode
-from pytest_gpuaccept.record.model import Check, NodeIdentity, Record, read_record
+from pytest_gpuaccept.record.model import LINK, Check, NodeIdentity, Record, read_record
 from pytest_gpuaccept.record.verdict import without_the_fleet
 from pytest_gpuaccept.results.diff import Comparison, compare, differences
 from pytest_gpuaccept.spec.hosts import fold

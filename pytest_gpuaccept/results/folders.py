@@ -3,16 +3,11 @@
 import os
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.fleet.running.journal import NODES
-from pytest_gpuaccept.record.fleet import FLEET, read_fleet
+from pytest_gpuaccept.record.fleet import FLEET
 from pytest_gpuaccept.record.folder import RESULT
 from pytest_gpuaccept.record.model import Record, read_record
 from pytest_gpuaccept.record.plain_files import is_within
-from pytest_gpuaccept.record.seal import sha256_of
-from pytest_gpuaccept.record.verdict import conclude
 
 
 def folder_of(given: Path) -> Path:
@@ -44,23 +39,6 @@ def node_record_file(folder: Path, name: str) -> Path:
 
 def run_at(given: Path) -> Record:
     return read_record(record_file(given))
-
-
-def as_its_fleet_judged(file: Path) -> Record:
-    """A node's record, with what rejected it in the fleet run around it. Earlier releases did not enter that."""
-    record, home = read_record(file), file.parent.resolve().parent
-    if home.name != NODES or record.verdict == "rejected":
-        return record
-    try:
-        nodes, sha256 = read_fleet(home.parent / FLEET).nodes, sha256_of(file)
-    except BadInput:
-        return record
-    own = {check.id for check in record.checks}
-    found = (check for node in nodes if node.record_sha256 == sha256 for check in node.findings)
-    if added := [replace(c, of_fleet=True, evidence=[]) for c in found if c.outcome == "failed" and c.id not in own]:
-        record.checks = [*added, *record.checks]
-        conclude(record)
-    return record
 
 
 def refuse_within(out: Path, source: Path) -> None:

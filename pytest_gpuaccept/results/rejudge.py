@@ -1,6 +1,5 @@
 """Judges a record's measurements by another SKU's limits. What else a check found stands."""
 
-import dataclasses
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +10,8 @@ from msgspec.structs import asdict, replace
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
-from pytest_gpuaccept.core.shipped import shipped_checks
 from pytest_gpuaccept.core.text import binary_size, printable, some
-from pytest_gpuaccept.judge.check_builder import CheckBuilder, check_of
+from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.clauses import sku_identity
 from pytest_gpuaccept.judge.coverage import note_unused_limits
 from pytest_gpuaccept.judge.finding import NO_LIMITS, Finding, error, finding_of
@@ -25,52 +23,33 @@ from pytest_gpuaccept.judge.measurement import (
     judge,
     with_limit,
 )
-from pytest_gpuaccept.judge.waivers import today, under, unwaived
-from pytest_gpuaccept.record.folder import EVIDENCE, PLAN_FILE, REJUDGED_COPY, RESULT, SKU_FILE, SUMS, RunFolder
+from pytest_gpuaccept.judge.waivers import granted, today, unwaived
+from pytest_gpuaccept.record.folder import EVIDENCE, PLAN_FILE, REJUDGED_COPY, RESULT, SUMS, RunFolder
 from pytest_gpuaccept.record.model import Check, Measurement, Record, Rejudged, utc
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, read_plain, require_plain
 from pytest_gpuaccept.record.seal import sha256_of
-from pytest_gpuaccept.record.verdict import regroup
-from pytest_gpuaccept.reports.publish import Publisher
-from pytest_gpuaccept.results.rejudge_clauses import judge_clause
+from pytest_gpuaccept.results.rejudge_clauses import AGAIN, Clauses
 from pytest_gpuaccept.rules.attachment import found_links
 from pytest_gpuaccept.rules.parts import Gpu, expected_gpus
+from pytest_gpuaccept.runs.node import History
+from pytest_gpuaccept.runs.reading import stored_plan, stored_sku
+from pytest_gpuaccept.runs.run import Run
+from pytest_gpuaccept.runs.writing import Publisher
 from pytest_gpuaccept.spec import units
 from pytest_gpuaccept.spec.derived import FROM_LINKS, UNKNOWN_LINKS, Links
-from pytest_gpuaccept.spec.flat import require_flat
 from pytest_gpuaccept.spec.gpu_model import GpuModel
 from pytest_gpuaccept.spec.limits import Limit
 from pytest_gpuaccept.spec.lint import lint
 from pytest_gpuaccept.spec.metrics import METRICS, SITE_PREFIX, fault_of
 from pytest_gpuaccept.spec.nvls import limit_as_measured
-from pytest_gpuaccept.spec.sku import EARLIER_EDITIONS, THIS_EDITION, Sku, load_sku_file, shipped_skus
+from pytest_gpuaccept.spec.sku import EDITION, SKUS, Sku, load_sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
 
-_AGAIN = "Run the plan on the node with this SKU."
 _SLOW = "Run it again on the node. If it is still short of the limit, have the part examined."
 _NEED_A_LIMIT = ("matmul.", "pcie.")  # As in a run.
 _NEED_ONE_OVER_NVLINK = ("p2p.", "nccl.allreduce.")
 _OF_EARLIER_ATTEMPTS = ("flaky", "repaired", "earlier_message", "carried_from")
-_KEPT = ("duration_s", "wrong_answers", "no_result", "explanation", *_OF_EARLIER_ATTEMPTS)
-_INVENTORY = ("gpus", "cpu", "memory", "numa", "nics", "storage_nics", "disks", "firmware", "software")
-
-
-def _stated_only_by(new: SkuFile, old: SkuFile) -> Iterator[str]:
-    for section in _INVENTORY:
-        blank, was = (asdict(getattr(each, section)) for each in (SkuFile(), old))
-        for key, value in asdict(getattr(new, section)).items():
-            if value not in (blank[key], was[key]):
-                yield f"{section}.{key}"
-    yield from (f"require: {need}" for need in new.require if not {need, "all"} & {*old.require})
-    yield from (key for key in old.unsourced if key not in new.unsourced and _states(new, key))
-
-
-def _states(sku: SkuFile, key: str) -> bool:
-    own: object = sku
-    blank: object = SkuFile()
-    for name in key.split("."):
-        own, blank = getattr(own, name, None), getattr(blank, name, None)
-    return own != blank
+_KEPT = ("duration_s", "wrong_answers", "no_result", "cut_short", "clauses", "explanation", *_OF_EARLIER_ATTEMPTS)
 
 
 def _besides_limits(check: Check) -> list[Finding]:
@@ -95,7 +74,6 @@ class _Rejudger:
     former: Sku | None
     links: dict[str, Links] | None  # None where the evidence no longer tells.
     gpus: Sequence[Gpu]
-    node: Node | None
 
     def _limit(self, check: Check, metric: str) -> Limit | None:
         links = self.links or {}
@@ -139,7 +117,7 @@ class _Rejudger:
             return entry, None
         if limit and limit.size_bytes and limit.size_bytes != entry.details.get("size_bytes"):
             message = f"{entry.metric} has its limit at {binary_size(limit.size_bytes)}, and was not measured there."
-            return with_limit(entry, None), error("setup", message, _AGAIN)
+            return with_limit(entry, None), error("setup", message, AGAIN)
         return with_limit(entry, limit and _in_unit_of(entry, limit)), None
 
     def _judged(self, check: Check, entry: Measurement) -> Finding:
@@ -180,30 +158,10 @@ class _Rejudger:
             each for each in _besides_limits(check) if each.fault != NO_LIMITS and each not in builder.findings
         ]
         builder.findings += self._unlimited(check, builder.measurements)
-        own_code = not self.record.imported and check.name not in shipped_checks()
-        if own_code and check.is_bad and not any(found.is_bad for found in builder.findings):
+        if check.cut_short and not any(found.is_bad for found in builder.findings):
             message = "It is within this limit, but the site's check ended there, and the rest of it never ran."
-            builder.add(error("setup", message, _AGAIN))
+            builder.add(error("setup", message, AGAIN))
         return replace(builder.check(), **{key: getattr(check, key) for key in _KEPT})
-
-    def not_checked(self) -> Iterator[Check]:
-        """Only numbers can be judged again, and the clauses that the evidence answers."""
-        former = self.former.declared if self.former else SkuFile()
-        model, gpus = self.sku.gpu_model, [gpu for gpu in self.record.node.gpus if any(gpu.signs)]
-        others = {gpu.product or gpu.name for gpu in gpus if model and not model.describes(*gpu.signs)}
-        if model and others and not (self.former and self.former.declared.gpus.model == model.name):
-            message = f"These are the limits of a {model.name}, and the run measured {some(sorted(others))}."
-            yield check_of("rejudge.gpu_model[node]", error("setup", message, "Name a SKU for that GPU."))
-        new = [] if self.record.imported else list(_stated_only_by(self.sku.declared, former))
-        if gpus and not others and "gpus.model" in new:
-            new.remove("gpus.model")  # The record shows it.
-        found = {key: judge_clause(key, self.sku, self.record.node, self.node) if self.node else None for key in new}
-        if judged := [finding for finding in found.values() if finding]:
-            subject = f"node-{self.sku.sha256[:8]}" if self.record.rejudged else "node"  # The earlier ones stand.
-            yield check_of(f"rejudge.clauses[{subject}]", *judged, strict=self.record.strict)
-        if keys := [key for key, finding in found.items() if not finding]:
-            message = f"The SKU declares what the run did not check: {some(keys)}. Only limits can be judged again."
-            yield check_of("rejudge.inventory[node]", error("setup", message, _AGAIN))
 
     def notes(self, checks: list[Check]) -> Iterator[str]:
         before = {entry.metric for _, entry in self.record.measurements if entry.judged}
@@ -216,44 +174,37 @@ class _Rejudger:
         yield from lint(self.sku)
 
 
-def rejudge(record: Record, folder: Path, sku: Sku, *, in_fleet: bool = False) -> Record:
-    """`folder` is the one that holds the record."""
+def rejudge(record: Record, folder: Path, sku: Sku, earlier: list[Run], *, in_fleet: bool = False) -> Record:
+    """`folder` is the one that holds the record. The failures of the `earlier` runs may still stand."""
     if not record.measurements:
         raise BadInput(f"that run, of plan {record.plan}, measured nothing that a limit could judge.")
     former, node = _former(record, folder, sku), _facts(folder)
     links = found_links(node, sku, expected_gpus(node, former or sku)) if node else None
     # Limits that were kept are as old as they were.
-    edition = THIS_EDITION.number if links or not record.node.gpus or record.imported else record.sku.edition
-    rejudger = _Rejudger(record, sku, former, links, expected_gpus(node, sku) if node else (), node)
-    identity = replace(sku_identity(sku), undeclared=record.sku.undeclared, edition=edition)
-    same = {clause.key for clause in identity.clauses or () if clause in (record.sku.clauses or ())}
-    checks = []
-    for stored in record.checks:
-        still_judged = [judged for judged in stored.clauses if judged.key in same]
-        check = replace(rejudger.check(unwaived(stored)), clauses=still_judged)
-        checks.append(under(check, stored.waiver, today()) if stored.waiver else check)
+    edition = EDITION if links or not record.node.gpus or record.imported else record.sku.edition
+    rejudger = _Rejudger(record, sku, former, links, expected_gpus(node, sku) if node else ())
+    checks = [rejudger.check(replace(unwaived(check))) for check in record.checks]
     again = replace(
         record,
-        checks=[*checks, *rejudger.not_checked()],
-        sku=identity,
+        checks=Clauses(record, sku, former or Sku(SkuFile()), stored_plan(folder), node).applied(checks),
+        sku=replace(sku_identity(sku), named=True, undeclared=record.sku.undeclared, edition=edition),
         notes=[*record.notes, *map(printable, rejudger.notes(checks))],
         rejudged=Rejudged(sha256_of(folder / RESULT), record.verdict, record.sku, utc()),
     )
     if not (folder / SUMS).exists():
         again.notes.append("The record that was judged again had no seal.")
-    regroup(again)
+    host = record.node.hostname
+    History(folder, earlier).settle(again, granted(record.checks, host), today())
     note_unused_limits(again, sku, in_fleet=in_fleet or bool(record.limits_for_the_fleet))
     return again
 
 
 def _former(record: Record, folder: Path, new: Sku) -> Sku | None:
-    """The SKU that the run was held to. The first release kept no copy of it, and had no limits by scale."""
-    require_plain(folder, [SKU_FILE, PLAN_FILE, EVIDENCE])
-    if (folder / SKU_FILE).exists():
-        return load_sku_file(require_flat(folder / SKU_FILE))
-    shipped = [sku for edition in (THIS_EDITION, *EARLIER_EDITIONS) for sku in shipped_skus(edition)]
-    known = (each for sku in (new, *shipped) for each in (sku, dataclasses.replace(sku, by_scale={})))
-    return next((sku for sku in known if sku.sha256 == record.sku.sha256), None)
+    """The SKU that the run was held to. The first records came without a copy of it."""
+    require_plain(folder, [EVIDENCE])
+    if (stored := stored_sku(folder)) or record.sku.sha256 == new.sha256:
+        return stored or new
+    return load_sku(record.sku.name) if record.sku.name in SKUS.files else None
 
 
 def _facts(folder: Path) -> Node | None:

@@ -1,39 +1,160 @@
-"""Holds a stored node to the clauses that its run's SKU lacked, where the run's evidence tells. A draft has those."""
+"""Holds a stored node to another SKU's clauses: by a live run's rules, where the stored facts answer them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import Node
-from pytest_gpuaccept.judge.finding import Finding, worst
-from pytest_gpuaccept.record.model import NodeIdentity
-from pytest_gpuaccept.rules import dimms, host, storage, versions
+from pytest_gpuaccept.core.text import some
+from pytest_gpuaccept.judge.check_builder import CheckBuilder, check_of
+from pytest_gpuaccept.judge.finding import Finding, error
+from pytest_gpuaccept.record.model import Check, Record
+from pytest_gpuaccept.rules import dimms, gpu_health, host, links, peer_traffic, storage, versions
+from pytest_gpuaccept.rules.attachment import usual_host
+from pytest_gpuaccept.rules.parts import expected_gpus
+from pytest_gpuaccept.rules.pcie_tree import endpoints
 from pytest_gpuaccept.rules.ports import expected_ports
+from pytest_gpuaccept.spec.plan import Plan
+from pytest_gpuaccept.spec.provenance import values_of
 from pytest_gpuaccept.spec.sku import Sku
 
+AGAIN = "Run the plan on the node with this SKU."
+_NO_CLAUSES = ("limits.", "by_scale.", "recognise.", "unsourced", "require")
+_OF_LIMITS = tuple(f"gpu_model.{key}" for key in ("limits.", "peaks.", "relatives", "unsourced", "lower_bounds"))
+Rule = Callable[[], dict[str, Finding]]  # By component.
 
-def judge_clause(key: str, sku: Sku, identity: NodeIdentity, node: Node) -> Finding | None:
-    """None if it takes a new run."""
+
+def changed_keys(new: Sku, former: Sku) -> dict[str, bool]:
+    """Those in which the two differ. Each with whether only a new run can tell that the node meets the new one."""
+    ours, theirs = values_of(new), values_of(former)
+    unsourced = {*new.declared.unsourced} ^ {*former.declared.unsourced}
     found = {
-        "firmware.vbios": [gpu.vbios for gpu in identity.gpus],
-        "firmware.nic": [nic.firmware for nic in identity.nics],
-        "firmware.bios": [identity.bios_version],
-        "firmware.bmc": [identity.bmc_version],
-        "software.kernel": [identity.software.get("kernel")],
-        "software.ofed": [identity.software.get("ofed")],
-        "software.rdma_core": [identity.software.get("rdma-core")],
+        f"require: {need}": True for need in new.declared.require if not {need, "all"} & {*former.declared.require}
     }
-    rules = {
-        "memory.dimms": dimms.count,
-        "memory.speed": dimms.speed,
-        "disks.size": storage.disk_size,
-        "disks.nvme": host.nvme_count,
+    for key in (key for key in ours.fingerprints | theirs.fingerprints if not key.startswith(_NO_CLAUSES + _OF_LIMITS)):
+        if ours.fingerprints.get(key) == theirs.fingerprints.get(key) and unsourced.isdisjoint(
+            (key, key.split(".")[0])
+        ):
+            continue
+        if not key.startswith("gpu_model."):
+            found[key] = key in ours.fingerprints or key == "disks.path"
+        elif key in ours.own | theirs.own:
+            found[key] = True
+    if found.get("memory.tolerance") is False and "memory.total" in ours.fingerprints:  # The default may be narrower.
+        found["memory.tolerance"] = True
+    return found
+
+
+def _rules(node: Node, record: Record, sku: Sku) -> dict[tuple[str, ...], tuple[str, Rule]]:
+    """By the keys that it judges: each check that needs nothing but the facts which a run keeps."""
+    every, ports = expected_gpus(node, sku), expected_ports(node, sku)
+    gpus, ends = [gpu for gpu in every if not gpu.absence], endpoints(node, every, ports)
+
+    def if_stated(key: str, rule: Callable[[], Finding]) -> Rule:
+        return lambda: {"node": rule()} if sku.value(key) else {}
+
+    def version(key: str, found: dict[str, str | None]) -> Rule:
+        return lambda: {part: versions.version(sku, key, each) for part, each in found.items() if sku.value(key)}
+
+    of_storage = tuple(f"storage_nics.{key}" for key in sku.declared.storage_nics.__struct_fields__)
+    by_version: dict[str, tuple[str, dict[str, str | None]]] = {
+        "firmware.vbios": ("inventory.vbios", {gpu.name: gpu.vbios for gpu in gpus}),
+        "firmware.nic": ("inventory.nic_firmware", {port.name: port.nic.firmware for port in ports if port.nic}),
+        "firmware.bios": ("inventory.bios", {"node": node.board.bios_version}),
+        "firmware.bmc": ("inventory.bmc_firmware", {"node": record.node.bmc_version}),
+        "software.kernel": ("software.kernel", {"node": node.image.kernel}),
+        "software.ofed": ("software.ofed", {"node": node.image.ofed}),
+        "software.rdma_core": ("software.rdma_core", {"node": node.image.rdma_core}),
     }
-    if found.get(key):
-        finding = worst(versions.version(sku, key, version) for version in found[key])
-    elif key in rules:
-        finding = rules[key](node, sku)
-    elif key.startswith("storage_nics."):
-        fabric = expected_ports(node, sku)
-        finding = storage.storage_nics(node, sku, fabric)
-        if (short := host.port_count(sku, fabric)).is_bad:  # The run may have taken a storage port for the fabric's.
-            finding = worst([short, finding])
-    else:
-        return None
-    return None if finding.outcome == "error" else finding
+    return {
+        **{(key,): (name, version(key, found)) for key, (name, found) in by_version.items()},
+        ("memory.dimms",): ("inventory.dimm_count", if_stated("memory.dimms", lambda: dimms.count(node, sku))),
+        ("memory.speed",): ("inventory.dimm_speed", if_stated("memory.speed", lambda: dimms.speed(node, sku))),
+        ("disks.size", "disks.nvme"): (
+            "inventory.disk_size",
+            if_stated("disks.size", lambda: storage.disk_size(node, sku)),
+        ),
+        ("disks.nvme",): ("inventory.nvme_count", lambda: {"node": host.nvme_count(node, sku)}),
+        of_storage: (
+            "inventory.storage_nics",
+            if_stated("storage_nics.count", lambda: storage.storage_nics(node, sku, ports)),
+        ),
+        ("platform.acs",): ("health.acs", lambda: {"node": peer_traffic.acs(ends, sku)}),
+        ("platform.iommu",): ("health.iommu", lambda: {"node": peer_traffic.iommu(ends, sku)}),
+        ("gpus.ecc",): ("health.ecc_mode", lambda: {gpu.name: gpu_health.ecc_mode(gpu, sku) for gpu in gpus}),
+        ("gpus.nvlinks", "gpus.nvswitch"): (
+            "health.nvlinks",
+            lambda: {gpu.name: links.nvlinks(gpu, sku, every) for gpu in gpus},
+        ),
+        ("gpus.pcie_width", "gpus.pcie_generation"): (
+            "health.pcie_width",
+            lambda: {gpu.name: links.pcie_width(gpu, sku, usual_host(node, sku)) for gpu in gpus},
+        ),
+    }
+
+
+@dataclass
+class Clauses:
+    record: Record
+    sku: Sku
+    former: Sku
+    plan: Plan | None  # None for the first records, as are the facts.
+    node: Node | None
+
+    def __post_init__(self) -> None:
+        self.changed = {} if self.record.imported else changed_keys(self.sku, self.former)
+        self.unchecked = {key for key, takes_a_run in self.changed.items() if takes_a_run}
+
+    def _by_the_facts(self, node: Node, checks: dict[str, Check]) -> dict[str, Check]:
+        required = {*self.sku.declared.require, *(self.plan.declared.require if self.plan else ())}
+        for keys, (name, rule) in _rules(node, self.record, self.sku).items():
+            is_left_out = any(entry.name == name for entry in self.record.left_out)
+            if self.changed.keys().isdisjoint(keys) or is_left_out or (self.plan and not self.plan.includes(name)):
+                continue
+            stored = {
+                key: checks.pop(key) for key, check in list(checks.items()) if check.name == name and not check.blocked
+            }
+            for part, finding in rule().items():
+                was = stored.get(f"{name}[{part}]") or Check(f"{name}[{part}]", part, "passed")
+                builder = CheckBuilder(was.id, part, was.title, AGAIN, was.part, self.record.strict, required)
+                builder.add(finding)
+                checks[was.id] = builder.check()
+            self.unchecked -= {key for key in keys if not key.startswith("gpus.")}  # Those bear on the loads too.
+        tested = {part.name for part in self.record.node.nics}
+        if new := [port.name for port in expected_ports(node, self.sku) if port.nic and port.name not in tested]:
+            self.unchecked.add(f"the ports {some(new, 3)}")
+        if not self.record.node.gpus and expected_gpus(node, self.sku):
+            self.unchecked.add("the GPUs")
+        return checks
+
+    def _of_the_model(self) -> Iterator[Check]:
+        model, gpus = self.sku.gpu_model, [gpu for gpu in self.record.node.gpus if any(gpu.signs)]
+        others = {gpu.product or gpu.name for gpu in gpus if model and not model.describes(*gpu.signs)}
+        if model and others and self.former.declared.gpus.model != model.name:
+            message = f"These are the limits of a {model.name}, and the run measured {some(sorted(others))}."
+            yield check_of("rejudge.gpu_model[node]", error("setup", message, "Name a SKU for that GPU."))
+        if gpus and not others:
+            self.unchecked.discard("gpus.model")  # The record shows it.
+
+    def _in_doubt(self, checks: list[Check]) -> Iterator[Check]:
+        """What failed a clause that has changed, and what was found along with it, is neither failed nor passed."""
+        sections = {key.split(".")[0] for key in self.changed}
+        citing = [c for c in checks if any(not each.met and each.key.split(".")[0] in sections for each in c.clauses)]
+        faults = {check.fault for check in citing} - {None}
+        for check in checks:
+            if check.outcome == "failed" and not check.measurements and (check in citing or check.fault in faults):
+                message = f"It failed under SKU {self.former.name}, which asks for something else: {check.message}"
+                check = replace(check, outcome="error", cause="setup", message=message, action=AGAIN)
+            yield check
+
+    def applied(self, stored: list[Check]) -> list[Check]:
+        checks = {check.id: check for check in self._in_doubt(stored)}
+        for check in checks.values():
+            check.clauses = [judged for judged in check.clauses if judged.key not in self.changed]
+        found = [*(self._by_the_facts(self.node, checks) if self.node and self.changed else checks).values()]
+        found += self._of_the_model()
+        if self.unchecked:
+            message = f"The SKU asks for what the run did not check: {some(sorted(self.unchecked))}."
+            found.append(check_of("rejudge.inventory[node]", error("setup", message, AGAIN)))
+        return found

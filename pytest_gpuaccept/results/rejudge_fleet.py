@@ -8,17 +8,17 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions
 from pytest_gpuaccept.fleet.assessment.publish import OF_A_REPORT, publish
-from pytest_gpuaccept.fleet.running.journal import Journal, read_journal
+from pytest_gpuaccept.fleet.running.control import save_journal
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
 from pytest_gpuaccept.judge.measurement import judge, with_limit
+from pytest_gpuaccept.judge.waivers import granted
 from pytest_gpuaccept.record.fleet import FLEET, JOURNAL, Fleet, read_fleet
 from pytest_gpuaccept.record.model import read_record
 from pytest_gpuaccept.results.rejudge import rejudge, save
+from pytest_gpuaccept.runs.journal import Journal, read_journal
 from pytest_gpuaccept.spec.sku import Sku, load_sku
-from pytest_gpuaccept.spec.values import Quantity
-from pytest_gpuaccept.spec.waivers import CheckPattern, Day, Nodes, Waiver, WaiverEntry, Words
 
 _ID = "rejudge.between_nodes[fleet]"
 
@@ -48,7 +48,7 @@ def _hold_run_to(out: Path, reference: str, sku: Sku) -> None:
         journal.checks[_ID] = check_of(_ID, error("setup", message, "Run the fleet with this SKU."))
     journal.note("Rejudged from stored measurements. What the tests between nodes found stands.")
     given.save(out)
-    journal.save(out)
+    save_journal(journal, out)
 
 
 def _records(fleet: Fleet, folder: Path) -> list[Path]:
@@ -59,16 +59,6 @@ def _records(fleet: Fleet, folder: Path) -> list[Path]:
             f"the records lie outside {folder}. Run `gpuaccept fleet report` on their folder, and name that."
         )
     return names
-
-
-def _granted(fleet: Fleet) -> Iterator[Waiver]:
-    """The waivers that held. Their file may have been given to the report alone."""
-    for host, check in fleet.findings:
-        if grant := check.waiver:
-            low, high = (Quantity(bound) if bound else None for bound in (grant.min, grant.max))
-            words = Words(grant.reason), Words(grant.approver)
-            entry = WaiverEntry((Nodes(host),), CheckPattern(check.id), *words, Day(grant.expires), low, high)
-            yield Waiver(entry, grant.origin)
 
 
 def rejudge_fleet(folder: Path, reference: str, out: Path, key: Path | None) -> Fleet:
@@ -83,11 +73,13 @@ def rejudge_fleet(folder: Path, reference: str, out: Path, key: Path | None) -> 
         for name in names:
             if (record := read_record(folder / name)).measurements:
                 source = (folder / name).parent
-                save(rejudge(record, source, sku, in_fleet=True), source, sku, (out / name).parent, None)
+                save(rejudge(record, source, sku, [], in_fleet=True), source, sku, (out / name).parent, None)
         if (out / JOURNAL).exists():
             _hold_run_to(out, reference, sku)
     except OSError as problem:
         raise BadInput(f"cannot write the results: {problem}") from None
-    options = ReportOptions([node.hostname for node in fleet.nodes], waivers=list(_granted(fleet)) or None)
+    # Their file may have been given to the report alone.
+    waivers = [waiver for host, check in fleet.findings for waiver in granted([check], host)]
+    options = ReportOptions([node.hostname for node in fleet.nodes], waivers=waivers or None)
     options.siblings = "cnp" if fleet.siblings == "cnp" else None
     return publish(out, out, options, key)

@@ -4,24 +4,33 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import date
 from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.text import brief, counted, some
-from pytest_gpuaccept.judge.waivers import has_expired, today
+from pytest_gpuaccept.judge.waivers import granted, has_expired, today
 from pytest_gpuaccept.record import signature
 from pytest_gpuaccept.record.fleet import FLEET, Fleet, FleetNode, read_fleet
 from pytest_gpuaccept.record.folder import EARLIER, PLAN_FILE, RESULT, SEAL_FILES, SIGNATURE, SKU_FILE, SUMS
 from pytest_gpuaccept.record.model import Check, Record, SkuIdentity, read_record
 from pytest_gpuaccept.record.plain_files import is_within
 from pytest_gpuaccept.record.seal import Inspection, inspect, sha256_of
+from pytest_gpuaccept.record.upgrade import is_before
 from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.results import demands
-from pytest_gpuaccept.results.folders import as_its_fleet_judged, is_fleet, node_record_file
+from pytest_gpuaccept.results.folders import is_fleet, node_record_file
+from pytest_gpuaccept.runs.between_nodes import Account, journals_of
+from pytest_gpuaccept.runs.node import as_it_stands
+from pytest_gpuaccept.runs.parts import of_one_machine
+from pytest_gpuaccept.runs.reading import search
+from pytest_gpuaccept.runs.run import RETEST
+from pytest_gpuaccept.runs.standing import standing
 from pytest_gpuaccept.spec.hosts import fold
-from pytest_gpuaccept.spec.sku import THIS_EDITION
+from pytest_gpuaccept.spec.sku import EDITION
 
+_OF_RELEASE_0_1 = "not shown: release 0.1 kept that only in the folder of the fleet run, if the node was in one"
 _HASHES_ALONE = "Hashes alone do not prove who made it: whoever can change the files can seal them again."
 
 
@@ -57,19 +66,24 @@ class Verification:
         if allowed and not name:
             self.problems.append(f"it is not signed by a key in {signers}")
 
-    def unmet(self, record: Record) -> Iterator[str]:
-        yield from filter(None, (demand(record) for demand in self.wanted))
+    def unmet(self, record: Record, folder: Path) -> Iterator[str]:
+        yield from filter(None, (demand(record, folder) for demand in self.wanted))
 
     def of_run(self, record: Record) -> None:
         self.sections |= {
-            "Verdict": [record.summary, *wording.remarks(record)],
+            "Verdict": [
+                record.summary,
+                *wording.remarks(record),
+                *(c.message for c in record.checks if c.id == RETEST),
+            ],
+            "Fabric": [_OF_RELEASE_0_1] if is_before(record.version, 0, 2) and not record.imported else [],
             "Plan": [f"{record.plan} (strict)" if record.strict else record.plan],
             "SKU": [f"{record.sku.name}, SHA-256 {record.sku.sha256 or 'none'}"],
             "Limits": _older_limits([record.sku]),
             "Measured": [record.measured_since],
             "Waivers": [f"{check.id}: {wording.waiver(check)}" for check in record.checks if check.waiver],
         }
-        self.problems += self.unmet(record)
+        self.problems += self.unmet(record, self.folder)
         self.unfit += _unfit(record)
         if self.here:
             self.problems += demands.other_parts(record, self.here)
@@ -106,6 +120,8 @@ class Verification:
         self.unfit += _unfit(fleet)
         self.unfit += _by_reason((node.hostname, why) for node in fleet.nodes for why in _lapsed(node.findings))
         self.unfit += _by_reason((node.hostname, "it has no record") for node in fleet.nodes if not node.record_sha256)
+        if fleet.verdict == "accepted" and is_before(fleet.version, 0, 3) and not self.seal.problems:
+            self.unfit += _by_reason(_unsettled(self.folder, fleet))
         if not fleet.nodes:
             self.problems.append("it holds no node")
         wrong, is_here, skus = [*self._inner_seals(fleet.nodes)], False, []
@@ -113,7 +129,9 @@ class Verification:
             if isinstance(record := self._record_of(node), str):
                 wrong.append((node.hostname, record))
             else:
-                wrong += ((node.hostname, why) for why in self.unmet(record))
+                wrong += (
+                    (node.hostname, why) for why in self.unmet(record, (self.folder / (node.record or "")).parent)
+                )
                 skus.append(record.sku)
                 is_here = is_here or bool(self.here and not any(demands.other_parts(record, self.here)))
         self.problems += _by_reason(wrong)
@@ -128,16 +146,29 @@ class Verification:
         }
 
 
+def _unsettled(folder: Path, fleet: Fleet) -> Iterator[tuple[str, str]]:
+    """The failures that the report of an earlier release has lost sight of. Each with its host."""
+    found = search(folder)
+    account = Account(found, journals_of(found)[0], found.by_host())
+    of_nodes = [account.by_host.get(node.hostname) for node in fleet.nodes]
+    for runs in filter(None, (*of_nodes, *map(account.of_the_whole, found.journals))):
+        host = runs[-1].host
+        waivers = granted((check for name, check in fleet.findings if name == host), host)
+        owed = (each.check.id for each, _ in standing(of_one_machine(runs), waivers, date.min).unsettled)
+        if ids := [each for each in dict.fromkeys(owed) if not each.startswith("fleet.")]:
+            yield host, f"{some(ids, 3)} failed in an earlier run. `gpuaccept fleet report` says how to settle that"
+
+
 def _on_nodes(names: Iterable[str | None]) -> list[str]:
     return [f"{name}, on {counted(count, 'node')}" for name, count in Counter(names).items() if name]
 
 
 def _older_limits(skus: Iterable[SkuIdentity]) -> list[str]:
     """A run that did not get as far as a SKU has no edition."""
-    if not (older := [sku.edition for sku in skus if sku.sha256 and sku.edition < THIS_EDITION.number]):
+    if not (older := [sku.edition for sku in skus if sku.sha256 and sku.edition < EDITION]):
         return []
     return [
-        f"older than today's: edition {min(older)} of the shipped limits, not {THIS_EDITION.number}",
+        f"older than today's: edition {min(older)} of the shipped limits, not {EDITION}",
         "--rejudge applies today's to its figures. Only a new run has today's checks too.",
     ]
 
@@ -180,7 +211,7 @@ def verify(
         if is_fleet(folder):
             verification.of_fleet(read_fleet(folder / FLEET))
         else:
-            verification.of_run(as_its_fleet_judged(folder / RESULT))
+            verification.of_run(as_it_stands(folder / RESULT))
     except BadInput as error:
         if not seal.sums or not seal.problems:
             raise

@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, LaunchState, NodeState, Problem
-from pytest_gpuaccept.fleet.running.journal import Settings
 from pytest_gpuaccept.fleet.transport import wire
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles, located
 from pytest_gpuaccept.fleet.transport.order import LOG, OUT, MpiOrder, Order, Ranks
 from pytest_gpuaccept.fleet.transport.rail_job import JOB, RailJob
 from pytest_gpuaccept.loads.model import Result, Series
 from pytest_gpuaccept.loads.rank import RankReport
+from pytest_gpuaccept.runs.journal import Settings
 from pytest_gpuaccept.simulation import racks, training
 from pytest_gpuaccept.simulation.catalogue import apply_faults
 from pytest_gpuaccept.simulation.machine import world_of

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.fleet.running.journal import NODES
 from pytest_gpuaccept.fleet.stages.jobs import rails_of
 from pytest_gpuaccept.fleet.transport.order import LOG, OUT
 from pytest_gpuaccept.fleet.transport.rail_job import LLDP, REPORT, TOPOLOGY, RailJob, RailReport
 from pytest_gpuaccept.probes.tools import Completed
 from pytest_gpuaccept.record.folder import RESULT
 from pytest_gpuaccept.record.model import read_record
+from pytest_gpuaccept.runs.journal import NODES
 from pytest_gpuaccept.simulation.tools import perftest_table
 from pytest_gpuaccept.simulation.world import World
 

@@ -11,6 +11,7 @@ from pytest_gpuaccept.core.secrets import redact, redact_bytes
 from pytest_gpuaccept.spec import yamlfile
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.plan import CHECK_OF, Plan
+from pytest_gpuaccept.spec.provenance import values_of
 from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.yamlfile import Tree
 
@@ -39,12 +40,10 @@ def _dumped(values: dict[str, Any]) -> str:
 
 def _flat_plan(plan: Plan) -> dict[str, Any]:
     values: dict[str, Any] = _plain(plan.tree) | {"name": plan.name}
-    # What is inherited for a check that the plan has dropped does nothing. In one file it would read as a slip.
+    in_effect = plan.in_effect  # In one file, the rest would read as a slip.
     if plan.declared.require:
-        values["require"] = [
-            need for need in plan.declared.require if need not in CHECK_OF or plan.includes(CHECK_OF[need])
-        ]
-    values["optional"] = [tool for tool in plan.optional if plan.includes(CHECK_OF[tool])]
+        values["require"] = list(in_effect.require)
+    values["optional"] = list(in_effect.optional)
     if not values["optional"]:
         del values["optional"]
     if not plan.includes(CHECK_OF["dcgm"]):
@@ -57,14 +56,16 @@ def _flat_sku(sku: Sku) -> dict[str, Any]:
     if sku.declared.gpus.count is not None:  # It may come from the command line.
         values["gpus"] = (values.get("gpus") or {}) | {"count": sku.declared.gpus.count}
     values.pop("gpu_model", None)
-    if sku.gpu_model and GPU_MODELS.files.get(sku.declared.gpus.model or "") != sku.gpu_model.tree.file:
-        values["gpu_model"] = {key: value for key, value in _plain(sku.gpu_model.tree).items() if key != "extends"}
+    if model := sku.model_of_its_own:
+        values["gpu_model"] = {key: value for key, value in _plain(model.tree).items() if key != "extends"}
     return values
 
 
 def flattened(spec: Sku | Plan) -> str:
     """Loaded from any path, a SKU has the same sha256, and a user's plan the same name."""
-    return _dumped(_flat_plan(spec) if isinstance(spec, Plan) else _flat_sku(spec))
+    values, shipped = _flat_plan(spec) if isinstance(spec, Plan) else _flat_sku(spec), values_of(spec).shipped
+    values.pop("shipped", None)
+    return _dumped(values | {"shipped": shipped} if shipped else values)
 
 
 def require_flat(file: Path) -> Path:
@@ -92,4 +93,5 @@ def without_secrets(content: bytes, secrets: Sequence[str]) -> bytes:
 
 def plan_sha256(plan: Plan) -> str:
     """Comments and the files that it came from do not change it."""
-    return hashlib.sha256(flattened(plan).encode()).hexdigest()
+    values = {key: value for key, value in _flat_plan(plan).items() if key != "shipped"}
+    return hashlib.sha256(_dumped(values).encode()).hexdigest()

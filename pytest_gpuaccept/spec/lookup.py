@@ -37,7 +37,7 @@ def _inherit(parent: Tree, child: Tree) -> Tree:
         # A figure that the child states itself is no longer the parent's guess.
         kept = [item for item in _items(parent.entries["unsourced"]) if str(item.value) not in given]
         entries["unsourced"] = replace(entries["unsourced"], value=kept + _items(child.entries.get("unsourced")))
-    return replace(child, value=entries)
+    return replace(child, value=entries, shipped_parent=parent.shipped_parent)
 
 
 @dataclass(eq=False)
@@ -92,7 +92,9 @@ class SpecFolder:
 
     def tree(self, path: Path, children: tuple[Path, ...] = ()) -> Tree:
         tree = self._with_parents(path, children)
-        return self.complete(tree, path) if self.complete and self.files.get(path.stem) == path else tree
+        if self.files.get(path.stem) != path:
+            return tree
+        return replace(self.complete(tree, path) if self.complete else tree, shipped_parent=path.stem)
 
     def _with_parents(self, path: Path, children: tuple[Path, ...]) -> Tree:
         tree = self.read(path)

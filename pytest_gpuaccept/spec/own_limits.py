@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from functools import cache
 
-from msgspec.structs import replace
-
-from pytest_gpuaccept.spec.gpu_model import load_gpu_model
+from pytest_gpuaccept.spec.gpu_model import shipped_gpu_models
 from pytest_gpuaccept.spec.limits import Limit
 from pytest_gpuaccept.spec.metrics import FABRIC_ALLREDUCE, FABRIC_HPL, FABRIC_RAIL, METRICS
 from pytest_gpuaccept.spec.plan import load_plan
-from pytest_gpuaccept.spec.sku import EARLIER_EDITIONS, THIS_EDITION, Sku, is_shipped, shipped_skus
+from pytest_gpuaccept.spec.provenance import fingerprint, released, values_of
+from pytest_gpuaccept.spec.sku import Sku, is_shipped, shipped_skus
 
 _PLANS_BY_SIZE = ("standard", "full", "vendor", "burn-in", "llm", "vision")
 BY_A_FLEET = {
@@ -19,29 +18,29 @@ BY_A_FLEET = {
 }
 
 
-def _stated(sku: Sku) -> Iterator[tuple[str, Limit]]:
-    """Those of its GPU model count unless the SKU replaces or lifts them."""
-    of_the_node = (sku.gpu_model.limits if sku.gpu_model else {}) | sku.limits
-    for limits in (*sku.by_scale.values(), of_the_node):
-        yield from ((metric, limit) for metric, limit in limits.items() if limit)
+def _stated(sku: Sku) -> Iterator[tuple[str, str, Limit]]:
+    """Each with its key in the file, and its metric. Those of the GPU model count unless the SKU replaces them."""
+    for typed, limits in zip(sku.declared.by_scale, sku.by_scale.values(), strict=False):
+        yield from ((f"by_scale.{typed}", metric, limit) for metric, limit in limits.items() if limit)
+    for metric, limit in ((sku.gpu_model.limits if sku.gpu_model else {}) | sku.limits).items():
+        if limit:
+            yield f"limits.{metric}" if metric in sku.limits else f"gpu_model.limits.{metric}", metric, limit
 
 
 @cache
-def _shipped() -> set[tuple[str, Limit]]:
-    found = set()
-    for edition in (THIS_EDITION, *EARLIER_EDITIONS):
-        models = [load_gpu_model(path, edition.gpu_models) for path in edition.gpu_models.files.values()]
-        stated = [pair for sku in shipped_skus(edition) for pair in _stated(sku)]
-        stated += [(metric, limit) for model in models for metric, limit in model.limits.items() if limit]
-        found |= {(metric, replace(limit, origin="")) for metric, limit in stated}
-    return found
+def _ever_shipped() -> set[str]:
+    found = {each for names in released().values() for keys in names.values() for own in keys.values() for each in own}
+    found.update(each for sku in shipped_skus() for each in values_of(sku).fingerprints.values())
+    return found | {fingerprint(limit) for model in shipped_gpu_models() for limit in model.limits.values()}
 
 
 def own_limits(sku: Sku) -> dict[str, Limit]:
-    """Told by their figures and source: a fleet sends its nodes one file, with all that it inherits."""
+    """Not those that were copied from a shipped file, with their figures and source."""
     if sku.tree is None or is_shipped(sku):
         return {}
-    return {metric: limit for metric, limit in _stated(sku) if (metric, replace(limit, origin="")) not in _shipped()}
+    fingerprints, own, _ = values_of(sku)
+    written = (each for each in _stated(sku) if each[0] in own)
+    return {metric: limit for key, metric, limit in written if fingerprints[key] not in _ever_shipped()}
 
 
 def measured_by(metric: str) -> str:

@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import suggestion
 from pytest_gpuaccept.spec import yamlfile
 from pytest_gpuaccept.spec.lookup import SpecFolder
-from pytest_gpuaccept.spec.sku import EARLIER_EDITIONS
 from pytest_gpuaccept.spec.sku_file import Requirement
 from pytest_gpuaccept.spec.stages import MODEL_CHECKS, Numbered, Stage, check_stage
 from pytest_gpuaccept.spec.values import Seconds
@@ -46,10 +46,10 @@ class PlanFile(Struct, frozen=True, forbid_unknown_fields=True):
     fabric: FabricTest | None = None
     rails: RailTest | None = None
     stages: tuple[Stage, ...] = ()
+    shipped: dict[str, str] = {}  # In a run's copy: what it inherited from shipped files. See provenance.py.
 
 
 PLANS = SpecFolder("plan", Path(__file__).with_name("plans"), PlanFile)
-EARLIER_PLANS = [SpecFolder("plan", edition.skus.folder / "plans", PlanFile) for edition in EARLIER_EDITIONS]
 CHECK_OF = {
     "dcgm": "dcgm.run",
     "kernel-log": "health.kernel_log",
@@ -168,6 +168,18 @@ class Plan:
         return tuple(tool for tool in self.declared.optional if not any(_chosen(each, CHECK_OF[tool]) for each in own))
 
     @property
+    def in_effect(self) -> PlanFile:
+        """Without what it has inherited for a check that it has dropped."""
+        return msgspec.structs.replace(
+            self.declared,
+            require=tuple(
+                need for need in self.declared.require if need not in CHECK_OF or self.includes(CHECK_OF[need])
+            ),
+            optional=tuple(tool for tool in self.optional if self.includes(CHECK_OF[tool])),
+            dcgm_level=self.declared.dcgm_level if self.includes(CHECK_OF["dcgm"]) else 0,
+        )
+
+    @property
     def rails(self) -> RailTest:
         """Whose rails a fleet tests. By default every node's, if the plan requires perftest on them anyway."""
         has_perftest = "perftest" in self.declared.require and self.includes(CHECK_OF["perftest"])
@@ -218,8 +230,8 @@ def _with_trees(plan: Plan) -> list[tuple[Stage, Tree]]:
     return list(zip(plan.declared.stages, trees, strict=True)) if isinstance(trees, list) else []
 
 
-def load_plan(reference: str, shipped: SpecFolder = PLANS) -> Plan:
-    tree = shipped.tree(shipped.locate(reference))
+def load_plan(reference: str) -> Plan:
+    tree = PLANS.tree(PLANS.locate(reference))
     plan = Plan(yamlfile.build(tree, PlanFile), tree)
     for stage, place in _with_trees(plan):
         check_stage(stage, place)

@@ -11,7 +11,7 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.spec import yamlfile
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS, GpuModelFile
 from pytest_gpuaccept.spec.lint import lint, unit_warnings
-from pytest_gpuaccept.spec.sku import SKUS, THIS_EDITION, Sku, load_sku
+from pytest_gpuaccept.spec.sku import SKUS, Folders, Sku, load_sku
 from pytest_gpuaccept.spec.yamlfile import MOST_MISTAKES, Mistake, Mistakes, Tree
 
 # Limits are held against the peaks that follow from these. Without one, they would be held against another machine's.
@@ -74,7 +74,7 @@ class Review:
         skus, models = (replace(each, read=self.read) for each in (SKUS, GPU_MODELS))
         while not self.sku and len(self.mistakes) < MOST_MISTAKES:
             try:
-                self.sku = load_sku(reference, THIS_EDITION._replace(skus=skus, gpu_models=models))
+                self.sku = load_sku(reference, Folders(skus, models))
             except Mistakes as found:
                 self.mistakes += found.every
                 left_out = [self._leave_out(mistake.place) for mistake in found.every]

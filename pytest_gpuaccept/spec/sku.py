@@ -20,7 +20,6 @@ from pytest_gpuaccept.spec.derived import UNKNOWN_LINKS, Links
 from pytest_gpuaccept.spec.gpu_model import (
     GPU_MODELS,
     GpuModel,
-    GpuModelFile,
     gpu_model_of,
     load_gpu_model,
     shipped_model_of,
@@ -32,31 +31,26 @@ from pytest_gpuaccept.spec.sku_file import Gpus, SkuFile, declared_in
 from pytest_gpuaccept.spec.yamlfile import Tree, fields_of
 
 SKUS = SpecFolder("SKU", THRESHOLDS, SkuFile, complete=published_limits.of_sku)
+_NOT_IN_DIGEST = ("gpu_model", "by_scale", "shipped")
+EDITION = 3  # Of the shipped limits. It rises with each release that changes them.
 
 
-class Edition(NamedTuple):
-    """The shipped files as some release had them."""
+class Folders(NamedTuple):
+    """Through which a SKU and its GPU model are read."""
 
-    number: int
-    skus: SpecFolder
-    gpu_models: SpecFolder
-
-
-EARLIER_EDITIONS = sorted(
-    Edition(
-        int(folder.name), SpecFolder("SKU", folder, SkuFile), SpecFolder("GPU model", folder / "gpus", GpuModelFile)
-    )
-    for folder in (THRESHOLDS / "earlier").glob("[0-9]*")
-)
-THIS_EDITION = Edition(len(EARLIER_EDITIONS) + 1, SKUS, GPU_MODELS)
+    skus: SpecFolder = SKUS
+    gpu_models: SpecFolder = GPU_MODELS
 
 
-def _stated(value: Any) -> Any:
+_SHIPPED = Folders()
+
+
+def stated(value: Any) -> Any:
     """As JSON's own types, without the keys that are at their default: a later release may add such keys."""
     if isinstance(value, Struct):
         fields, items = fields_of(type(value)), msgspec.structs.asdict(value).items()
-        return _stated({key: item for key, item in items if item != fields[key].default})
-    return {key: _stated(item) for key, item in value.items()} if isinstance(value, dict) else value
+        return stated({key: item for key, item in items if item != fields[key].default})
+    return {key: stated(item) for key, item in value.items()} if isinstance(value, dict) else value
 
 
 @dataclass(frozen=True)
@@ -74,6 +68,12 @@ class Sku:
     @property
     def cpu_only(self) -> bool:
         return self.declared.gpus.count == 0
+
+    @property
+    def model_of_its_own(self) -> GpuModel | None:
+        """Its GPU model, unless it simply names a shipped one."""
+        model = self.gpu_model
+        return model if model and GPU_MODELS.files.get(self.declared.gpus.model or "") != model.tree.file else None
 
     def is_firm(self, key: str) -> bool:
         """Whether a node may be failed on this key."""
@@ -93,7 +93,7 @@ class Sku:
         """Whether it gives a model and perhaps a count, and expects nothing of the host."""
         declared = self.declared
         bare = SkuFile(declared.name, gpus=Gpus(declared.gpus.model, declared.gpus.count), gpu_model=declared.gpu_model)
-        return self.gpu_model is not None and declared == bare
+        return self.gpu_model is not None and msgspec.structs.replace(declared, shipped={}) == bare
 
     @property
     def rented_gpus(self) -> int | None:
@@ -143,7 +143,7 @@ class Sku:
         limit = model.limit(metric, self._links(model, found))
         if metric == "pcie.bidirectional" and limit and limit.derived:
             # A host that is stated to be slow one way is no faster both ways.
-            one_way = [stated for way in ("pcie.h2d", "pcie.d2h") if (stated := self.limits.get(way)) and stated.min]
+            one_way = [own for way in ("pcie.h2d", "pcie.d2h") if (own := self.limits.get(way)) and own.min]
             return min([limit, *one_way], key=lambda each: each.bound or 0)
         return limit
 
@@ -211,15 +211,15 @@ class Sku:
     def sha256(self) -> str:
         """Of the resolved values, so that comments, encoding and the choice of units do not change it."""
 
-        def values(declared: Struct, stated: dict[str, Limit | None]) -> Any:
-            resolved = {name: limit and msgspec.structs.replace(limit, origin="") for name, limit in stated.items()}
-            own = {key: value for key, value in _stated(declared).items() if key not in ("gpu_model", "by_scale")}
-            return own | {"limits": _stated(resolved), "extends": None}
+        def values(declared: Struct, held: dict[str, Limit | None]) -> Any:
+            resolved = {name: limit and msgspec.structs.replace(limit, origin="") for name, limit in held.items()}
+            own = {key: value for key, value in stated(declared).items() if key not in _NOT_IN_DIGEST}
+            return own | {"limits": stated(resolved), "extends": None}
 
         model = self.gpu_model
         content: list[Any] = [values(self.declared, self.limits), model and values(model.declared, model.limits)]
         if self.by_scale:
-            scales = {str(span): values(SkuFile(), stated) for span, stated in self.by_scale.items()}
+            scales = {str(span): values(SkuFile(), held) for span, held in self.by_scale.items()}
             content[0] |= {"by_scale": scales}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -245,34 +245,34 @@ def _gpu_model(declared: SkuFile, tree: Tree, folder: SpecFolder) -> GpuModel | 
     return load_gpu_model(folder.follow(named), folder) if declared.gpus.model else None
 
 
-def load_sku_file(path: Path, edition: Edition = THIS_EDITION) -> Sku:
-    tree = edition.skus.tree(path)
+def load_sku_file(path: Path, folders: Folders = _SHIPPED) -> Sku:
+    tree = folders.skus.tree(path)
     declared = declared_in(tree)
-    model = _gpu_model(declared, tree, edition.gpu_models)
+    model = _gpu_model(declared, tree, folders.gpu_models)
     return Sku(declared, tree, model, limits.resolve_all(declared.limits, tree), _by_scale(declared, tree))
 
 
-def _of_a_model(path: Path, edition: Edition) -> Sku:
-    model = load_gpu_model(path, edition.gpu_models)
+def _of_a_model(path: Path, folders: Folders) -> Sku:
+    model = load_gpu_model(path, folders.gpu_models)
     named = Tree(model.name, path, 1)
     tree = Tree({"name": named, "gpus": Tree({"model": named}, path, 1)}, path, 1)
     return Sku(SkuFile(model.name, gpus=Gpus(model.name)), tree, model)
 
 
-def _is_a_model(file: Tree, edition: Edition) -> bool:
+def _is_a_model(file: Tree, folders: Folders) -> bool:
     parent = file.entries.get("extends")
-    if parent and str(parent.value) in edition.gpu_models.files:
+    if parent and str(parent.value) in folders.gpu_models.files:
         return True
     return not {"pci_ids", "peaks", "product"}.isdisjoint(file.entries)
 
 
-def load_sku(reference: str, edition: Edition = THIS_EDITION) -> Sku:
+def load_sku(reference: str, folders: Folders = _SHIPPED) -> Sku:
     """A SKU, by name, alias or file. Or likewise a GPU model, as a SKU that declares nothing else."""
-    path = edition.skus.find(reference) or edition.gpu_models.find(reference)
+    path = folders.skus.find(reference) or folders.gpu_models.find(reference)
     if path is None:
         hint = suggestion(reference, [*SKUS.files, *GPU_MODELS.files])
         raise BadInput(f"'{reference}' is neither a shipped SKU or GPU model nor a file. {hint}")
-    return _of_a_model(path, edition) if _is_a_model(edition.skus.read(path), edition) else load_sku_file(path, edition)
+    return _of_a_model(path, folders) if _is_a_model(folders.skus.read(path), folders) else load_sku_file(path, folders)
 
 
 def is_shipped(sku: Sku) -> bool:
@@ -280,5 +280,5 @@ def is_shipped(sku: Sku) -> bool:
 
 
 @cache
-def shipped_skus(edition: Edition = THIS_EDITION) -> tuple[Sku, ...]:
-    return tuple(load_sku_file(path, edition) for path in edition.skus.files.values())
+def shipped_skus() -> tuple[Sku, ...]:
+    return tuple(map(load_sku_file, SKUS.files.values()))

@@ -168,6 +168,7 @@ class SkuFile(Struct, frozen=True, forbid_unknown_fields=True):
     limits: dict[str, LimitEntry | None] = {}
     by_scale: dict[str, dict[str, LimitEntry | None]] = {}
     gpu_model: GpuModelFile | None = None  # Stands for the file that `gpus.model` names, in a resolved SKU.
+    shipped: dict[str, str] = {}  # In a run's copy: what it inherited from shipped files. See provenance.py.
 
 
 def _list_mistakes(declared: SkuFile, tree: Tree) -> Iterator[Mistake]:

@@ -39,6 +39,7 @@ class Tree:
     line: int
     size: int = 1
     height: int = 1
+    shipped_parent: str | None = None  # Of a whole file: the first shipped one in its chain of `extends`, or itself.
 
     def error(self, message: str, *, unknown_name: bool = False) -> "Mistakes":
         return Mistakes([Mistake(self, message, unknown_name)])

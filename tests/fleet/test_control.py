@@ -18,7 +18,7 @@ from pytest_gpuaccept.fleet.launchers import LAUNCHERS, direct, slurm
 from pytest_gpuaccept.fleet.launchers.direct import Local
 from pytest_gpuaccept.fleet.running import engine
 from pytest_gpuaccept.fleet.running.engine import Reply
-from pytest_gpuaccept.fleet.running.journal import (
+from pytest_gpuaccept.runs.journal import (
     EVERYTHING,
     Journal,
     Settings,

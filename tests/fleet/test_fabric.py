@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_gpuaccept.fleet.running import resume
-from pytest_gpuaccept.fleet.running.journal import read_journal
+from pytest_gpuaccept.fleet.running.control import save_journal
+from pytest_gpuaccept.runs.journal import read_journal
 from pytest_gpuaccept.fleet.stages.fabric import sweep_sizes
 from pytest_gpuaccept.fleet.stages.locate import PairResults, Trial
 from pytest_gpuaccept.simulation.fleet import SimulatedFleet
@@ -196,7 +197,7 @@ def test_a_node_that_training_blamed_is_cleared_only_by_training_again(rehearse,
     run = rehearse(4, "n4:fabric-corrupt", more=("--plan=llm", "--fabric=off"))
     assert run.having("rejected") == ["n4"]
     resume.retest(journal := read_journal(run.folder), ["n4"], whole=False)
-    journal.save(run.folder)
+    save_journal(journal, run.folder)
     cli("fleet", "drop", "out", "n4")
 
     assert (

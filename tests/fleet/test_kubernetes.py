@@ -15,7 +15,8 @@ from pytest_gpuaccept.fleet.launchers.kubernetes import preflight
 from pytest_gpuaccept.fleet.launchers.kubernetes.launcher import meeting_at
 from pytest_gpuaccept.fleet.launchers.kubernetes.manifest import PodMaker
 from pytest_gpuaccept.fleet.launchers.kubernetes.template import read_template
-from pytest_gpuaccept.fleet.running.journal import Settings
+from pytest_gpuaccept.fleet.running.control import launcher_of, redacted
+from pytest_gpuaccept.runs.journal import Settings
 from pytest_gpuaccept.fleet.transport.order import Order, Ranks
 from pytest_gpuaccept.fleet.transport.rail_job import JOB, RailJob
 from pytest_gpuaccept.record.fleet import FleetNode
@@ -83,7 +84,7 @@ def test_the_templates_secrets_are_not_stored():
     env = [{"name": "HF_TOKEN", "value": "hunter22"}, {"name": "NCCL_IB_TC", "value": "106"}]
     settings = Settings(hosts=["n1"], pod_template={"spec": {"containers": [{"env": env}]}})
 
-    stored = json.dumps(settings.redacted().pod_template)
+    stored = json.dumps(redacted(settings).pod_template)
 
     assert "hunter22" not in stored and '"106"' in stored and env[0]["value"] == "hunter22"
 
@@ -200,7 +201,7 @@ def test_no_pod_of_a_job_is_entered_if_one_never_starts(monkeypatch, tmp_path):
     (kubectl := tmp_path / "kubectl").write_text(f'#!/bin/sh\necho "$1" >>{tmp_path}/asked\ncat {tmp_path}/pods\n')
     kubectl.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    launcher = Settings(hosts=[], via="kubernetes", image="a:1").launcher()
+    launcher = launcher_of(Settings(hosts=[], via="kubernetes", image="a:1"))
     (tmp_path / "pods").write_text('{"items": []}')
     launcher.survey(["a", "b"])
     launch = launcher.start(["a", "b"], Order(60), tmp_path)

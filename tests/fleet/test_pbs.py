@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from pytest_gpuaccept.fleet.running.journal import Journal, Settings, read_journal
+from pytest_gpuaccept.fleet.running.control import save_journal
+from pytest_gpuaccept.runs.journal import Journal, Settings, read_journal
 from pytest_gpuaccept.record.fleet import Task
 from tests.helpers.clusters import eventually, has_ended
 from tests.helpers.fleets import Controller, judged
@@ -70,7 +71,7 @@ def test_stop_does_not_call_a_job_stopped_that_could_not_be_deleted(pbs, cli, tm
     (pbs.parent / "qdel").write_text("#!/bin/sh\necho qdel: Unauthorized Request >&2; exit 1")
     (out := tmp_path / "out").mkdir()
     task = Task("node-n1", "node", ["n1"], state="running", job_id="1.server")
-    Journal(settings=Settings(hosts=["n1"], via="pbs"), tasks={task.id: task}).save(out)
+    save_journal(Journal(settings=Settings(hosts=["n1"], via="pbs"), tasks={task.id: task}), out)
 
     run = cli("fleet", "stop", "out")
 

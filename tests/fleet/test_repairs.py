@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pytest_gpuaccept.fleet.running import resume
-from pytest_gpuaccept.fleet.running.journal import read_journal
+from pytest_gpuaccept.runs.journal import read_journal
 from tests.helpers.cloned_runs import A100
 from tests.helpers.fleets import judged
 from tests.helpers.workspace import H2D, SMALL

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import xmlschema
 
-from pytest_gpuaccept.fleet.assessment.attempts import search
+from pytest_gpuaccept.runs.reading import search
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode
 from pytest_gpuaccept.record.model import Check, LeftOut
 from pytest_gpuaccept.reports.fleet_junit import render_fleet_junit
@@ -416,7 +416,7 @@ def test_records_that_share_their_checks_keep_their_own_figures_and_limits(origi
     written = {host: clone(node, tmp_path / host, host) for host in ("n1", "n2", "n4")}
     written["n3"] = clone(node, tmp_path / "n3", "n3", with_a_lower_limit)
 
-    read = {host: history.latest.record for host, history in search(tmp_path).histories().items()}
+    read = {host: runs[-1].record for host, runs in search(tmp_path).by_host().items()}
 
     assert {host: figures(read[host]) for host in read} == {host: figures(written[host]) for host in written}
     assert all(one.title is other.title for one, other in zip(read["n1"].checks, read["n2"].checks, strict=True))

@@ -32,7 +32,7 @@ def simulated_run(folder, request=A100, plan="standard", *more):
 def clone(original, folder, host, change=lambda record: None):
     """With serials of its own, and figures within half a percent. `change` may edit the record."""
     record, noise = msgspec.json.decode((original / "result.json").read_bytes(), type=Record), random.Random(host)
-    record.node.hostname = host
+    record.node.hostname, record.boot = host, None
     for gpu in record.node.gpus:
         gpu.serial, gpu.uuid = str(noise.randrange(10**12, 10**13)), f"GPU-{uuid.UUID(int=noise.getrandbits(128))}"
     for nic in record.node.nics:

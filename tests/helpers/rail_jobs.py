@@ -4,7 +4,8 @@ import shlex
 import sys
 
 from pytest_gpuaccept.fleet.running.engine import Engine, Work
-from pytest_gpuaccept.fleet.running.journal import Journal, Settings
+from pytest_gpuaccept.fleet.running.control import launcher_of
+from pytest_gpuaccept.runs.journal import Journal, Settings
 from pytest_gpuaccept.fleet.stages.rail_replies import report_of, writes_of
 from pytest_gpuaccept.fleet.transport.rail_job import End, RailJob
 from pytest_gpuaccept.record.fleet import Task
@@ -24,7 +25,7 @@ def rates_through(via, folder, *site_arguments, image=None):
     setup = [f'export PATH={shlex.quote(str(folder))}:"$PATH"']
     reaching = {"via": via, "site_arguments": site_arguments, "image": image}
     settings = Settings(hosts=["n1", "n2"], python=sys.executable, setup=setup, **reaching)
-    launcher, replies = settings.launcher(), {}
+    launcher, replies = launcher_of(settings), {}
     launcher.survey(settings.hosts)
     order = job_of(n1=["nic200"], n2=["nic100"]).order(120)
     work = Work(Task("rails", "rail", settings.hosts), order, lambda own, _: replies.update(own))

@@ -17,7 +17,7 @@ from pytest_gpuaccept.record.folder import PLAN_FILE, RunFolder
 from pytest_gpuaccept.record.model import read_record
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES
 from pytest_gpuaccept.record.seal import inspect, seal
-from pytest_gpuaccept.reports.publish import Publisher
+from pytest_gpuaccept.runs.writing import Publisher
 from tests.helpers.cloned_runs import answering_with_clones, clone, simulated_run
 from tests.helpers.services import program
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from pytest_gpuaccept.cli import main
-from pytest_gpuaccept.fleet.running.journal import EVERYTHING, request
+from pytest_gpuaccept.fleet.running.control import EVERYTHING, request
 from pytest_gpuaccept.record.seal import seal
 from tests.helpers.bundles import unpacked
 from tests.helpers.docs import validate

@@ -1,7 +1,7 @@
-"""Compares nodes of the same SKU: their measurements, versions and serials. Pure."""
+"""Compares nodes of the same SKU: their measurements and versions. Pure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from statistics import median
 
@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.judge.siblings import outliers
-from pytest_gpuaccept.record.fleet import Distribution, Oddity, Outlier, SharedSerial
-from pytest_gpuaccept.record.model import Check, GpuIdentity, Measurement, Record
+from pytest_gpuaccept.record.fleet import Distribution, Oddity, Outlier
+from pytest_gpuaccept.record.model import Check, Measurement, Record
+from pytest_gpuaccept.runs.parts import kind_of
 from pytest_gpuaccept.spec.metrics import METRICS
 from pytest_gpuaccept.spec.plan import SiblingRule
 
@@ -18,14 +19,6 @@ _BINS = 40
 _NO_RATES = ("%", "C")  # A share of their value means nothing.
 _ASIDE = {name for name, metric in METRICS.items() if metric.aside}
 _CONDITIONS = ("size", "size_bytes", "ranks", "nodes", "batch", "sequence", "image", "precision")
-
-
-def kind_of(record: Record) -> str:
-    """Nodes are alike if this is. An unlisted SKU says nothing, so the hardware counts too."""
-    node = record.node
-    products = Counter(gpu.product for gpu in node.gpus if gpu.product)
-    gpus = f"{len(node.gpus)} x {products.most_common(1)[0][0]}" if products else node.cpu and "no GPU"
-    return ", ".join(filter(None, (record.label, record.sku.name, gpus, node.cpu)))
 
 
 class Reading(Struct):
@@ -128,40 +121,3 @@ def odd_ones_out(records: Mapping[str, Record]) -> list[Oddity]:
                 if version != usual or most == next_most
             ]
     return found
-
-
-def serial_of(gpu: GpuIdentity) -> str | None:
-    """GeForce cards and some VMs have no serial, or one of zeros. The UUID stands in."""
-    return gpu.serial if gpu.serial and gpu.serial.strip("0") and gpu.serial != "N/A" else gpu.uuid
-
-
-def _places(records: Iterable[Record]) -> dict[tuple[str, str], list[tuple[str, str]]]:
-    places = defaultdict(list)
-    for record in records:
-        for gpu in record.node.gpus:
-            if serial := serial_of(gpu):
-                places[record.label, serial].append((record.node.hostname, gpu.name))
-    return places
-
-
-def duplicate_serials(records: Iterable[Record]) -> list[SharedSerial]:
-    """The GPUs of one board share a serial, so only different hosts count."""
-    return [
-        SharedSerial(serial, [f"{host}/{name}" for host, name in places])
-        for (_, serial), places in _places(records).items()
-        if len({host for host, _ in places}) > 1
-    ]
-
-
-def returned_serials(every_attempt: Iterable[Record], latest: Mapping[str, Record]) -> list[SharedSerial]:
-    """GPUs that failed in one host, and that a later run found in another."""
-    now, found = _places(latest.values()), {}
-    for record in every_attempt:
-        at_fault = {check.component for check in record.findings if check.is_bad and check.cause == "hardware"}
-        for gpu in record.node.gpus if at_fault else ():
-            if gpu.name in at_fault and (serial := serial_of(gpu)):
-                for host, name in now.get((record.label, serial), ()):
-                    if host != record.node.hostname and latest[host].started >= record.started:
-                        places = [f"{record.node.hostname}/{gpu.name}", f"{host}/{name}"]
-                        found[serial, host] = SharedSerial(serial, places)
-    return list(found.values())

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pytest_gpuaccept.core.text import brief, figure
-from pytest_gpuaccept.fleet.assessment.earlier_attempts import hardware_faults
 from pytest_gpuaccept.judge.finding import Finding, error, warning
 from pytest_gpuaccept.record.fleet import Fleet, Oddity, Outlier
 from pytest_gpuaccept.record.model import Record
+from pytest_gpuaccept.runs.parts import are_two_machines
+from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.spec.metrics import family_of
 
 Findings = Iterator[tuple[str, str, Finding]]  # Each with its host and its check's id.
@@ -23,7 +24,8 @@ def of_outliers(outliers: Sequence[Outlier], records: Mapping[str, Record], far_
         if check.outcome != "passed"
         for part in (check.component, "node")
     }
-    failed = {(host, check.component) for host, record in records.items() for check in hardware_faults(record.checks)}
+    findings = ((host, check) for host, record in records.items() for check in record.findings)
+    failed = {(host, check.component) for host, check in findings if check.is_bad and check.cause == "hardware"}
     for each in sorted(outliers, key=lambda each: each.component != "node"):
         where = each.hostname, each.component
         if each.hostname in far_behind and (family := family_of(each.metric)) and family.area == "GPU":
@@ -53,3 +55,10 @@ def of_serials(fleet: Fleet, run_of: Mapping[str, Path]) -> Findings:
         action = "Check for two names of one machine, for a copied record, and for a part that was moved."
         for host in set(hosts):
             yield host, "fleet.serials[node]", (error if one_run else warning)("setup", said, action)
+
+
+def of_shared_names(runs: Mapping[str, Sequence[Run]]) -> Findings:
+    for host, (*earlier, latest) in runs.items():
+        if any(are_two_machines(run.record, latest.record) for run in earlier):
+            said = "Two machines have this name: two of its runs overlap in time, and have different GPUs."
+            yield host, "fleet.serials[node]", error("setup", said, "Give each its own name, and test them again.")

@@ -10,6 +10,8 @@ from pytest_gpuaccept.fleet.launchers.base import Refused
 from pytest_gpuaccept.fleet.launchers.kubernetes.kubectl import Json, Kubectl, at
 from pytest_gpuaccept.fleet.launchers.kubernetes.manifest import REJECTED_TAINT
 from pytest_gpuaccept.record.fleet import FleetNode
+from pytest_gpuaccept.record.model import utc
+from pytest_gpuaccept.runs.order import is_in_the_future
 from pytest_gpuaccept.spec.hosts import is_host_name
 
 VERDICT, TIME, PLAN = "gpuaccept/verdict", "gpuaccept/time", "gpuaccept/plan"
@@ -20,15 +22,28 @@ def _label_value(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9._-]", "-", text)[:63].strip("._-")
 
 
+def _time(started: str | None) -> str:
+    return _label_value((started or "").replace("+00:00", "Z"))
+
+
 @dataclass(frozen=True)
 class Marking:
     labels: bool
     taints: bool
+    just_tested: bool = False  # The command has run the tests itself.
+
+    def _is_outdated(self, node: FleetNode, labelled: str) -> bool:
+        """Whether the label is of a later test. Clocks decide only for a test that is not among the node's runs."""
+        if not labelled or labelled in (_time(attempt.started) for attempt in node.attempts):
+            return False
+        if node.verdict == "accepted":
+            return labelled > _time(node.started) or (is_in_the_future(node.started or "") and not self.just_tested)
+        return labelled > _time(node.started) and labelled <= _time(utc()) and not self.just_tested
 
     def change(self, current: Json, node: FleetNode) -> tuple[Json, str]:
         """The merge patch for the node's object, and what to say of it."""
-        time = _label_value((node.started or "").replace("+00:00", "Z"))
-        if (latest := at(current, "metadata", "labels", TIME) or "") > time:
+        time = _time(node.started)
+        if self._is_outdated(node, latest := at(current, "metadata", "labels", TIME) or ""):
             return {}, f"left alone, since it is labelled with a later test ({latest})"
         # The list of taints is replaced whole. With its version, the server refuses that if somebody has added one.
         patch: Json = {"metadata": {"resourceVersion": current["metadata"]["resourceVersion"]}}

@@ -9,9 +9,8 @@ from pathlib import Path
 import msgspec
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.fleet.assessment.amend import amend
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions, assess
-from pytest_gpuaccept.fleet.running.journal import OF_A_RUN, take_requests
+from pytest_gpuaccept.fleet.running.control import take_requests
 from pytest_gpuaccept.record.fleet import FLEET, FLEET_PAGE, FLEET_TABLE, Fleet
 from pytest_gpuaccept.record.folder import JUNIT, RESULT, SEAL_FILES, set_aside, write_whole
 from pytest_gpuaccept.record.seal import seal, unseal
@@ -19,6 +18,8 @@ from pytest_gpuaccept.record.signature import signer_of
 from pytest_gpuaccept.reports.fleet_junit import render_fleet_junit
 from pytest_gpuaccept.reports.fleet_page import render_fleet_page
 from pytest_gpuaccept.reports.fleet_table import render_fleet_table
+from pytest_gpuaccept.runs.amend import amend
+from pytest_gpuaccept.runs.journal import OF_A_RUN
 
 OF_A_REPORT = (FLEET, FLEET_PAGE, FLEET_TABLE, JUNIT, *SEAL_FILES)
 

@@ -8,9 +8,12 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.fleet.assessment.compare import Reading, Readings, readings_of
-from pytest_gpuaccept.judge.finding import Finding, error, failed, finding_of
+from pytest_gpuaccept.judge.check_builder import check_of
+from pytest_gpuaccept.judge.finding import Finding, error, failed, finding_of, passed
 from pytest_gpuaccept.judge.siblings import FAR_BEHIND, behind
+from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.model import Check, Measurement, Record
+from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.spec.metrics import CAPPED, METRICS
 
 SPEED = "fleet.speed[node]"
@@ -92,12 +95,16 @@ def far_behind(readings: Readings, records: Mapping[str, Record]) -> Iterator[tu
                 yield host, _blamed(_how_far(entry, levels, host, lag), by_host[host], records[host], usual)
 
 
-def unless_caught_up(failure: Check, slow: Record, since: Sequence[Record], readings: Readings) -> Finding | None:
-    """What stands of a `failure` of the run `slow`, after that node's runs `since`.
+def since_it_failed(runs: Sequence[Run], readings: Readings) -> Check | None:
+    """Of a node that was far behind: how its newest figures compare with those that its former kind has now.
 
-    Its newest figures are held to those that the others of its former kind have now, however few they are.
+    None if it never was, or if they have not all been measured again.
     """
-    host = slow.node.hostname
+    entered = ((n, unwaived(check)) for n, run in enumerate(runs) for check in run.with_others if check.id == SPEED)
+    if not (failures := [(n, check) for n, check in entered if check.outcome == "failed"]):
+        return None
+    host, failure = runs[-1].host, failures[-1][1]
+    slow, *since = (run.record for run in runs[failures[0][0] :])
     groups = (pair for record in since for pair in readings_of({host: record}).items())
     newest = {key[1:]: level for key, group in groups if (level := _levels(group))}  # Without the kind of node.
     compared = True
@@ -105,10 +112,11 @@ def unless_caught_up(failure: Check, slow: Record, since: Sequence[Record], read
         if (least := fails_from(entry := group[0].entry)) is None or not _levels(group):
             continue
         if key[1:] not in newest:
-            return finding_of(failure)
+            return None
         levels = _levels(readings.get(key, ())) | newest[key[1:]]
         if lag := behind(levels, least).get(host):
-            return replace(finding_of(failure), message=_how_far(entry, levels, host, lag))
+            return check_of(SPEED, replace(finding_of(failure), message=_how_far(entry, levels, host, lag)))
         compared = compared and len(levels) > 1
     message = "It was far behind its fleet before, and there is now no node of its kind to compare it with."
-    return None if compared else error("setup", message, "Report on it together with the other nodes.")
+    alone = error("setup", message, "Report on it together with the other nodes.")
+    return check_of(SPEED, passed("It has caught up with the others.") if compared else alone)

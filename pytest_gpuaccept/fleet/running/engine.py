@@ -12,12 +12,13 @@ from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.signals import handle_stop_signals
 from pytest_gpuaccept.core.text import brief, duration, printable
 from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, Problem, Refused
-from pytest_gpuaccept.fleet.running.journal import EVERYTHING, OPEN, TASKS, Journal, Request, take_requests
+from pytest_gpuaccept.fleet.running.control import EVERYTHING, Request, save_journal, take_requests
 from pytest_gpuaccept.fleet.transport.order import LOG, MpiOrder, Order
 from pytest_gpuaccept.fleet.transport.wire import End, Hello, HostOutput, Listener
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.folder import new_folder
 from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
+from pytest_gpuaccept.runs.journal import OPEN, TASKS, Journal
 
 _TICK_S, _SAVE_EVERY_S = 0.05, 0.2
 _SILENCE_S = 90  # An agent speaks every few seconds.
@@ -154,7 +155,7 @@ class Engine:
         task.state, task.note, task.folder = "running", "", f"{TASKS}/{folder.name}"
         task.job_id = active.launch.job_id if active.launch else None
         if task.job_id:
-            self.journal.save(self.folder)  # A job that the journal does not know could never be stopped.
+            save_journal(self.journal, self.folder)  # A job that the journal does not know could never be stopped.
         return active
 
     def _overdue(self, active: _Active) -> str | None:
@@ -241,7 +242,7 @@ class Engine:
             elif not active and (task := self.journal.tasks.get(name)) and task.state in ("pending", "stopped"):
                 task.state = state
                 self.on_change(task)
-                self.journal.save(self.folder)
+                save_journal(self.journal, self.folder)
 
     def _drop_jobs_for_lost_nodes(self) -> None:
         """A job for a node that has gone down since would wait in the queue for good."""
@@ -294,7 +295,7 @@ class Engine:
                 self._waiting[:0] = self._collect(self._active.pop(name))
             unsaved |= bool(ended) or before != [(name, each.is_running) for name, each in self._active.items()]
             if unsaved and time.monotonic() - saved > _SAVE_EVERY_S:
-                self.journal.save(self.folder)
+                save_journal(self.journal, self.folder)
                 saved, unsaved = time.monotonic(), False
             self._leave_behind(patience_s)
             self.on_change(None)
@@ -302,7 +303,7 @@ class Engine:
         for task in self.journal.tasks.values():
             if self.stopping and task.state == "pending":
                 task.state = "stopped"
-        self.journal.save(self.folder)
+        save_journal(self.journal, self.folder)
         if self.stopping:
             raise Interrupted
 

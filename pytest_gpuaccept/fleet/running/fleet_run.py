@@ -13,16 +13,8 @@ from pytest_gpuaccept.core.text import brief, counted, duration
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions
 from pytest_gpuaccept.fleet.assessment.publish import prepare, publish
 from pytest_gpuaccept.fleet.launchers.base import Launcher, Refused
+from pytest_gpuaccept.fleet.running.control import in_control, save_journal
 from pytest_gpuaccept.fleet.running.engine import Engine, Interrupted
-from pytest_gpuaccept.fleet.running.journal import (
-    LAUNCH,
-    NODES,
-    OF_A_RUN,
-    OPEN,
-    Journal,
-    in_control,
-    read_journal,
-)
 from pytest_gpuaccept.fleet.running.progress import FleetProgress
 from pytest_gpuaccept.fleet.stages import fabric, hpl, racks, rail_trials, rails, scaling
 from pytest_gpuaccept.fleet.stages.jobs import Member, NodeGroup, member_of
@@ -32,8 +24,18 @@ from pytest_gpuaccept.fleet.transport.input_files import InputFiles, located
 from pytest_gpuaccept.record.fleet import JOURNAL, Fleet, Task
 from pytest_gpuaccept.record.folder import RESULT, SKU_FILE
 from pytest_gpuaccept.record.locks import sole_writer
-from pytest_gpuaccept.record.model import read_record
+from pytest_gpuaccept.record.model import Check, read_record
 from pytest_gpuaccept.record.verdict import without_the_fleet
+from pytest_gpuaccept.runs.between_nodes import ever_failed
+from pytest_gpuaccept.runs.journal import (
+    LAUNCH,
+    NODES,
+    OF_A_RUN,
+    OPEN,
+    Journal,
+    read_journal,
+)
+from pytest_gpuaccept.runs.order import MOVED_ASIDE
 from pytest_gpuaccept.spec.flat import require_flat
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.plan import RailTest, load_plan
@@ -135,13 +137,22 @@ class FleetRun:
             groups.append(NodeGroup(self.engine, self.plan, sku, members, self.journal.suffix_of(kind)))
         return groups
 
+    def _suspects(self) -> list[tuple[Check, list[str]]]:
+        """What has failed between nodes, here or in a run that this one replaced. Only a new test lifts that."""
+        journals = [self.journal]
+        for earlier in (path for path in self.folder.iterdir() if MOVED_ASIDE.fullmatch(path.name)):
+            with contextlib.suppress(BadInput):
+                journals += [] if earlier.is_symlink() else [read_journal(earlier)]
+        return list(ever_failed(journals))
+
     def _test_together(self, groups: list[NodeGroup]) -> None:
+        suspects = self._suspects()
         for group in groups:
             if len(groups) > 1:
                 self.progress.say(f"nodes of the same SKU: {brief(fold(group.members))}")
-            slow = fabric.run_pairs(group, self.fabric == "all-pairs") if self.fabric != "off" else []
+            slow = fabric.run_pairs(group, self.fabric == "all-pairs", suspects) if self.fabric != "off" else []
             if self.rails != "off":
-                rails.run_rails(group, slow, every_node=self.rails == "all")
+                rails.run_rails(group, slow, suspects, every_node=self.rails == "all")
             if self.fabric != "off":
                 racks.run_racks(group)
                 fabric.run_sweep(group)
@@ -168,7 +179,7 @@ class FleetRun:
         """The report, and whether the run came to its end. From the first moment there is a report that says no."""
         settings, label = self.journal.settings, "SIMULATED " if self.journal.settings.simulate else ""
         try:
-            self.journal.save(self.folder)
+            save_journal(self.journal, self.folder)
             publish(self.folder, self.folder, self.options, sealed=False)
             self.progress.say(
                 f"{label}{counted(len(settings.hosts), 'node')} via {settings.via}, plan {self.plan.name}"
@@ -176,7 +187,7 @@ class FleetRun:
             with contextlib.suppress(Interrupted, KeyboardInterrupt), self.engine.session():
                 self._stages()
                 self.journal.finished = True
-            self.journal.save(self.folder)
+            save_journal(self.journal, self.folder)
         except OSError as error:
             raise BadInput(f"the run ended early: {error}. Fix that, and go on with --resume.") from None
         except Refused as refusal:

@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from pytest_gpuaccept.core.text import brief, duration, printable
-from pytest_gpuaccept.fleet.running.journal import OPEN, Journal
 from pytest_gpuaccept.record.fleet import Task
+from pytest_gpuaccept.runs.journal import OPEN, Journal
 
 _QUIET_S = 30
 

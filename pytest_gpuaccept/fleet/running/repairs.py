@@ -1,14 +1,12 @@
 """`gpuaccept fleet retest --repaired`: reads what was done, and notes it on the earlier findings that it explains."""
 
-from collections.abc import Collection
-
-from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief
-from pytest_gpuaccept.fleet.running.journal import RAIL_ROUTE, WHOLE_RAIL, Journal, link_ends
 from pytest_gpuaccept.judge.repairs import repair_note
 from pytest_gpuaccept.record.fleet import Repair
-from pytest_gpuaccept.record.model import Check, utc
+from pytest_gpuaccept.record.model import utc
+from pytest_gpuaccept.runs.between_nodes import hosts_of
+from pytest_gpuaccept.runs.journal import Journal
 from pytest_gpuaccept.spec.hosts import expand, fold
 
 
@@ -30,22 +28,9 @@ def read_repair(typed: str, journal: Journal) -> Repair:
     return Repair(hosts, repair_note(note, "--repaired"), utc(), is_link="+" in named)
 
 
-def _hosts_of(check: Check, journal: Journal) -> Collection[str]:
-    """Those that took part in a check that is no one node's."""
-    if ends := link_ends(check):
-        return ends
-    if CheckId.parse(check.id).subject == "efficiency":
-        tasks = [task for task in journal.earlier_tasks if task.series == check.part]
-    elif check.name in (RAIL_ROUTE, WHOLE_RAIL):
-        tasks = [task for task in journal.earlier_tasks if task.folder in check.evidence]
-    else:
-        tasks = [task for task in journal.earlier_tasks if task.check and task.check.id == check.id]
-    return {host for task in tasks for host in task.hosts}
-
-
 def note_on_earlier_findings(journal: Journal, repair: Repair) -> None:
     """What goes wrong later has no note, so a repair that did not help explains no later pass."""
-    shared = [check for check in journal.earlier_findings.get("", ()) if repair.bears_on(_hosts_of(check, journal))]
+    shared = [check for check in journal.earlier_findings.get("", ()) if repair.bears_on(hosts_of(check, journal))]
     own = [check for host in repair.hosts for check in journal.earlier_findings.get(host, ())]
     for check in (*shared, *own):
         check.repaired = check.repaired or repair.note

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 
 from pytest_gpuaccept.core.check_id import CheckId
-from pytest_gpuaccept.fleet.running.journal import LAUNCH, RAIL, RAIL_ROUTE, WHOLE_RAIL, Journal, link_ends
 from pytest_gpuaccept.fleet.running.repairs import note_on_earlier_findings
 from pytest_gpuaccept.record.fleet import RailWrite, Repair, Task
+from pytest_gpuaccept.runs.journal import LAUNCH, RAIL, RAIL_ROUTE, WHOLE_RAIL, Journal
 
 
 def resume(journal: Journal) -> None:
@@ -24,7 +24,7 @@ def _archive(journal: Journal, task: Task) -> None:
         journal.earlier_findings.setdefault("", []).append(task.check)
 
 
-def _node_again(journal: Journal, task: Task, repairs: Sequence[Repair], *, whole: bool, is_slow: bool) -> None:
+def _node_again(journal: Journal, task: Task, repairs: Sequence[Repair], *, whole: bool, is_anew: bool) -> None:
     """Any part of a node that failed with others may have been worked on, so none of its figures is kept."""
     [host] = task.hosts
     found = [check for check in journal.findings.pop(host, {}).values() if check.is_bad and check.id != LAUNCH]
@@ -32,14 +32,14 @@ def _node_again(journal: Journal, task: Task, repairs: Sequence[Repair], *, whol
     note = "; ".join(repair.note for repair in repairs if repair.bears_on([host]))
     if not note and task.state != "completed":  # The run that was to follow the repair gave no result.
         note = task.repaired or ""
-    whole = whole or (not note and (is_slow or any(check.cause == "hardware" for check in found)))
+    whole = whole or (not note and (is_anew or any(check.cause == "hardware" for check in found)))
     _archive(journal, task)
     journal.tasks[task.id] = Task(task.id, "node", [host], series="" if whole else "retest", repaired=note or None)
 
 
 def _pairs_again(journal: Journal, hosts: Collection[str], links: list[set[str]]) -> None:
     """Both ends of a link are known to be good, so nothing else would pair them."""
-    once_bad = [set(link_ends(check)) for check in journal.earlier_findings[""]]
+    once_bad = [set(check.link_ends) for check in journal.earlier_findings[""]]
     paired = []
     for task in [task for task in journal.tasks.values() if task.kind == "pair"]:
         ends = set(task.hosts)
@@ -68,11 +68,11 @@ def _rails_again(journal: Journal, hosts: Collection[str], links: list[set[str]]
 
 
 def retest(
-    journal: Journal, hosts: Collection[str], *, whole: bool, repairs: Sequence[Repair] = (), slow: Collection[str] = ()
+    journal: Journal, hosts: Collection[str], *, whole: bool, repairs: Sequence[Repair] = (), anew: Collection[str] = ()
 ) -> None:
     """These nodes, all that they did with others, all that failed between nodes, and all that used a mended link.
 
-    The `slow` ones passed their own checks but lagged their fleet. Unless they were repaired, they repeat everything.
+    Those in `anew` repeat everything, as a node that was repaired does anyway.
     """
     resume(journal)
     bad = [check for check in journal.checks.values() if check.is_bad]
@@ -86,7 +86,7 @@ def retest(
         involved = any(host in hosts for host in task.hosts) or any(each.bears_on(task.hosts) for each in repairs)
         if task.kind == "node":
             if involved:
-                _node_again(journal, task, repairs, whole=whole, is_slow=task.hosts[0] in slow)
+                _node_again(journal, task, repairs, whole=whole, is_anew=task.hosts[0] in anew)
         elif task.kind not in ("pair", "rail") and task.state != "dropped":
             failed = task.series in inefficient or not task.check or task.check.is_bad
             if involved or failed:

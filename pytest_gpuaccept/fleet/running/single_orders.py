@@ -6,14 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.fleet.running.control import launcher_of
 from pytest_gpuaccept.fleet.running.engine import Engine, Interrupted, Reply, Work
-from pytest_gpuaccept.fleet.running.journal import Journal, Settings
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.fleet.stages.nodes import survey
 from pytest_gpuaccept.fleet.transport.order import LOG, OUT, Order
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.folder import set_aside
 from pytest_gpuaccept.record.verdict import EXIT_INCOMPLETE
+from pytest_gpuaccept.runs.journal import Journal, Settings
 
 
 def on_each(settings: Settings, order: Order, near: Path, arrive: Callable[[str, Reply], None]) -> None:
@@ -31,7 +32,7 @@ def on_each(settings: Settings, order: Order, near: Path, arrive: Callable[[str,
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".gpuaccept-", dir=near))).absolute()
         except OSError as error:
             raise BadInput(f"cannot write to {near.absolute()}: {error.strerror}.") from None
-        engine = Engine(settings.launcher(), Journal(settings=settings), folder)
+        engine = Engine(launcher_of(settings), Journal(settings=settings), folder)
         states = survey(engine, settings.hosts)
         unusable = {host: problem for host, state in states.items() if (problem := state.unusable or state.shortfall)}
         for host, problem in unusable.items():

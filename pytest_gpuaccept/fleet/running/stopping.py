@@ -7,24 +7,23 @@ from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions
-from pytest_gpuaccept.fleet.assessment.losses import trusted_journal
 from pytest_gpuaccept.fleet.assessment.publish import prepare, publish
 from pytest_gpuaccept.fleet.launchers.base import Refused
 from pytest_gpuaccept.fleet.launchers.batch import Scheduler
-from pytest_gpuaccept.fleet.running.journal import (
+from pytest_gpuaccept.fleet.running.control import (
     EVERYTHING,
-    OPEN,
-    Journal,
     Request,
     has_controller,
     in_control,
-    read_journal,
+    launcher_of,
     request,
+    save_journal,
 )
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.folder import SIGNATURE, SUMS
 from pytest_gpuaccept.record.locks import sole_writer
+from pytest_gpuaccept.runs.journal import OPEN, Journal, read_journal, trusted_journal
 
 STOPPING_S = 60
 
@@ -40,7 +39,7 @@ def _named(journal: Journal, names: list[str]) -> list[Task]:
 
 
 def _cancel(journal: Journal, job_id: str) -> None:
-    if isinstance(scheduler := journal.settings.launcher(), Scheduler):
+    if isinstance(scheduler := launcher_of(journal.settings), Scheduler):
         try:
             scheduler.cancel(job_id)
         except Refused as refusal:
@@ -50,7 +49,7 @@ def _cancel(journal: Journal, job_id: str) -> None:
 
 def _remove_pods(journal: Journal) -> None:
     try:
-        journal.settings.launcher().remove_leftovers()
+        launcher_of(journal.settings).remove_leftovers()
     except Refused as refusal:
         raise BadInput(f"the run's pods could not be removed, and may be running: {refusal}") from None
 
@@ -58,7 +57,7 @@ def _remove_pods(journal: Journal) -> None:
 def _save_and_seal_again(folder: Path, journal: Journal) -> None:
     was_signed = (folder / SIGNATURE).exists()
     prepare(folder)
-    journal.save(folder)
+    save_journal(journal, folder)
     publish(folder, folder, ReportOptions())
     if was_signed:
         say("The report was written anew. Sign it with `gpuaccept fleet report --sign`.")
@@ -82,7 +81,7 @@ def _without_a_controller(folder: Path, names: list[str], state: Request) -> Non
         if is_sealed:
             _save_and_seal_again(folder, journal)
         else:
-            journal.save(folder)
+            save_journal(journal, folder)
 
 
 def end_tasks(folder: Path, names: list[str], state: Request) -> bool:

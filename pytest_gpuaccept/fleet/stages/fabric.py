@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import binary_size, counted, figure
 from pytest_gpuaccept.fleet.running.engine import Reply, Work
-from pytest_gpuaccept.fleet.running.journal import LINK, OF_FABRIC, OPEN
 from pytest_gpuaccept.fleet.stages import jobs, routes
 from pytest_gpuaccept.fleet.stages.jobs import NodeGroup, NoResult
 from pytest_gpuaccept.fleet.stages.locate import Pair, PairResults, Trial
@@ -15,7 +14,8 @@ from pytest_gpuaccept.judge.finding import Finding, error, finding_of, not_exami
 from pytest_gpuaccept.judge.measurement import judge, measurement
 from pytest_gpuaccept.loads.model import CPU_MESSAGE_BYTES, GPU_MESSAGE_BYTES, Goal, disjoint_rounds
 from pytest_gpuaccept.record.fleet import Task
-from pytest_gpuaccept.record.model import SEVERITY, Check, Outcome
+from pytest_gpuaccept.record.model import LINK, SEVERITY, Check, Outcome
+from pytest_gpuaccept.runs.journal import OF_FABRIC, OPEN
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.limits import REFERENCE_FAIL, Limit
 from pytest_gpuaccept.spec.plan import Plan
@@ -213,8 +213,8 @@ class _Pairs:
             journal.checks[check_id] = self.group.check(check_id, warning("hardware", message, _SHARED_ACTION))
 
 
-def run_pairs(group: NodeGroup, every_pair: bool) -> list[Pair]:
-    """Returns the pairs that were slow."""
+def run_pairs(group: NodeGroup, every_pair: bool, suspects: Sequence[tuple[Check, list[str]]]) -> list[Pair]:
+    """Returns the pairs that were slow. The links among the `suspects` are tried too."""
     pairs = _Pairs(group)
     if len(pairs.hosts) == 1 and not pairs.tasks:
         alone = not_examined(
@@ -227,8 +227,11 @@ def run_pairs(group: NodeGroup, every_pair: bool) -> list[Pair]:
         for numbers in disjoint_rounds(len(pairs.hosts))[::2] if every_pair else ():
             named, tried = [(pairs.hosts[a], pairs.hosts[b]) for a, b in numbers], pairs.results().by_host
             pairs.run([(a, b) for a, b in named if b not in tried[a]])
+        links = sorted({(ends[0], ends[1]) for check, ends in suspects if check.link_ends})
         for _ in range(_MOST_ROUNDS):
-            if not (chosen := pairs.results().next_round()):
+            results = pairs.results()
+            untried = [(a, b) for a, b in links if results.good >= {a, b} and b not in results.by_host[a]]
+            if not (chosen := results.next_round() or untried):
                 break
             pairs.run(chosen)
     finally:

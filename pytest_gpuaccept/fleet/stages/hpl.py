@@ -3,7 +3,6 @@
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.fleet.running.engine import Reply, Work
-from pytest_gpuaccept.fleet.running.journal import OPEN
 from pytest_gpuaccept.fleet.stages.jobs import NodeGroup
 from pytest_gpuaccept.fleet.transport.order import MpiOrder
 from pytest_gpuaccept.judge.finding import error, not_examined
@@ -13,6 +12,7 @@ from pytest_gpuaccept.parsers.hpl import parse_hpl
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.rules import tool_output
+from pytest_gpuaccept.runs.journal import OPEN
 
 USUAL_S = 600
 _CPU_GFLOP_PER_RANK = 300  # For each second of the plan's min_time, as on one node.

@@ -11,7 +11,6 @@ import msgspec
 from pytest_gpuaccept.core.children import Failure, last_words
 from pytest_gpuaccept.core.text import brief, parse_ranges
 from pytest_gpuaccept.fleet.running.engine import Engine, Reply
-from pytest_gpuaccept.fleet.running.journal import Journal
 from pytest_gpuaccept.fleet.transport.order import OUT, Order, Ranks, Slot
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import Finding, error, failed, warning
@@ -21,6 +20,7 @@ from pytest_gpuaccept.parsers.nccl import parse_transports, parse_warnings, used
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.model import Check, Measurement, NicIdentity, RackPlace, Record
 from pytest_gpuaccept.rules import error_messages, pod
+from pytest_gpuaccept.runs.journal import Journal
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.metrics import PRECISIONS
 from pytest_gpuaccept.spec.plan import Plan

@@ -1,6 +1,5 @@
 """The first stage: each node's preflight, and at once its own `pytest --gpuaccept`."""
 
-import hashlib
 import math
 import shutil
 from collections.abc import Callable, Iterator
@@ -14,7 +13,6 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.fleet.launchers.base import NodeState, Problem, Refused
 from pytest_gpuaccept.fleet.running.engine import Engine, Reply, Work
-from pytest_gpuaccept.fleet.running.journal import LAUNCH, NODES, OPEN
 from pytest_gpuaccept.fleet.transport.estimate import ESTIMATE_FILE, ESTIMATE_VARIABLE, Estimate
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.fleet.transport.order import OUT, OUT_FOLDER, Order
@@ -23,9 +21,10 @@ from pytest_gpuaccept.judge.finding import error
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.folder import RESULT, RunFolder, set_aside
 from pytest_gpuaccept.record.model import NodeIdentity, Record, read_record
-from pytest_gpuaccept.record.seal import why_untrusted
-from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED, without_the_fleet
-from pytest_gpuaccept.reports.publish import Publisher
+from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
+from pytest_gpuaccept.runs.journal import LAUNCH, NODES, OPEN
+from pytest_gpuaccept.runs.reading import read_run
+from pytest_gpuaccept.runs.writing import Publisher
 from pytest_gpuaccept.spec.plan import IN_FLEET
 
 PREFLIGHT_S = 300
@@ -57,13 +56,10 @@ def survey(engine: Engine, hosts: list[str]) -> dict[str, NodeState]:
 
 def _to_retest_from(file: Path) -> bytes | None:
     """The node's own part of its record. Nothing is carried forward from one that is damaged."""
-    try:
-        record, content = read_record(file), file.read_bytes()
-    except (OSError, BadInput):
+    if (run := read_run(file)).damage:
         return None
-    if why_untrusted(file, hashlib.sha256(content).hexdigest(), passes=not record.exit_code):
-        return None
-    return msgspec.json.encode(without_the_fleet(record)) if record.replaces else content
+    own = replace(run.record, owed=[failure for failure in run.record.owed if not failure.check.of_fleet])
+    return msgspec.json.encode(own) if own.replaces else file.read_bytes()
 
 
 @dataclass

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import brief, counted
-from pytest_gpuaccept.fleet.running.journal import OPEN
 from pytest_gpuaccept.fleet.stages import fabric, routes
 from pytest_gpuaccept.fleet.stages.jobs import Member, NodeGroup
 from pytest_gpuaccept.fleet.stages.locate import PairResults, Trial
 from pytest_gpuaccept.judge.finding import finding_of, passed
 from pytest_gpuaccept.record.fleet import RACK_NICS, RACK_NVLINK, Task
+from pytest_gpuaccept.runs.journal import OPEN
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.plan import Plan
 

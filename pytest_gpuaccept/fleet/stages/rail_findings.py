@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.text import figure
-from pytest_gpuaccept.fleet.running.journal import RAIL, RAIL_ROUTE, WHOLE_RAIL
 from pytest_gpuaccept.fleet.stages.jobs import NodeGroup
 from pytest_gpuaccept.fleet.stages.locate import Pair
 from pytest_gpuaccept.fleet.stages.rail_trials import RailTrials, Result
 from pytest_gpuaccept.judge.finding import Finding, error, noted, warning
 from pytest_gpuaccept.record.fleet import RailEnd
 from pytest_gpuaccept.record.model import Check
+from pytest_gpuaccept.runs.journal import RAIL, RAIL_ROUTE, WHOLE_RAIL
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.limits import REFERENCE_FAIL, REFERENCE_WARN
 

@@ -5,22 +5,10 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from pytest_gpuaccept.core.check_id import CheckId
-from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, counted, printable, some
 from pytest_gpuaccept.fleet.running.engine import Reply, Work
-from pytest_gpuaccept.fleet.running.journal import (
-    CABLING,
-    OF_FABRIC,
-    OF_RAILS,
-    OPEN,
-    RAIL,
-    RAIL_ROUTE,
-    Journal,
-    read_journal,
-)
 from pytest_gpuaccept.fleet.stages import jobs, rail_replies
 from pytest_gpuaccept.fleet.stages.jobs import Member, NodeGroup
 from pytest_gpuaccept.fleet.stages.locate import Pair
@@ -33,6 +21,15 @@ from pytest_gpuaccept.parsers.switch_ports import SwitchPort, guid_number
 from pytest_gpuaccept.record.fleet import RailEnd, RailWrite, Task
 from pytest_gpuaccept.record.model import Check, NicIdentity
 from pytest_gpuaccept.rules.rails import miscabled
+from pytest_gpuaccept.runs.journal import (
+    CABLING,
+    OF_FABRIC,
+    OF_RAILS,
+    OPEN,
+    RAIL,
+    RAIL_ROUTE,
+    WHOLE_RAIL,
+)
 from pytest_gpuaccept.spec.hosts import fold
 
 _MOST_ROUNDS = 8
@@ -54,17 +51,6 @@ def _port_of(nic: NicIdentity) -> tuple[int, int] | None:
     with contextlib.suppress(ValueError):
         return guid_number(nic.guid or ""), int(nic.name.partition(":")[2] or 1)
     return None
-
-
-def _once_suspected(journal: Journal, folder: Path) -> set[str]:
-    """The hosts with a rail that failed, here or in a run that this one replaced. Only a new test lifts that."""
-    journals = [journal]
-    for earlier in (path for path in folder.glob("earlier-*") if not path.is_symlink()):
-        with contextlib.suppress(BadInput):
-            journals.append(read_journal(earlier))
-    found = [(host, c) for each in journals for host, own in each.earlier_findings.items() for c in own]
-    found += [(host, c) for each in journals for host, own in each.findings.items() for c in own.values()]
-    return {host for host, check in found if check.is_bad and check.name in (RAIL, CABLING)}
 
 
 @dataclass
@@ -156,6 +142,12 @@ class _Rails:
             self.group.engine.say(f"rails, round {number}: {counted(len(pairs), 'pair')}")
         ours = [task for task in self.tasks if task.state in OPEN]
         self.group.engine.run([self._work(task, task is ours[0] and not self._discovered) for task in ours])
+
+    def untried(self, suspects: Sequence[tuple[Check, list[str]]]) -> dict[Pair, list[int]]:
+        """The routes among them whose pair this run has not had."""
+        tried = {frozenset(task.hosts) for task in self.tasks}
+        routes = (ends for check, ends in suspects if check.name == RAIL_ROUTE and frozenset(ends) not in tried)
+        return {(ends[0], ends[1]): list(self.rails) for ends in routes if len(self.members.keys() & ends) == 2}
 
     def _judge_tasks(self, trials: RailTrials) -> None:
         """Only now, since the limit may come from the other pairs."""
@@ -277,16 +269,17 @@ def _one_for_each_suspect(slow: Sequence[Pair], healthy: Collection[str]) -> lis
     return pairs
 
 
-def run_rails(group: NodeGroup, slow: Sequence[Pair], *, every_node: bool) -> None:
-    """On every node, or else only in the pairs whose allreduce was `slow`."""
+def run_rails(
+    group: NodeGroup, slow: Sequence[Pair], suspects: Sequence[tuple[Check, list[str]]], *, every_node: bool
+) -> None:
+    """On every node, or else only in the pairs whose allreduce was `slow`, and where a rail is among the `suspects`."""
     hosts, found = list(group.members), group.journal.findings
     healthy = [
         host for host in hosts if OF_FABRIC not in found.get(host, {}) or found[host][OF_FABRIC].outcome == "passed"
     ]
     first = _one_for_each_suspect(slow, healthy)
-    wanted = (
-        set(hosts) if every_node else {*itertools.chain(*first), *_once_suspected(group.journal, group.engine.folder)}
-    )
+    of_rails = [(check, own) for check, own in suspects if check.name in (RAIL, CABLING, RAIL_ROUTE, WHOLE_RAIL)]
+    wanted = set(hosts) if every_node else {*itertools.chain(*first, *(own for _, own in of_rails))}
     rails = _Rails(group, wanted, every_node)
     if wanted.isdisjoint(hosts) and not rails.tasks:
         return
@@ -296,7 +289,7 @@ def run_rails(group: NodeGroup, slow: Sequence[Pair], *, every_node: bool) -> No
     try:
         rails.run({})  # Those that an earlier controller left.
         for _ in range(_MOST_ROUNDS):
-            if not (pairs := rails.trials().next_round(wanted, first, spares)):
+            if not (pairs := rails.trials().next_round(wanted, first, spares) or rails.untried(of_rails)):
                 break
             rails.run(pairs)
     finally:

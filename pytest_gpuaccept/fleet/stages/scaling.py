@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.fleet.assessment import curves
 from pytest_gpuaccept.fleet.running.engine import Reply, Work
-from pytest_gpuaccept.fleet.running.journal import OPEN
 from pytest_gpuaccept.fleet.stages import jobs
 from pytest_gpuaccept.fleet.stages.jobs import Member, NodeGroup, NoResult
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.rules.training import assess
+from pytest_gpuaccept.runs.journal import OPEN
 from pytest_gpuaccept.spec import workloads
 from pytest_gpuaccept.spec.plan import Plan
 from pytest_gpuaccept.spec.stages import Numbered, Stage

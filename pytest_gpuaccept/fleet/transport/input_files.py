@@ -8,9 +8,9 @@ from pathlib import Path
 from pytest_gpuaccept.core import text
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.shipped import shipped_checks
-from pytest_gpuaccept.fleet.running.journal import GIVEN
 from pytest_gpuaccept.record.folder import write_whole
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, is_within, plain_files, read_plain, require_plain
+from pytest_gpuaccept.runs.journal import GIVEN
 from pytest_gpuaccept.spec.flat import flattened, require_flat
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.hosts import fold

@@ -1,0 +1,98 @@
+"""Whether a later run has measured a failed check again, at least as hard. Pure."""
+
+import re
+
+from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.shipped import LOOKING_BACK, SITE_NAMESAKE, shipped_loads
+from pytest_gpuaccept.core.text import some
+from pytest_gpuaccept.record.model import Check, Failure, NodeIdentity, Terms
+from pytest_gpuaccept.runs.run import LOST, SWAP, Run
+from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
+from pytest_gpuaccept.spec.recognise import UNLISTED
+
+_UNSAMPLED = ("dcgm", "burn_in", "toolchain", "models", "cables")  # The plan's min_time does not bear on these suites.
+
+
+def forgotten_sku(then: Terms, now: Terms) -> str | None:
+    """The option that the later run lacks. Another SKU takes the place of the first only if somebody chose it."""
+    if then.sku_sha256 in ("", now.sku_sha256):
+        return None
+    is_next_edition = then.sku == now.sku and (now.edition > then.edition or not then.sku_named)
+    if not (now.sku_named or is_next_edition or then.sku == UNLISTED):
+        return f"--gpuaccept-sku with SKU {then.sku}"
+    counts_by_option = then.sku == now.sku and then.sku in (UNLISTED, *GPU_MODELS.files)
+    if then.gpus and (now.gpus is None or (counts_by_option and now.gpus < then.gpus)):
+        return f"--gpuaccept-gpus {then.gpus}"
+    return None
+
+
+def _parts(node: NodeIdentity) -> set[str]:
+    cards = {part.name for part in node.gpus} | {part.name for part in node.nics}
+    disks = {re.sub(r"(?<=\d)n\d+$", "", disk.name) for disk in node.disks}
+    return {"node", "fleet", *cards, *disks, *(f"numa{numa.id}" for numa in node.numa_nodes)}
+
+
+def id_in(later: Run, check: Check, origin: Run) -> str:
+    """Another one, if a shipped check has taken its name, or if its part has been replaced under another name."""
+    if later.result(twin := SITE_NAMESAKE + check.id) and not origin.result(twin):
+        return twin
+    then, now = _parts(origin.record.node), _parts(later.record.node)
+    new_parts = sorted(now - then) if check.component in then - now else []
+    ids = (check.id.replace(f"[{check.component}", f"[{part}", 1) for part in new_parts)
+    return next(filter(later.has_measured, ids), check.id)
+
+
+def _is_no_longer_asked(failure: Failure, later: Run) -> bool:
+    """The plan would have run it, but the new SKU lacks its part, or the clause that was not met."""
+    check, record = failure.check, later.record
+    is_planned = failure.terms.plan_sha256 == record.plan_sha256 and later.is_whole
+    is_planned = is_planned or any(CheckId.parse(each).name == check.name for each in later.measured)
+    unmet = {judged.key for judged in check.clauses if not judged.met}
+    lacks_clause = bool(unmet) and unmet.isdisjoint(clause.key for clause in record.sku.clauses or ())
+    return is_planned and (lacks_clause or check.component not in _parts(record.node))
+
+
+def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
+    """A counter that grew, or a GPU that ran hot, would look well without the loads. So all of them count for it."""
+    names = {check.name}
+    if check.name in (*LOOKING_BACK, "fleet.outlier"):
+        names = set(then.loads)
+        if unseen := sorted(names - set(now.loads)):
+            return f"it has to see the loads of {some(unseen, 3)}"
+    suites = {CheckId(name).suite for name in names if name in shipped_loads() or name.startswith("fabric.")}
+    if "dcgm" in suites and now.effort.dcgm_level < then.effort.dcgm_level:
+        return f"it takes DCGM at level {then.effort.dcgm_level}"
+    if "burn_in" in suites and now.effort.burn_in_s < then.effort.burn_in_s:
+        return f"it takes a burn-in of {then.effort.burn_in_s:g} s"
+    if suites.difference(_UNSAMPLED) and now.effort.min_time_s < then.effort.min_time_s:
+        return f"it takes a min_time of {then.effort.min_time_s:g} s"
+    if check.measurements and (then.effort.siblings, now.effort.siblings) == ("robust", "cnp"):
+        return "it takes the robust rule for siblings"
+    return None
+
+
+def _milder_judgement(check: Check, again: Check, then: Terms, now: Terms) -> str | None:
+    is_milder = then.strict > now.strict or not set(then.effort.require) <= set(now.effort.require)
+    if is_milder and (again.waiver.instead_of if again.waiver else again.outcome) == "warning":
+        return "it still warns, which failed that run"
+    before, since = ({entry.metric for entry in each.measurements if entry.judged} for each in (check, again))
+    if not again.is_bad and then.sku_sha256 == now.sku_sha256 and (unjudged := sorted(before - since)):
+        return f"{some(unjudged, 3)} was not judged again"
+    return None
+
+
+def shortfall(failure: Failure, origin: Run, later: Run) -> str | None:
+    """Why the later run does not settle a failure that `origin` found or knew of. None if it does."""
+    check, then, now = failure.check, failure.terms, later.terms
+    if later.damage:
+        return "the later record is damaged"
+    if option := forgotten_sku(then, now):
+        return f"it takes {option}"
+    if check.name in (LOST, SWAP):
+        has_its_loads = bool(then.loads) and set(then.loads) <= set(now.loads)
+        return None if later.is_whole and (then.plan in ("none", now.plan) or has_its_loads) else "it takes its plan"
+    if not later.has_measured(check_id := id_in(later, check, origin)):
+        is_lifted = then.sku_sha256 != now.sku_sha256 and _is_no_longer_asked(failure, later)
+        return None if is_lifted else "it has not been tested since"
+    again = later.result(check_id)
+    return _less_effort(check, then, now) or (_milder_judgement(check, again, then, now) if again else None)

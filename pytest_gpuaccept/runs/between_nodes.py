@@ -1,0 +1,189 @@
+"""The jobs across nodes as runs: what a journal says of each host, and of the fleet as a whole."""
+
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.record.fleet import JOURNAL, Task
+from pytest_gpuaccept.record.folder import RESULT
+from pytest_gpuaccept.record.model import LINK, Check, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.runs.journal import GIVEN, NODES, RAIL_ROUTE, WHOLE_RAIL, Journal, trusted_journal
+from pytest_gpuaccept.runs.reading import Found
+from pytest_gpuaccept.runs.run import Run, is_failure, measured_ids
+from pytest_gpuaccept.spec.hosts import fold
+
+WHOLE = "fleet"  # Stands for the host of a check that is no one node's.
+
+
+def checks_of(journal: Journal) -> list[Check]:
+    """Those that are no one node's. The stages of pairs, rails and racks draw their own conclusions."""
+    jobs = (task for task in journal.tasks.values() if task.kind not in ("pair", "rail", "rack"))
+    return [*journal.checks.values(), *(task.check for task in jobs if task.check)]
+
+
+def hosts_of(check: Check, journal: Journal) -> list[str]:
+    """Those that took part in a check that is no one node's."""
+    if check.name in (LINK, RAIL_ROUTE):
+        return check.link_ends or check.part.split(" and ")
+    every = (*journal.earlier_tasks, *journal.tasks.values())
+    own = (
+        t
+        for t in every
+        if t.check and (t.check.id == check.id or t.folder in check.evidence or t.series == check.part != "")
+    )
+    return list(dict.fromkeys(host for task in own for host in task.hosts))
+
+
+def _repeats(task: Task, check: Check, hosts: Collection[str]) -> bool:
+    name, subject = CheckId.parse(check.id)
+    if name in (RAIL_ROUTE, WHOLE_RAIL):
+        has_rail = any(w.gbit_per_s and f"rail{w.rail}" in subject.split("-") for w in task.writes)
+        return has_rail and (name == WHOLE_RAIL or set(task.hosts) == set(hosts))
+    if not task.value or not task.check or task.check.is_bad:
+        return False
+    if name in ("fabric.pairs", "fabric.hosts"):
+        return task.kind == "pair"
+    is_alike = task.kind == "pair" if name == LINK else task.check.name == name and subject != "efficiency"
+    return is_alike and set(hosts) <= set(task.hosts)
+
+
+def _passes(journal: Journal, failures: Sequence[tuple[Check, list[str]]], found: Collection[str]) -> Iterator[Check]:
+    """A healthy link has no check, and a job among other nodes has another id. Their tasks show that they passed."""
+    for check, hosts in {check.id: (check, hosts) for check, hosts in failures if check.id not in found}.values():
+        jobs = (task.check for task in journal.tasks.values() if _repeats(task, check, hosts))
+        if job := next(jobs, None):
+            passed = Check(check.id, check.component, "passed", message=job.message, part=check.part, of_fleet=True)
+            yield replace(passed, measurements=job.measurements, evidence=job.evidence)
+
+
+def _command(folder: Path, journal: Journal, home: Path) -> str:
+    """That tests again what the run in `folder` found. A later run has taken its place, unless that is its `home`."""
+    if folder == home:
+        return shlex.join(["gpuaccept", "fleet", "retest", str(home), "--whole"])
+    settings, words = journal.settings, ["gpuaccept", "fleet", "run", f"--out={home}"]
+    valued = [("hosts", fold(settings.hosts)), *(("checks", each) for each in settings.checks)]
+    valued += [(name, getattr(settings, name) or "") for name in ("via", "plan", "sku", "fabric", "rails", "simulate")]
+    valued += [("python", settings.python or ""), ("image", settings.image or "")]
+    valued += [*(("setup", each) for each in settings.setup), *(("site-arg", each) for each in settings.site_arguments)]
+    words += [f"--{name}={folder / each if each.startswith(f'{GIVEN}/') else each}" for name, each in valued if each]
+    words += [f"--{name}" for name in ("strict", "hpl") if getattr(settings, name)]
+    return shlex.join([*words, "--", *settings.pytest_arguments] if settings.pytest_arguments else words)
+
+
+def journals_of(found: Found) -> tuple[dict[Path, Journal], list[Path]]:
+    """By folder, those that were moved aside first. And the folders of those of them that cannot be read."""
+    journals, lost = {}, []
+    for folder in found.moved_aside:
+        try:
+            journals[folder] = trusted_journal(folder)
+        except BadInput:
+            lost.append(folder)
+    return journals | {folder: trusted_journal(folder) for folder in found.journals}, lost
+
+
+def ever_failed(journals: Collection[Journal]) -> Iterator[tuple[Check, list[str]]]:
+    """Between nodes, in any attempt. Each with its hosts."""
+    for journal in journals:
+        shared = (*journal.earlier_findings.get("", ()), *checks_of(journal))
+        yield from ((check, hosts_of(check, journal)) for check in shared if is_failure(check))
+        for host in journal.settings.hosts:
+            own = (*journal.earlier_findings.get(host, ()), *journal.findings.get(host, {}).values())
+            yield from ((check, [host]) for check in own if is_failure(check))
+
+
+@dataclass
+class Account:
+    """Every run below a folder."""
+
+    found: Found
+    journals: dict[Path, Journal]
+    by_host: dict[str, list[Run]]  # Also the hosts that only a run which was moved aside had.
+
+    def __post_init__(self) -> None:
+        for run in (run for runs in self.by_host.values() for run in runs):
+            run.with_others = [replace(check, evidence=[]) for check in run.with_others]
+        for folder, journal in self.journals.items():
+            command = _command(folder, journal, folder.parent if folder in self.found.moved_aside else folder)
+            for host in journal.settings.hosts:
+                if own := self._runs_in(folder, host):
+                    self._enter(journal, host, own, command)
+
+    def _runs_in(self, folder: Path, host: str) -> list[Run]:
+        """Where they are all lost, the journal still shows that there was one."""
+        journal, runs = self.journals[folder], self.by_host.get(host, [])
+        simulated, task = bool(journal.settings.simulate), journal.tasks.get(f"node-{host}")
+        own = [run for run in runs if run.path.is_relative_to(folder / NODES)]
+        if not own and task and task.state == "completed" and folder in self.found.moved_aside:
+            record = Record(node=NodeIdentity(host), simulated=simulated)
+            own = [Run(folder / NODES / host / RESULT, record, damage="it is missing", is_history=True)]
+            self.by_host[host] = [*own, *runs]
+        return [run for run in own if run.record.simulated == simulated or run.damage]
+
+    def _enter(self, journal: Journal, host: str, own: list[Run], command: str) -> None:
+        """The journal knows better than what a report has entered in the records."""
+        now, before = journal.findings.get(host, {}), journal.earlier_findings.get(host, [])
+        known, last = {*now, *(check.id for check in before)}, own[-1]
+        for run in own:
+            run.fleet_command, run.with_others = command, [c for c in run.with_others if c.id not in known]
+        last.with_others += (replace(check, of_fleet=True) for check in now.values())
+        if task := journal.tasks.get(f"node-{host}"):
+            last.record.repaired = last.record.repaired or task.repaired
+        before = [replace(check, of_fleet=True) for check in before if is_failure(check)]
+        if tested := [run for run in own[:-1] if run.record.sku.sha256]:
+            tested[-1].with_others += before
+        else:
+            last.record.owed = [*last.record.owed, *map(last.failure, before)]
+        earlier = self.by_host[host][: self.by_host[host].index(last)]
+        failures = [
+            (check, [host])
+            for check in (*before, *(c for run in earlier for c in run.with_others))
+            if is_failure(check)
+        ]
+        last.with_others += _passes(journal, failures, now)
+
+    def _of_the_whole(self, folder: Path) -> Run:
+        """Under the terms of its nodes."""
+        journal = self.journals[folder]
+        settings, own = journal.settings, (self._runs_in(folder, host) for host in journal.settings.hosts)
+        members = [runs[-1] for runs in own if runs]
+        usual = max(members, key=lambda run: run.record.sku.sha256, default=None)
+        terms = usual.record if usual else Record(node=NodeIdentity(WHOLE))
+        sku = SkuIdentity(
+            terms.sku.name if settings.sku else "of each node", terms.sku.sha256, named=bool(settings.sku)
+        )
+        record = Record(node=NodeIdentity(WHOLE), sku=sku, started=terms.started, effort=terms.effort)
+        record.simulated, record.strict, record.checks = bool(settings.simulate), settings.strict, checks_of(journal)
+        command = _command(folder, journal, folder.parent if folder in self.found.moved_aside else folder)
+        return Run(folder / JOURNAL, record, measured_ids(record.checks), fleet_command=command)
+
+    def of_the_whole(self, folder: Path) -> list[Run]:
+        """The run in that folder, after those whose place it took. What needs a node that has left is not asked."""
+        folders = [
+            *(each for each in self.found.moved_aside if each.parent == folder and each in self.journals),
+            folder,
+        ]
+        present, runs = set(self.journals[folder].settings.hosts), []
+        failures: list[tuple[Check, list[str]]] = []
+
+        def still_asked(checks: Sequence[Check], n: int) -> Iterator[Check]:
+            repairs = [repair for each in folders[n + 1 :] for repair in self.journals[each].repairs]
+            for check in checks:
+                hosts = hosts_of(check, self.journals[folders[n]]) if is_failure(check) else []
+                if len(left := [host for host in hosts if host in present]) >= min(2, len(hosts)):
+                    failures.extend([(check, left)] if is_failure(check) else [])
+                    note = next((repair.note for repair in repairs if repair.bears_on(hosts)), None)
+                    yield replace(check, repaired=check.repaired or note)
+
+        for n, each in enumerate(folders):
+            journal, run = self.journals[each], self._of_the_whole(each)
+            before = [check for check in journal.earlier_findings.get("", ()) if is_failure(check)]
+            run.record.owed = [run.failure(check) for check in still_asked(before, n)]
+            run.with_others += _passes(journal, failures, {check.id for check in run.record.checks})
+            run.record.checks = list(still_asked(run.record.checks, n))
+            runs.append(run)
+        return runs

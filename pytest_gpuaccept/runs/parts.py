@@ -1,0 +1,86 @@
+"""Which machine a run was of, and where its GPUs were in other runs. Pure."""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+from pytest_gpuaccept.record.fleet import SharedSerial
+from pytest_gpuaccept.record.model import GpuIdentity, Record
+from pytest_gpuaccept.runs.run import Run
+
+
+def kind_of(record: Record) -> str:
+    """Nodes are alike if this is. An unlisted SKU says nothing, so the hardware counts too."""
+    node = record.node
+    products = Counter(gpu.product for gpu in node.gpus if gpu.product)
+    gpus = f"{len(node.gpus)} x {products.most_common(1)[0][0]}" if products else node.cpu and "no GPU"
+    return ", ".join(filter(None, (record.label, record.sku.name, gpus, node.cpu)))
+
+
+def _is_another_kind(one: Record, other: Record) -> bool:
+    first, second = ({gpu.product for gpu in each.node.gpus if gpu.product} for each in (one, other))
+    return one.label != other.label or bool(first and second and first.isdisjoint(second))
+
+
+def of_one_machine(runs: Sequence[Run]) -> list[Run]:
+    """Those that bear on the last: as real as it, with its name or its GPUs, and not of another kind of machine."""
+    now = runs[-1].record
+    uuids = {gpu.uuid for gpu in now.node.gpus} - {None}
+    same = (run for run in runs if run.host == now.node.hostname or uuids & {gpu.uuid for gpu in run.record.node.gpus})
+    return [run for run in same if not _is_another_kind(run.record, now)]
+
+
+def swaps(before: Record, now: Record) -> dict[str, str]:
+    """By GPU: which serial changed."""
+    old = {gpu.name: serial_of(gpu) for gpu in before.node.gpus}
+    return {
+        gpu.name: f"{gpu.name} was swapped: serial {old[gpu.name]} is now {serial}"
+        for gpu in now.node.gpus
+        if (serial := serial_of(gpu)) and old.get(gpu.name) not in (None, serial)
+    }
+
+
+def are_two_machines(one: Record, other: Record) -> bool:
+    """They ran at the same time, with different GPUs."""
+    with contextlib.suppress(ValueError, TypeError):
+        first, second = (datetime.fromisoformat(each.started.replace("Z", "+00:00")) for each in (one, other))
+        return bool(swaps(one, other)) and -other.duration_s + 1 < (second - first).total_seconds() < one.duration_s - 1
+    return False
+
+
+def serial_of(gpu: GpuIdentity) -> str | None:
+    """GeForce cards and some VMs have no serial, or one of zeros. The UUID stands in."""
+    return gpu.serial if gpu.serial and gpu.serial.strip("0") and gpu.serial != "N/A" else gpu.uuid
+
+
+def _places(records: Iterable[Record]) -> dict[tuple[str, str], list[tuple[str, str]]]:
+    places = defaultdict(list)
+    for record in records:
+        for gpu in record.node.gpus:
+            if serial := serial_of(gpu):
+                places[record.label, serial].append((record.node.hostname, gpu.name))
+    return places
+
+
+def duplicate_serials(records: Iterable[Record]) -> list[SharedSerial]:
+    """The GPUs of one board share a serial, so only different hosts count."""
+    return [
+        SharedSerial(serial, [f"{host}/{name}" for host, name in places])
+        for (_, serial), places in _places(records).items()
+        if len({host for host, _ in places}) > 1
+    ]
+
+
+def returned_serials(every_attempt: Iterable[Record], latest: Mapping[str, Record]) -> list[SharedSerial]:
+    """GPUs that failed in one host, and that a later run found in another."""
+    now, found = _places(latest.values()), {}
+    for record in every_attempt:
+        at_fault = {check.component for check in record.findings if check.is_bad and check.cause == "hardware"}
+        for gpu in record.node.gpus if at_fault else ():
+            if gpu.name in at_fault and (serial := serial_of(gpu)):
+                for host, name in now.get((record.label, serial), ()):
+                    if host != record.node.hostname and latest[host].started >= record.started:
+                        places = [f"{record.node.hostname}/{gpu.name}", f"{host}/{name}"]
+                        found[serial, host] = SharedSerial(serial, places)
+    return list(found.values())

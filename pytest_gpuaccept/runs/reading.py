@@ -1,0 +1,213 @@
+"""Finds every run below a folder, however it got there, and checks each against its seal."""
+
+import contextlib
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.text import printable
+from pytest_gpuaccept.record.fleet import JOURNAL
+from pytest_gpuaccept.record.folder import ATTEMPT_COPY, EARLIER, EVIDENCE, PLAN_FILE, RESULT, SKU_FILE, SUMS
+from pytest_gpuaccept.record.model import Effort, Record, record_in
+from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, is_within, require_plain
+from pytest_gpuaccept.record.seal import listed_digests, why_untrusted
+from pytest_gpuaccept.record.stored import read_stored
+from pytest_gpuaccept.record.verdict import conclude, without_the_fleet
+from pytest_gpuaccept.runs import losses
+from pytest_gpuaccept.runs.journal import GIVEN, TASKS
+from pytest_gpuaccept.runs.order import MOVED_ASIDE, as_moved_aside, in_order, place_of
+from pytest_gpuaccept.runs.run import Run, effort_of, measured_ids
+from pytest_gpuaccept.runs.slim import Slimmer
+from pytest_gpuaccept.spec.flat import require_flat
+from pytest_gpuaccept.spec.plan import PLANS, Plan, load_plan
+from pytest_gpuaccept.spec.sku import Sku, load_sku_file
+
+_EFFORTS: dict[str, Effort] = {}  # By the digest of a plan. A fleet's nodes all have the same.
+
+
+def stored_sku(folder: Path) -> Sku | None:
+    """A run's own copy. The first records had none."""
+    require_plain(folder, [SKU_FILE])
+    return load_sku_file(require_flat(folder / SKU_FILE)) if (folder / SKU_FILE).exists() else None
+
+
+def stored_plan(folder: Path) -> Plan | None:
+    require_plain(folder, [PLAN_FILE])
+    return load_plan(str(require_flat(folder.absolute() / PLAN_FILE))) if (folder / PLAN_FILE).exists() else None
+
+
+def _effort_by_plan(record: Record, folder: Path) -> Effort | None:
+    """Earlier releases did not record it."""
+    if record.plan_sha256 not in _EFFORTS:
+        with contextlib.suppress(BadInput):
+            if plan := load_plan(record.plan) if record.plan in PLANS.files else stored_plan(folder):
+                _EFFORTS[record.plan_sha256 or record.plan] = effort_of(plan)
+    return _EFFORTS.get(record.plan_sha256 or record.plan)
+
+
+def _contradiction(record: Record) -> str | None:
+    """Of its checks and its verdict. A record that has only the fixed keys gets the rest from that verdict."""
+    conclude(again := replace(record))
+    if record.verdict == "incomplete" and again.verdict in ("accepted", "partial"):
+        record.unfinished = "its record says so"
+    elif (record.verdict, again.verdict) == ("partial", "accepted"):
+        record.partial = ["Its record says that it is partial"]
+    elif record.verdict != again.verdict:
+        return f"it says {record.verdict}, where its checks say {again.verdict}"
+    return None
+
+
+def run_of(record: Record, file: Path, sha256: str | None = None) -> Run:
+    own = replace(without_the_fleet(record))
+    own.effort = own.effort or _effort_by_plan(own, file.parent)
+    run = Run(file, own, measured_ids(own.checks), [check for check in record.checks if check.of_fleet], sha256)
+    named = (*record.follows, *(each.record_sha256 for each in (*record.attempts, record.rejudged) if each))
+    run.follows = dict.fromkeys(named, "")
+    return run
+
+
+def read_run(file: Path, slimmer: Slimmer | None = None) -> Run:
+    try:
+        record = record_in(content := read_stored(file, MOST_RECORD_BYTES), file)
+    except BadInput as error:
+        return losses.remains_of(file, str(error))
+    sha256, passes = hashlib.sha256(content).hexdigest(), record.verdict in ("accepted", "partial")
+    if why := why_untrusted(file, sha256, passes=passes) or _contradiction(record):
+        return losses.remains_of(file, why)
+    record.node.hostname = printable(record.node.hostname)
+    run = run_of(record, file, sha256)
+    run.follows |= {
+        each: name for name, each in listed_digests(file.parent, RESULT).items() if name.startswith(EARLIER)
+    }
+    run.passed = dict(Counter(CheckId.parse(c.id).suite for c in run.record.checks if c.outcome == "passed"))
+    if slimmer:
+        run.measured = slimmer.shared(run.measured)
+        slimmer.cut_down(run.record)
+    return run
+
+
+def _walk(top: Path, only_its_own: bool) -> Iterator[tuple[Path, set[str]]]:
+    """Each folder with all the names in it. No link is followed."""
+
+    def refuse(error: OSError) -> None:
+        raise BadInput(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for name, folders, files in os.walk(top, onerror=refuse):
+        names = {*folders, *files}
+        own = {TASKS, GIVEN} if JOURNAL in names else set()
+        if RESULT in names:
+            own = {EVIDENCE}
+        folders[:] = sorted(
+            each for each in folders if each not in own and (not only_its_own or MOVED_ASIDE.match(each))
+        )
+        yield Path(name), names - own
+
+
+def _may_hide_a_run(path: Path, top: Path) -> bool:
+    """A link to a folder elsewhere, or to nothing. What `latest` points at is found by its own name."""
+    if not path.is_symlink() or path.name == RESULT or os.path.isfile(path):  # noqa: PTH113 - It never raises.
+        return False
+    return not os.path.isdir(path) or not path.resolve().is_relative_to(top.resolve())  # noqa: PTH112
+
+
+@dataclass
+class Found:
+    """What lies below a folder."""
+
+    top: Path
+    journals: list[Path] = field(default_factory=list)  # The folders of the fleet runs, by the age of their files.
+    moved_aside: list[Path] = field(default_factory=list)  # Those of the runs whose place a later one took, in order.
+    links: list[Path] = field(default_factory=list)  # They may lead to results, and were not followed.
+    records: list[Path] = field(default_factory=list)
+    emptied: list[Path] = field(default_factory=list)  # The records that are missing from a run's folder.
+    seals: list[Path] = field(default_factory=list)  # The other folders that have one.
+
+    def _lost(self, runs: list[Run]) -> Iterator[Run]:
+        """A record that is gone counts as a damaged one, so that its host stays, and no older run stands for it."""
+        whole = {run.path: run for run in runs if not run.damage}
+        present = {digest for run in whole.values() for digest in (run.sha256 or "", *run.record.replaces)}
+        known = {(run.host, run.record.started) for run in whole.values()}  # So a copy of its JUnit file is no loss.
+        emptied = [losses.remains_of(file, "it is missing") for file in self.emptied]
+        yield from (emptied := [run for run in emptied if (run.host, run.record.started) not in known])
+        damaged = {run.path for run in (*runs, *emptied) if run.damage}
+        places = damaged | whole.keys()
+        for run in whole.values():
+            gone = [name for digest, name in run.follows.items() if name and digest not in present]
+            if gone and not run.record.exit_code:
+                run.damage = printable(f"its seal lists an earlier attempt that is missing or damaged, {gone[0]}")
+        for folder in self.seals:
+            is_old_report = folder != self.top and MOVED_ASIDE.fullmatch(folder.name) and folder not in self.moved_aside
+            for digest, run in losses.lost_since_sealed(folder, folder.parent if is_old_report else folder, present):
+                fetched_again = run.path in whole and run.record.verdict != "rejected"
+                if run.path.is_relative_to(self.top) and run.path not in damaged and not fetched_again:
+                    present.add(digest)
+                    places.add(run.path)
+                    yield run
+        for run in (run for run in whole.values() if not self._is_history(run.path)):
+            if (place := self.top / place_of(run.path.relative_to(self.top))) not in places:
+                places.add(place)
+                remains = replace(run.record, verdict="incomplete", checks=[], owed=[])
+                yield Run(place, remains, damage="it is missing, and only an attempt that it moved aside is left")
+
+    def _is_history(self, file: Path) -> bool:
+        return any(map(file.is_relative_to, self.moved_aside))
+
+    def runs(self, slimmer: Slimmer | None = None) -> list[Run]:
+        runs = [read_run(file, slimmer) for file in self.records]
+        runs += list(self._lost(runs))
+        for run in runs:
+            run.is_history = run.is_history or self._is_history(run.path)
+        # A retest that was killed has a copy of the record before it, which may lie elsewhere.
+        killed = (run for run in runs if run.record.unfinished and run.record.attempts and not run.damage)
+        copies = [(run.path.parent, f"{EVIDENCE}/{ATTEMPT_COPY.format(len(run.record.attempts))}") for run in killed]
+        read = (read_run(folder / name, slimmer) for folder, name in copies if is_within(folder, name))
+        present = {run.sha256 for run in runs}
+        return runs + [run for run in read if not run.damage and run.sha256 not in present]
+
+    def by_host(self, *, keep_samples: bool = False) -> dict[str, list[Run]]:
+        """Oldest first, and real ones after others. The records are cut down: for a whole one, read its path."""
+        found = defaultdict(list)
+        for run in self.runs(Slimmer(keep_samples)):
+            found[run.host].append(run)
+        return {
+            host: sorted(in_order(runs), key=lambda run: not run.record.label and not run.is_history)
+            for host, runs in found.items()
+        }
+
+
+def search(folder: Path, *, only_its_own: bool = False) -> Found:
+    """With `only_its_own`, no further down than the runs that were moved aside."""
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder.")
+    found = Found(folder)
+    for here, names in _walk(folder, only_its_own):
+        found.links += (here / name for name in sorted(names) if _may_hide_a_run(here / name, folder))
+        if losses.held_a_fleet_run(here, names):
+            if here != folder and MOVED_ASIDE.fullmatch(here.name):
+                found.moved_aside.append(here)
+            elif not any(map(here.is_relative_to, found.moved_aside)):
+                found.journals.append(here)
+        if RESULT in names:
+            found.records.append(here / RESULT)
+        elif losses.held_a_node_run(here, names):
+            found.emptied.append(here / RESULT)
+        elif SUMS in names:
+            found.seals.append(here)
+    found.journals.sort(key=lambda each: (each / JOURNAL).lstat().st_mtime if os.path.lexists(each / JOURNAL) else 0)
+    lost = (run for each in found.seals for run in losses.lost_journals(each))
+    found.moved_aside = sorted({*found.moved_aside, *lost}, key=as_moved_aside)
+    return found
+
+
+def runs_at(given: Path) -> list[Run]:
+    """Of a node's folder, or of a record by another name. In no order."""
+    if given.is_dir() or given.name == RESULT:
+        return search(given if given.is_dir() else given.parent, only_its_own=True).runs()
+    return [read_run(given)]

@@ -1,0 +1,135 @@
+"""What a retest may take over from the run before it. Pure."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.shipped import LOOKING_BACK
+from pytest_gpuaccept.core.text import printable, some
+from pytest_gpuaccept.judge.changes import changes, is_another_plan
+from pytest_gpuaccept.judge.waivers import unwaived
+from pytest_gpuaccept.record.model import SEVERITY, Check, Record
+from pytest_gpuaccept.runs.again import forgotten_sku
+from pytest_gpuaccept.runs.run import Run
+
+_WITHOUT_GPUS = ("stream", "host.files", "disk")  # Of the loads whose checks are the whole node's.
+
+
+class Planned(NamedTuple):
+    """How a check of this run gets its result."""
+
+    load: str | None  # None if it only looks at the node.
+    looks_back: bool  # Whether it judges what the loads did to the node.
+
+
+@dataclass(frozen=True)
+class Retest:
+    earlier: dict[str, Check] = field(default_factory=dict)
+    whole_plan: str | None = None  # Why no result is carried forward.
+
+    def _stands(self, check_id: str) -> bool:
+        check = self.earlier.get(check_id)
+        if check is None or check.is_bad or check.waiver or check.not_examined:
+            return False
+        return not check.consequence_of or self._stands(check.consequence_of)
+
+    def reason_to_repeat_all(self, planned: Mapping[str, Planned]) -> str | None:
+        """An error counter that grew, or a GPU that ran hot, would look well without the loads."""
+        looking_back = (check_id for check_id, how in planned.items() if how.looks_back)
+        due = (each for each in looking_back if each not in self.earlier or _went_wrong(self.earlier[each]))
+        return self.whole_plan or next((f"{check_id} has to see every load" for check_id in due), None)
+
+    def to_carry(self, planned: Mapping[str, Planned]) -> set[str]:
+        """A load serves all parts at once, so all its checks are repeated or none. Mere looks are always repeated."""
+        if self.reason_to_repeat_all(planned):
+            return set()
+        faulty = {c.component for c in self.earlier.values() if _blames_its_part(c)}
+        repeated = {
+            how.load
+            for check_id, how in planned.items()
+            if not self._stands(check_id) or _uses(self.earlier[check_id], how, faulty)
+        }
+        return {check_id for check_id, how in planned.items() if how.load and how.load not in repeated}
+
+    def merged(self, checks: list[Check], carried: Collection[str]) -> list[Check]:
+        """This run's checks with the carried ones. What the carried loads were seen to do is kept with them."""
+        merged = {check.id: check for check in checks}
+        for check_id, before in self.earlier.items() if carried else ():
+            now = merged.get(check_id)
+            warned = now and before.name in LOOKING_BACK and SEVERITY[before.outcome] > SEVERITY[now.outcome]
+            if check_id in carried or (warned and self._stands(check_id) and not before.consequence_of):
+                merged[check_id] = before
+        order = {check_id: n for n, check_id in enumerate(self.earlier)}
+        return sorted(merged.values(), key=lambda check: order.get(check.id, len(order)))
+
+
+def _went_wrong(check: Check) -> bool:
+    return unwaived(check).is_bad and not check.not_examined
+
+
+def _blames_its_part(check: Check) -> bool:
+    return _went_wrong(check) and check.cause == "hardware" and not check.consequence_of
+
+
+def _uses(check: Check, how: Planned, faulty: Collection[str]) -> bool:
+    """Whether its figure depends on one of those parts, which somebody has probably worked on since."""
+    if check.component in faulty or "node" in faulty:
+        return True
+    if how.load in _WITHOUT_GPUS and all(part.startswith("gpu") for part in faulty):
+        return False
+    return check.component == "node" and bool(faulty)
+
+
+def _differences(earlier: Record, now: Record) -> list[str]:
+    if earlier.label != now.label:
+        return [f"the earlier run was {earlier.label.lower() or 'real'}, and this one is {now.label.lower() or 'real'}"]
+    if earlier.node.hostname != now.node.hostname:
+        return [f"the earlier run was of another host, {earlier.node.hostname}"]
+    if not earlier.sku.sha256:
+        return ["the earlier run did not get as far as the node"]
+    found = [change for change in changes(earlier.node, now.node) if change.kind != "link"]
+    swapped = {change.component for change in found if change.what == "serial"}
+    found = [change for change in found if change.what == "serial" or change.component not in swapped]
+    differences = list(map(str, sorted(found, key=lambda change: change.kind != "serial")))
+    if is_another_plan(earlier, now):
+        differences.append("the plan is not the same")
+    if earlier.sku.sha256 != now.sku.sha256:
+        differences.append("the SKU is not the same")
+    return differences
+
+
+def require_same_options(earlier: Run, now: Run) -> None:
+    """Or the retest would take its time, and settle nothing."""
+    then, terms = earlier.terms, now.terms
+    missing = [f"--gpuaccept-plan with plan {then.plan}"] if then.plan != terms.plan else []
+    missing += filter(None, [forgotten_sku(then, terms)])
+    missing += ["--gpuaccept-strict"] if then.strict > terms.strict else []
+    if missing:
+        options = " and ".join(missing)
+        raise BadInput(f"a retest must use the same SKU, plan and settings as the earlier run. Add {options}.")
+
+
+def plan_retest(earlier: Record, now: Record, evidence: str) -> Retest:
+    """`now` has its identity and no checks yet. `evidence` is the path of the copy of the earlier record."""
+    if differences := _differences(earlier, now):
+        return Retest(whole_plan=printable(some(differences, 10)))
+    obstacles = {
+        "a repair may have touched any part": now.repaired,
+        "the earlier run did not finish": earlier.unfinished,
+        "the earlier run judged only part of the node": earlier.partial,
+        "a failure of a run before it still stands": earlier.owed,
+        "the earlier record is a rejudgement": earlier.rejudged,
+        "only one of the runs is strict": earlier.strict != now.strict,
+        "another release made the earlier record": earlier.version != now.version or not earlier.plan_sha256,
+        "the level of DCGM is not the same": earlier.effort
+        and now.effort
+        and earlier.effort.dcgm_level != now.effort.dcgm_level,
+    }
+    checks = {
+        check.id: replace(check, carried_from=check.carried_from or earlier.started, evidence=[evidence])
+        for check in earlier.checks
+    }
+    return Retest(checks, next((why for why, applies in obstacles.items() if applies), None))

@@ -1,0 +1,105 @@
+"""One run, as its folder shows it."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.shipped import shipped_checks, shipped_loads
+from pytest_gpuaccept.judge.waivers import unwaived
+from pytest_gpuaccept.record.folder import PLAN_FILE, SKU_FILE
+from pytest_gpuaccept.record.model import Check, Effort, Failure, Record, Terms
+from pytest_gpuaccept.spec.plan import PLANS, Plan
+
+RETEST, FLEET_RETEST = "run.retest[node]", "fleet.retest"
+FLAKY, LOST, SWAP = "fleet.flaky", "run.lost", "run.swap"
+_NO_SITES = ("run", "fleet", "rejudge", "fabric", "scaling")
+
+
+def is_failure(check: Check) -> bool:
+    """Waived or not. An error counts unless the set-up kept the check from running, or another check's fault did."""
+    check = unwaived(check)
+    if not check.is_bad or check.not_examined or (check.blocked and check.consequence_of) or check.name == FLAKY:
+        return False
+    is_ours = check.name in shipped_checks() or CheckId.parse(check.id).suite in _NO_SITES
+    site_broke = not is_ours and not check.name.endswith(".collect")
+    return check.outcome == "failed" or check.no_result or check.cause != "setup" or site_broke
+
+
+def measured_ids(checks: Iterable[Check]) -> frozenset[str]:
+    """Of those that this very run got a result for, good or bad."""
+    own = (check for check in checks if not (check.carried_from or check.blocked or check.not_examined))
+    return frozenset(c.id for c in own if c.outcome != "skipped" and (c.outcome != "error" or is_failure(c)))
+
+
+def effort_of(plan: Plan) -> Effort:
+    return Effort(plan.min_s, plan.burn_in_s, plan.dcgm_level, plan.declared.require, plan.declared.siblings)
+
+
+@dataclass(eq=False)
+class Run:
+    path: Path  # Of its result.json.
+    record: Record  # Without what its fleet found. Of a damaged one, what its other files tell.
+    measured: frozenset[str] = frozenset()  # The ids of its own checks that got a result. `record` may be cut down.
+    with_others: list[Check] = field(default_factory=list)  # What its fleet found of it.
+    sha256: str | None = None
+    damage: str | None = None
+    follows: dict[str, str] = field(default_factory=dict)  # The runs before it: by digest, their names in its seal.
+    passed: dict[str, int] = field(default_factory=dict)  # The number of checks, by suite.
+    is_history: bool = False  # Part of a whole fleet run that a later one has moved aside.
+    fleet_command: str | None = None  # That repeats it, if a fleet ran it.
+
+    @property
+    def host(self) -> str:
+        return self.record.node.hostname
+
+    @property
+    def checks(self) -> list[Check]:
+        """Without those that only tell what stands of earlier runs."""
+        owed = {failure.check.id for failure in self.record.owed}
+        return [
+            check
+            for check in (*self.record.checks, *self.with_others)
+            if check.id != RETEST and check.name != FLEET_RETEST and not (check.carried_from and check.id in owed)
+        ]
+
+    def has_measured(self, check_id: str) -> bool:
+        return check_id in self.measured or check_id in measured_ids(self.with_others)
+
+    def result(self, check_id: str) -> Check | None:
+        """None also for a plain pass that was cut from the record."""
+        return next((check for check in self.checks if check.id == check_id), None)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it ran all of its plan."""
+        record = self.record
+        return bool(self.measured) and not (self.damage or record.unfinished or record.left_out or record.partial)
+
+    def _command(self) -> str:
+        """With its own copies of the SKU and the plan, since the user's files may have changed."""
+        record, folder = self.record, self.path.parent
+        words = ["pytest", "--gpuaccept"]
+        words.append(f"--gpuaccept-plan={record.plan if record.plan in PLANS.files else folder / PLAN_FILE}")
+        if record.sku.named:
+            words.append(f"--gpuaccept-sku={folder / SKU_FILE}")
+        if record.strict:
+            words.append("--gpuaccept-strict")
+        return shlex.join([*words, *(record.effort.arguments if record.effort else ())])
+
+    @cached_property
+    def terms(self) -> Terms:
+        record, sku = self.record, self.record.sku
+        gpus = None if "GPU count" in sku.undeclared or self.damage else len(record.node.gpus)
+        loads = tuple(sorted({CheckId.parse(each).name for each in self.measured} & shipped_loads()))
+        return Terms(
+            *(record.plan, record.plan_sha256, sku.name, sku.sha256, sku.named, sku.edition, gpus, record.strict),
+            *(record.effort or Effort(), loads, self.fleet_command or self._command(), bool(self.fleet_command)),
+        )
+
+    def failure(self, check: Check) -> Failure:
+        return Failure(replace(unwaived(check), evidence=[]), self.record.started, self.terms)

@@ -1,0 +1,3 @@
+name: copies
+checks: [pcie.host_to_device, gpu.memory_bandwidth]
+fabric: pairs

@@ -1,9 +1,0 @@
-name: azure-nd96isr-h200-v5
-aliases: [Standard_ND96isr_H200_v5, ND96isr_H200_v5]
-description: Azure, 8 H200, 8 NDR InfiniBand
-extends: azure-nd96isr-h100-v5
-gpus: {model: h200}
-memory: {total: 1909409116 KiB, tolerance: 3%}
-limits:
-  nccl.allreduce.busbw: {reference: 473 GB/s, min: 311 GB/s, size: 8 GiB, source: "stas00/ml-engineering, with NVLS; fails 15% below the 366 GB/s published without NVLS"}
-  rdma.gpu.write: {reference: 360 Gb/s, source: "Azure azurehpc-health-checks, pass mark"}

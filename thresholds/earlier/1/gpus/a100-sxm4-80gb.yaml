@@ -1,8 +1,0 @@
-extends: a100-sxm4-40gb
-product: NVIDIA A100-SXM4-80GB
-pci_ids: ["20b2"]
-memory: 81920 MiB
-peaks:
-  gpu.memory.triad: 2039 GB/s
-limits:
-  gpu.memory.triad: {reference: 1700 GB/s, source: "Azure AI-benchmarking-guide"}

@@ -1,9 +1,0 @@
-name: dgx-b200
-description: NVIDIA DGX B200
-extends: dgx-h100
-recognise: {product: DGX B200}
-gpus: {model: b200}
-cpu: {model: "8570"}
-software: {driver: ">=570"}
-limits:
-  nccl.allreduce.busbw: {reference: 682 GB/s, size: 8 GiB, source: "stas00/ml-engineering, without NVLS"}

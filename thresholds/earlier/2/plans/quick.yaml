@@ -1,2 +1,0 @@
-description: Inventory, health and the image. No load and no DCGM.
-checks: [inventory, software, health]
