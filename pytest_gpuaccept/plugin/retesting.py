@@ -15,6 +15,7 @@ from pytest_gpuaccept.plugin.collection import Collection, is_shipped, marker_op
 from pytest_gpuaccept.plugin.shared_state import Carried, SharedState
 from pytest_gpuaccept.record.folder import ATTEMPT_COPY
 from pytest_gpuaccept.record.model import EarlierRun, Record
+from pytest_gpuaccept.runs.node import History
 from pytest_gpuaccept.runs.retest import Planned, Retest, plan_retest, require_same_options
 from pytest_gpuaccept.runs.run import Run
 
@@ -29,17 +30,19 @@ def _software_now(earlier: Record, bench: Bench, record: Record) -> dict[str, st
     return record.node.software | torch_versions(bench.folder)
 
 
-def begin_retest(attempt: Run, now: Run, bench: Bench, record: Record) -> Retest:
+def begin_retest(attempt: Run, history: History, bench: Bench, record: Record) -> Retest:
     """Enters the attempt before it into the new run's record and evidence."""
     earlier = attempt.record
-    is_same_node = (earlier.label, attempt.host) == (record.label, now.host)
+    is_same_node = (earlier.label, attempt.host) == (record.label, record.node.hostname)
     if is_same_node and earlier.sku.sha256:
-        require_same_options(attempt, now)
+        require_same_options(attempt, history.now(record))
     kept = bench.folder.keep_record(ATTEMPT_COPY.format(len(earlier.attempts) + 1), attempt.path.read_bytes())
     if is_same_node:
         found = [check.id for check in earlier.findings if check.is_bad]
         before = EarlierRun(earlier.started, earlier.verdict, attempt.sha256 or "", found, earlier.repaired)
         record.attempts = [*earlier.attempts, before]
+    if history.has_later_run:
+        return Retest(whole_plan="this folder holds a later run than the one that was named")
     node = replace(record.node, software=_software_now(earlier, bench, record))
     return plan_retest(earlier, replace(record, node=node), kept)
 

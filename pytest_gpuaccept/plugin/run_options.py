@@ -93,5 +93,5 @@ class OptionFiles:
         record.repaired = self._repaired
         history = History.before(record, bench.folder.path, self._earlier)
         record.follows += self._follows
-        retest = begin_retest(history.attempt, history.now(record), bench, record) if history.attempt else None
+        retest = begin_retest(history.attempt, history, bench, record) if history.attempt else None
         return RunOptions(self._waivers, retest), history

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.secrets import HIDDEN, is_secret, redact, redact_bytes
 from pytest_gpuaccept.core.shipped import shipped_checks
-from pytest_gpuaccept.record.model import Check, Record
+from pytest_gpuaccept.record.model import Check, Effort, Record
 from pytest_gpuaccept.record.stored import UNREADABLE, decode_stored
 
 
@@ -38,14 +38,15 @@ def _without_parameters(check_id: str, values: Sequence[str]) -> str:
     return check_id if name in shipped_checks() else name + redact(check_id.removeprefix(name), values)
 
 
+def _effort(effort: Effort, values: Sequence[str]) -> Effort:
+    return replace(effort, arguments=tuple(redact(word, values) for word in effort.arguments))
+
+
 def scrub(record: Record, values: Sequence[str]) -> None:
-    if effort := record.effort:
-        record.effort = replace(effort, arguments=tuple(redact(word, values) for word in effort.arguments))
+    record.effort = record.effort and _effort(record.effort, values)
     for failure in record.owed:
-        terms = failure.terms
-        failure.terms = replace(
-            terms, command=redact(terms.command, values), effort=replace(terms.effort, arguments=())
-        )
+        command, effort = redact(failure.terms.command, values), _effort(failure.terms.effort, values)
+        failure.terms = replace(failure.terms, command=command, effort=effort)
     for check in (*record.checks, *(failure.check for failure in record.owed)):
         scrub_check(check, values)
         check.id = _without_parameters(check.id, values)

@@ -90,9 +90,7 @@ class _NodeFolder:
         changed += (name for name in sealed or () if name.partition("/")[0] in files.RUN_FILES and name not in names)
         self.contents.append("results/ holds the record, the certificate and the raw evidence.")
         if record.verdict != read_record(file).verdict:
-            self.contents.append(
-                "The certificate has findings from outside the run, so its own seal no longer fits."
-            )
+            self.contents.append("The certificate has findings from outside the run, so its own seal no longer fits.")
         elif redacted and sealed:
             self.contents.append("Secrets were taken out of them, so their own seal no longer fits.")
         if changed:

@@ -121,7 +121,7 @@ class Clauses:
                 builder.add(finding)
                 checks[was.id] = builder.check()
             self.unchecked -= {key for key in keys if not key.startswith("gpus.")}  # Those bear on the loads too.
-        tested = {part.name for part in self.record.node.nics}
+        tested = {port.name for port in expected_ports(node, self.former)}
         if new := [port.name for port in expected_ports(node, self.sku) if port.nic and port.name not in tested]:
             self.unchecked.add(f"the ports {some(new, 3)}")
         if not self.record.node.gpus and expected_gpus(node, self.sku):
@@ -145,15 +145,15 @@ class Clauses:
         for check in checks:
             if check.outcome == "failed" and not check.measurements and (check in citing or check.fault in faults):
                 message = f"It failed under SKU {self.former.name}, which asks for something else: {check.message}"
-                check = replace(check, outcome="error", cause="setup", message=message, action=AGAIN)
+                check = replace(check, outcome="error", cause="setup", message=message, action=AGAIN, clauses=[])
             yield check
 
     def applied(self, stored: list[Check]) -> list[Check]:
         checks = {check.id: check for check in self._in_doubt(stored)}
-        for check in checks.values():
-            check.clauses = [judged for judged in check.clauses if judged.key not in self.changed]
         found = [*(self._by_the_facts(self.node, checks) if self.node and self.changed else checks).values()]
         found += self._of_the_model()
+        for check in found:
+            check.clauses = [judged for judged in check.clauses if not (judged.met and judged.key in self.unchecked)]
         if self.unchecked:
             message = f"The SKU asks for what the run did not check: {some(sorted(self.unchecked))}."
             found.append(check_of("rejudge.inventory[node]", error("setup", message, AGAIN)))

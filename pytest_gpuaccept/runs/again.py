@@ -20,8 +20,8 @@ def forgotten_sku(then: Terms, now: Terms) -> str | None:
     is_next_edition = then.sku == now.sku and (now.edition > then.edition or not then.sku_named)
     if not (now.sku_named or is_next_edition or then.sku == UNLISTED):
         return f"--gpuaccept-sku with SKU {then.sku}"
-    counts_by_option = then.sku == now.sku and then.sku in (UNLISTED, *GPU_MODELS.files)
-    if then.gpus and (now.gpus is None or (counts_by_option and now.gpus < then.gpus)):
+    has_fewer = (now.gpus or 0) < (then.gpus or 0)
+    if then.sku == now.sku and has_fewer and (now.gpus is None or then.sku in (UNLISTED, *GPU_MODELS.files)):
         return f"--gpuaccept-gpus {then.gpus}"
     return None
 
@@ -49,7 +49,8 @@ def _is_no_longer_asked(failure: Failure, later: Run) -> bool:
     is_planned = is_planned or any(CheckId.parse(each).name == check.name for each in later.measured)
     unmet = {judged.key for judged in check.clauses if not judged.met}
     lacks_clause = bool(unmet) and unmet.isdisjoint(clause.key for clause in record.sku.clauses or ())
-    return is_planned and (lacks_clause or check.component not in _parts(record.node))
+    may_be_missing = check.component.startswith("gpu") and later.terms.gpus is None
+    return is_planned and (lacks_clause or (check.component not in _parts(record.node) and not may_be_missing))
 
 
 def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
@@ -76,7 +77,11 @@ def _milder_judgement(check: Check, again: Check, then: Terms, now: Terms) -> st
     if is_milder and (again.waiver.instead_of if again.waiver else again.outcome) == "warning":
         return "it still warns, which failed that run"
     before, since = ({entry.metric for entry in each.measurements if entry.judged} for each in (check, again))
-    if not again.is_bad and then.sku_sha256 == now.sku_sha256 and (unjudged := sorted(before - since)):
+    if (
+        not (again.is_bad or again.of_fleet)
+        and then.sku_sha256 == now.sku_sha256
+        and (unjudged := sorted(before - since))
+    ):
         return f"{some(unjudged, 3)} was not judged again"
     return None
 

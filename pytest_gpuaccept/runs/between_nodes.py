@@ -58,7 +58,7 @@ def _passes(journal: Journal, failures: Sequence[tuple[Check, list[str]]], found
         jobs = (task.check for task in journal.tasks.values() if _repeats(task, check, hosts))
         if job := next(jobs, None):
             passed = Check(check.id, check.component, "passed", message=job.message, part=check.part, of_fleet=True)
-            yield replace(passed, measurements=job.measurements, evidence=job.evidence)
+            yield replace(passed, measurements=job.measurements if check.link_ends else [], evidence=job.evidence)
 
 
 def _command(folder: Path, journal: Journal, home: Path) -> str:
@@ -118,7 +118,9 @@ class Account:
         journal, runs = self.journals[folder], self.by_host.get(host, [])
         simulated, task = bool(journal.settings.simulate), journal.tasks.get(f"node-{host}")
         own = [run for run in runs if run.path.is_relative_to(folder / NODES)]
-        if not own and task and task.state == "completed" and folder in self.found.moved_aside:
+        if not own and folder not in self.found.moved_aside:  # Somebody has put its folder elsewhere.
+            own = runs[-1:]
+        elif not own and task and task.state == "completed":
             record = Record(node=NodeIdentity(host), simulated=simulated)
             own = [Run(folder / NODES / host / RESULT, record, damage="it is missing", is_history=True)]
             self.by_host[host] = [*own, *runs]

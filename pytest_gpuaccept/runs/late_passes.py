@@ -20,8 +20,8 @@ def is_explained(before: Check, then: Record, now: Record, again: Check | None) 
     kinds = {each.kind for each in changes(then.node, now.node) if each.component == "node" or each.before != "none"}
     if "software" in kinds or (is_another_plan(then, now) and before.cause != "hardware"):
         return True
-    old, new = ({(gpu.name, gpu.uuid, gpu.pci_address) for gpu in each.node.gpus} for each in (then, now))
-    stayed = {name for name, uuid, _ in old & new if uuid}
+    old, new = ({(gpu.name, gpu.uuid, gpu.serial, gpu.pci_address) for gpu in each.node.gpus} for each in (then, now))
+    stayed = {name for name, uuid, *_ in old & new if uuid}
     if "serial" in kinds and (before.component not in stayed or before.name in _WITH_OTHER_GPUS):
         return True
     if before.flaky or then.sku.sha256 == now.sku.sha256:

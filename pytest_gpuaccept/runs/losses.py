@@ -64,6 +64,13 @@ def remains_of(file: Path, why: str) -> Run:
     return Run(file, remains, damage=printable(why.removeprefix(f"{file}: ")))
 
 
+def unless_a_copy(file: Path, present: Collection[str], known: Collection[tuple[str, str]]) -> Run | None:
+    """The run whose record is missing there. None if that lies elsewhere: by its digest, or else its host and start."""
+    run, digest = remains_of(file, "it is missing"), listed_digests(file.parent, RESULT).get(RESULT)
+    is_elsewhere = digest in present if digest else (run.host, run.record.started) in known
+    return None if is_elsewhere else run
+
+
 def held_a_node_run(folder: Path, names: Collection[str]) -> bool:
     """By the other files that a run leaves. `names` are those in the folder."""
     if len({REPORT, EVIDENCE, SKU_FILE, PLAN_FILE}.intersection(names)) > 1:

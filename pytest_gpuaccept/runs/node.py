@@ -49,13 +49,18 @@ class History:
         if retest_of:
             if not (attempts := [run for run in in_order(named) if _got_somewhere(run)]):
                 raise BadInput(f"{retest_of} holds no run to retest. Name the folder with its {RESULT}.")
-            machine = of_one_machine([*history.runs, history.now(record)])[:-1]
-            history.attempt = attempt = [attempts[-1], *filter(_got_somewhere, machine)][-1]
-            if attempt.damage:
-                raise BadInput(f"{attempt.path}: {attempt.damage}. Run the whole plan, without a retest.")
+            history.attempt = attempts[-1]
+            if damage := attempts[-1].damage:
+                raise BadInput(f"{attempts[-1].path}: {damage}. Run the whole plan, without a retest.")
         record.follows = [run.sha256 for run in history.runs[-1:] if run.sha256]
         record.owed = history.after(record, (), date.min).owed
         return history
+
+    @property
+    def has_later_run(self) -> bool:
+        """Than the attempt that a retest goes on from."""
+        last = [run for run in self.runs if _got_somewhere(run)][-1]
+        return self.attempt is not None and last.sha256 != self.attempt.sha256
 
     def now(self, record: Record) -> Run:
         """A new run has what it owes from the runs themselves. A rejudgement may have only its source's word."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pytest_gpuaccept.record.model import utc
 from pytest_gpuaccept.record.verdict import VERDICTS
+from pytest_gpuaccept.runs.journal import NODES
 from pytest_gpuaccept.runs.run import Run
 
 MOVED_ASIDE = re.compile(r"earlier-(\d{8}T\d{6}Z)(?:-(\w+))?")
@@ -53,7 +54,9 @@ def in_order(runs: Sequence[Run]) -> list[Run]:
     """Oldest first, and a copy only once. A pass that is dated in the future cannot be shown to be the later one."""
     if len(runs) < 2:
         return list(runs)
-    unique = {run.sha256 or id(run): run for run in sorted(runs, key=lambda run: as_moved_aside(run.path))}
+    # Of a run's copies, the one that its fleet holds and has entered most in.
+    by_worth = sorted(runs, key=lambda run: (len(run.record.replaces), NODES in run.path.parts, as_moved_aside(run.path)))
+    unique = {next(iter(run.record.replaces), run.sha256) or id(run): run for run in by_worth}
     waiting = sorted(unique.values(), key=lambda run: (run.record.started, -VERDICTS.index(run.record.verdict)))
     if not waiting[-1].record.exit_code:
         waiting.sort(key=lambda run: not is_in_the_future(run.record.started))

@@ -133,9 +133,9 @@ class Found:
         """A record that is gone counts as a damaged one, so that its host stays, and no older run stands for it."""
         whole = {run.path: run for run in runs if not run.damage}
         present = {digest for run in whole.values() for digest in (run.sha256 or "", *run.record.replaces)}
-        known = {(run.host, run.record.started) for run in whole.values()}  # So a copy of its JUnit file is no loss.
-        emptied = [losses.remains_of(file, "it is missing") for file in self.emptied]
-        yield from (emptied := [run for run in emptied if (run.host, run.record.started) not in known])
+        known = {(run.host, run.record.started) for run in whole.values()}
+        emptied = [run for file in self.emptied if (run := losses.unless_a_copy(file, present, known))]
+        yield from emptied
         damaged = {run.path for run in (*runs, *emptied) if run.damage}
         places = damaged | whole.keys()
         for run in whole.values():

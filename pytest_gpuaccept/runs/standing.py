@@ -4,6 +4,7 @@ A failure stands until a later run has measured that check again at least as har
 """
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.core.text import counted, printable, sentence, some
+from pytest_gpuaccept.core.text import printable, some
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
 from pytest_gpuaccept.judge.waivers import granted, unambiguous, waived
@@ -36,33 +37,46 @@ class Standing:
         """The check that keeps the verdict at incomplete, if any does. `folder` holds the node's own runs."""
         if not self.unsettled:
             return []
-        (first, why), *rest = self.unsettled
+        first, why = self.unsettled[0]
         message = f"{first.check.id} failed in the run of {first.started}, and {why}. {first.check.message}"
         if first.check.name in (LOST, SWAP):
             message = first.check.message
-        if others := dict.fromkeys(each.check.id for each, _ in rest if each.check.id != first.check.id):
-            message += f" {sentence(counted(len(others), 'more failure'))[:-1]} not settled: {some(others, 4)}."
-        out = "" if first.terms.is_fleet_run else " " + shlex.quote(f"--gpuaccept-out={folder}")
-        return [check_of(check_id, error("setup", message, f"Run `{first.terms.command}{out}`."))]
+        if others := dict.fromkeys(each.check.id for each, _ in self.unsettled if each.check.id != first.check.id):
+            message += f" Not settled either: {some(others, 4)}."
+        command = first.terms.command
+        if not first.terms.is_fleet_run:
+            command += " " + shlex.quote(f"--gpuaccept-out={folder}")
+        action = f"Run this, with your waivers: {command}" if self.waivers else f"Run this: {command}"
+        return [check_of(check_id, error("setup", message, action))]
+
+
+def _debt(run: Run, check_id: str, component: str, message: str) -> Failure:
+    """Nothing is known to have failed, but the run's plan has to be repeated."""
+    return run.failure(Check(f"{check_id}[{component}]", component, "error", "setup", message))
 
 
 def _failures(runs: Sequence[Run]) -> Iterator[tuple[Failure, Run, Sequence[Run]]]:
     """All but the latest run's own. Each with the run that tells of it, and the runs that may have settled it."""
+    swapped = {run: parts.swaps(run.record, runs[-1].record) for run in runs}
+    whole_runs: set[str] = set()
     for n, run in enumerate(runs):
-        is_back = {each.record.started for each in runs[:n] if not each.damage}
-        carried = (each for each in run.record.owed if each.check.name != LOST or each.started not in is_back)
-        yield from ((failure, run, runs[n:]) for failure in carried)
+        for failure in run.record.owed:
+            is_found_again = failure.check.name == LOST and failure.started in whole_runs
+            if not is_found_again:
+                yield failure, run, runs[n:]
         if not (later := runs[n + 1 :]):
             return
         yield from ((run.failure(check), run, later) for check in run.checks if is_failure(check))
         plan = run.record.plan
         if run.damage:
             message = f"The record of its run of {run.record.started}, of plan {plan}, is damaged: {run.damage}."
-            yield run.failure(Check(f"{LOST}[node]", "node", "error", "setup", message)), run, later
-        for gpu, swap in parts.swaps(run.record, runs[-1].record).items() if run.terms.loads else ():
-            message = f"{swap}. The new one has not been through plan {plan}."
-            since = [each for each in later if gpu not in parts.swaps(each.record, runs[-1].record)]
-            yield run.failure(Check(f"{SWAP}[{gpu}]", gpu, "error", "setup", message)), run, since
+            yield _debt(run, LOST, "node", message), run, later
+            continue
+        whole_runs.add(run.record.started)
+        if run.terms.loads:
+            for gpu, swap in swapped[run].items():
+                with_the_new_one = [each for each in later if gpu not in swapped[each]]
+                yield _debt(run, SWAP, gpu, f"{swap}. It has not been through plan {plan}."), run, with_the_new_one
 
 
 def _late_passes(runs: Sequence[Run]) -> Iterator[tuple[str, Check, str | None]]:
@@ -84,47 +98,63 @@ def _late_passes(runs: Sequence[Run]) -> Iterator[tuple[str, Check, str | None]]
 
 
 def _under_another_sku(lifted: Sequence[Failure], latest: Run) -> Iterator[str]:
-    sku = latest.record.sku
-    for name, sha256 in dict.fromkeys((each.terms.sku, each.terms.sku_sha256) for each in lifted):
-        ids = dict.fromkeys(each.check.id for each in lifted if each.terms.sku_sha256 == sha256)
+    sku, by_sku = latest.record.sku, defaultdict(list)
+    for failure in lifted:
+        if failure.terms.sku_sha256 not in ("", sku.sha256) and failure.check.name not in (LOST, SWAP):
+            by_sku[failure.terms.sku, failure.terms.sku_sha256].append(failure.check.id)
+    for (name, sha256), ids in by_sku.items():
         yield printable(
-            f"{some(ids, 4)} failed under SKU {name} ({sha256[:8]}). "
+            f"{some(dict.fromkeys(ids), 4)} failed under SKU {name} ({sha256[:8]}). "
             f"That is lifted under another SKU, {sku.name} ({sku.sha256[:8]})."
         )
 
 
+def _not_measured_again(runs: Sequence[Run]) -> tuple[list[tuple[Failure, str]], list[Failure]]:
+    """Those failures, each with why the latest run does not settle it. And the others."""
+    owed: dict[object, tuple[Failure, str]] = {}
+    lifted = []
+    for failure, origin, later in _failures(runs):
+        if all(shortfall(failure, origin, run) for run in later):
+            same = (
+                failure.check.id,
+                replace(failure.terms, command="", is_fleet_run=False),
+            )  # Later runs tell of it too.
+            owed.setdefault(same, (failure, str(shortfall(failure, origin, later[-1]))))
+        else:
+            lifted.append(failure)
+    return list(owed.values()), lifted
+
+
 def standing(runs: Sequence[Run], waivers: Sequence[Waiver] | None, day: date) -> Standing:
     """`runs` are of one machine, oldest first. Without a file of waivers, those of the latest run are in force."""
-    latest, host = runs[-1], runs[-1].host
+    latest = runs[-1]
     if waivers is None:
-        waivers = granted((*latest.record.checks, *latest.with_others), host)
+        waivers = granted((*latest.record.checks, *latest.with_others), latest.host)
     found = Standing(unambiguous(waivers, latest.record.ids))
-    checks, lifted = {check.id: check for check in latest.checks}, []
-    for failure, origin, later in () if latest.record.imported else _failures(runs):
-        reasons = [shortfall(failure, origin, each) for each in later]
-        if None in reasons:
-            lifted.append(failure)
-        elif not any((each.check.id, each.started) == (failure.check.id, failure.started) for each in found.owed):
-            found.owed.append(failure)
-            check = waived(failure.check, found.waivers, host, day)
-            if check.waiver and not check.cut_short:
-                found.checks.append(replace(check, carried_from=failure.started))
-            else:
-                found.unsettled.append((failure, str(reasons[-1])))
-    owed = {failure.check.id for failure in found.owed}
+    # An import judges the files that it was given, and certifies nothing.
+    owed, lifted = ([], []) if latest.record.imported else _not_measured_again(runs)
+    found.owed = [failure for failure, _ in owed]
+
+    checks, still_wrong = {check.id: check for check in latest.checks}, {each.check.id for each in found.owed}
     for check_id, before, repair in _late_passes(runs):
-        if check_id in owed:
+        if check_id in still_wrong:
             continue
         if not repair:
             found.flaky[check_id] = before
         elif check_id in checks:
             checks[check_id] = marked_repaired(before, checks[check_id], repair)
-    found.checks[:0] = (waived(check, found.waivers, host, day) for check in checks.values())
-    for check in (check for check in found.checks if check.waiver and check.cut_short):
-        found.unsettled.append((latest.failure(check), "its waiver came too late: the rest of it never ran"))
-    settled = {*owed, *found.flaky, *(check.id for check in checks.values() if is_failure(check))}
-    by_sku = [
-        e for e in lifted if e.terms.sku_sha256 not in ("", latest.record.sku.sha256) and e.check.id not in settled
-    ]
-    found.notes += _under_another_sku(by_sku, latest)
+
+    found.checks = [waived(check, found.waivers, latest.host, day) for check in checks.values()]
+    for check in found.checks:
+        if check.waiver and check.cut_short:
+            found.unsettled.append((latest.failure(check), "its waiver came too late, since the rest of it never ran"))
+    for failure, why in owed:
+        check = waived(failure.check, found.waivers, latest.host, day)
+        if check.waiver and not check.cut_short:
+            found.checks.append(replace(check, carried_from=failure.started))
+        else:
+            found.unsettled.append((failure, why))
+
+    still_wrong |= {*found.flaky, *(check.id for check in found.checks if is_failure(check))}
+    found.notes += _under_another_sku([each for each in lifted if each.check.id not in still_wrong], latest)
     return found

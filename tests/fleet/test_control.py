@@ -17,23 +17,15 @@ import pytest
 from pytest_gpuaccept.fleet.launchers import LAUNCHERS, direct, slurm
 from pytest_gpuaccept.fleet.launchers.direct import Local
 from pytest_gpuaccept.fleet.running import engine
+from pytest_gpuaccept.fleet.running.control import EVERYTHING, has_controller, in_control, request, take_requests
 from pytest_gpuaccept.fleet.running.engine import Reply
-from pytest_gpuaccept.runs.journal import (
-    EVERYTHING,
-    Journal,
-    Settings,
-    has_controller,
-    in_control,
-    read_journal,
-    request,
-    take_requests,
-)
 from pytest_gpuaccept.fleet.stages import jobs, nodes
 from pytest_gpuaccept.fleet.stages.jobs import Member, NoResult
 from pytest_gpuaccept.fleet.transport import agent, wire
 from pytest_gpuaccept.fleet.transport.order import Order, Shell, Slot
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.seal import inspect, seal
+from pytest_gpuaccept.runs.journal import Journal, Settings, read_journal
 from pytest_gpuaccept.spec.hosts import expand
 from tests.helpers.cloned_runs import A100, answering_with_clones
 from tests.helpers.clusters import eventually

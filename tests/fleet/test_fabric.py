@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from pytest_gpuaccept.fleet.running import resume
 from pytest_gpuaccept.fleet.running.control import save_journal
-from pytest_gpuaccept.runs.journal import read_journal
 from pytest_gpuaccept.fleet.stages.fabric import sweep_sizes
 from pytest_gpuaccept.fleet.stages.locate import PairResults, Trial
+from pytest_gpuaccept.runs.journal import read_journal
 from pytest_gpuaccept.simulation.fleet import SimulatedFleet
 from tests.helpers.cloned_runs import A100
 from tests.helpers.fleets import judged

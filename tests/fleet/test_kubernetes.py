@@ -16,11 +16,11 @@ from pytest_gpuaccept.fleet.launchers.kubernetes.launcher import meeting_at
 from pytest_gpuaccept.fleet.launchers.kubernetes.manifest import PodMaker
 from pytest_gpuaccept.fleet.launchers.kubernetes.template import read_template
 from pytest_gpuaccept.fleet.running.control import launcher_of, redacted
-from pytest_gpuaccept.runs.journal import Settings
 from pytest_gpuaccept.fleet.transport.order import Order, Ranks
 from pytest_gpuaccept.fleet.transport.rail_job import JOB, RailJob
 from pytest_gpuaccept.record.fleet import FleetNode
 from pytest_gpuaccept.record.model import Check
+from pytest_gpuaccept.runs.journal import Settings
 from tests.helpers.kubernetes import GPU, node_object, recipe
 
 CLAIMS = {"spec": {"resourceClaims": [{"name": "gpus"}]}}

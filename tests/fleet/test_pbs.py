@@ -6,8 +6,8 @@ import os
 import pytest
 
 from pytest_gpuaccept.fleet.running.control import save_journal
-from pytest_gpuaccept.runs.journal import Journal, Settings, read_journal
 from pytest_gpuaccept.record.fleet import Task
+from pytest_gpuaccept.runs.journal import Journal, Settings, read_journal
 from tests.helpers.clusters import eventually, has_ended
 from tests.helpers.fleets import Controller, judged
 from tests.helpers.rail_jobs import rates_through

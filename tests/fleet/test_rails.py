@@ -146,7 +146,7 @@ def test_a_bad_route_is_named_and_is_tried_again_in_a_retest(rehearse, rates, cl
     assert named(rehearse(4)) == route == named(judged(cli("fleet", "retest", "out")))
     rates(lambda hosts, rail: 190)
     run = judged(cli("fleet", "retest", "out", "--repaired=n1+n2: new uplink"))
-    assert run.code == 0 and not named(run) and "fleet.flaky[fleet]" not in run.checks
+    assert run.code == 0 and named(run) == dict.fromkeys(route, "passed") and "fleet.flaky[fleet]" not in run.checks
 
 
 def test_swapped_cables_are_flagged_with_the_leaf_that_they_belong_to(rehearse, monkeypatch):

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import xmlschema
 
-from pytest_gpuaccept.runs.reading import search
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode
 from pytest_gpuaccept.record.model import Check, LeftOut
 from pytest_gpuaccept.reports.fleet_junit import render_fleet_junit
+from pytest_gpuaccept.runs.reading import search
 from tests.helpers.cloned_runs import A100, clone
 from tests.helpers.fleets import judged
 
@@ -208,7 +208,7 @@ def test_a_smaller_plan_does_not_wash_a_failure_away(put, report):
     put("n1", change=failing("pcie.host_to_device[gpu3]", started="2020-01-01T00:00:00Z"), folder="old")
     put("n1", run=(A100, "quick"))
 
-    assert "Run plan standard" in report().findings("n1")["fleet.retest[node]"]["action"]
+    assert "--gpuaccept-plan=standard" in report().findings("n1")["fleet.retest[node]"]["action"]
 
 
 def left_out(record):

@@ -13,7 +13,7 @@ from pytest_gpuaccept.spec.metrics import METRICS
 from tests.helpers.cloned_runs import clone
 from tests.helpers.fleets import judged
 
-SPEED = "fleet.speed[node]"
+SPEED, RETEST = "fleet.speed[node]", "fleet.retest[node]"
 MATMUL, MEMORY, TRAINING = "matmul.fp32", "gpu.memory.triad", "training.swin"
 
 
@@ -105,9 +105,9 @@ RUN = "fleet", "run", "--simulate=l40s", "--plan=memory.yaml", "--out=out"
         (("fleet", "retest", "out"), "rejected", SPEED),
         (("fleet", "retest", "out", "--hosts=n5", "--whole", "--fault=n5:busy-gpu"), "rejected", SPEED),
         (("fleet", "retest", "out", f"--fault={SLOW},missing-gpu"), "rejected", SPEED),
-        ((*RUN, "--hosts=n3", "--plan=less.yaml"), "rejected", SPEED),
+        ((*RUN, "--hosts=n3", "--plan=less.yaml"), "incomplete", RETEST),
         ((*RUN, "--hosts=n[2-3]", f"--fault={SLOW}"), "rejected", SPEED),
-        ((*RUN, "--hosts=n3", f"--fault={SLOW}"), "incomplete", SPEED),
+        ((*RUN, "--hosts=n3", f"--fault={SLOW}"), "incomplete", RETEST),
         (("fleet", "report", "out/nodes/n3", "--out=out"), "rejected", SPEED),
         (("fleet", "retest", "out", "--fault=n3:none"), "accepted", "fleet.flaky[node]"),
         (("fleet", "retest", "out", "--fault=n3:none", "--repaired=n3: new fans"), "accepted", None),

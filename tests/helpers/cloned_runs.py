@@ -1,5 +1,6 @@
 """Many nodes' results from one simulated run, which is a hundred times as quick as running each."""
 
+import itertools
 import random
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.record.verdict import conclude
 
 A100 = "azure-nd96asr-v4"
+_RUNS = itertools.count()
 
 
 def simulated_run(folder, request=A100, plan="standard", *more):
@@ -51,13 +53,17 @@ def clone(original, folder, host, change=lambda record: None):
 def answering_with_clones(original, change=lambda record: None):
     """A launcher in the place of `--via local`."""
 
+    def as_a_new_run(record):
+        record.duration_s += next(_RUNS) / 1e6  # Or it would be a copy of that host's last one.
+        change(record)
+
     class Cloning(Local):
         fanout = 128
 
         def start(self, hosts, order, folder):
             [host] = hosts
             with tempfile.TemporaryDirectory() as home:
-                record = clone(original, Path(home, "out"), host, change)
+                record = clone(original, Path(home, "out"), host, as_a_new_run)
                 if "--collect-only" in order.arguments:
                     estimate = Estimate(240, 240, in_rack=bool(record.node.rack))
                     Path(home, "out", "estimate.json").write_bytes(msgspec.json.encode(estimate))

@@ -3,12 +3,12 @@
 import shlex
 import sys
 
-from pytest_gpuaccept.fleet.running.engine import Engine, Work
 from pytest_gpuaccept.fleet.running.control import launcher_of
-from pytest_gpuaccept.runs.journal import Journal, Settings
+from pytest_gpuaccept.fleet.running.engine import Engine, Work
 from pytest_gpuaccept.fleet.stages.rail_replies import report_of, writes_of
 from pytest_gpuaccept.fleet.transport.rail_job import End, RailJob
 from pytest_gpuaccept.record.fleet import Task
+from pytest_gpuaccept.runs.journal import Journal, Settings
 from tests.helpers.clusters import free_ports
 from tests.helpers.stand_ins import PERFTEST_SCRIPT
 

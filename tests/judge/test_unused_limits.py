@@ -8,7 +8,7 @@ from pytest_gpuaccept.core.shipped import shipped_checks
 from pytest_gpuaccept.spec.flat import flattened
 from pytest_gpuaccept.spec.metrics import METRICS
 from pytest_gpuaccept.spec.own_limits import BY_A_FLEET, measured_by, own_limits
-from pytest_gpuaccept.spec.sku import EARLIER_EDITIONS, THIS_EDITION, load_sku
+from pytest_gpuaccept.spec.sku import load_sku, shipped_skus
 from tests.helpers.fleets import judged
 
 NODE = "azure-nc24ads-a100-v4"
@@ -72,8 +72,7 @@ def test_a_limit_across_nodes_is_left_to_the_fleet_which_must_measure_it(workspa
 
 
 def test_what_a_file_inherits_is_not_the_users_own_even_in_a_fleets_flat_copy(tmp_path):
-    skus = [load_sku(name, edition) for edition in (THIS_EDITION, *EARLIER_EDITIONS) for name in edition.skus.files]
-    for sku in skus:
+    for sku in shipped_skus():
         (file := tmp_path / "flat.yaml").write_text(flattened(sku))
         assert own_limits(load_sku(str(file))) == {}, sku.name
     file.write_text(flattened(load_sku("azure-nd96asr-v4")).replace("'300.0'", "'310.0'"))

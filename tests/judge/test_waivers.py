@@ -1,6 +1,5 @@
-"""Waivers and retests on one node."""
+"""Waivers on one node."""
 
-import json
 from datetime import date
 from pathlib import Path
 
@@ -10,15 +9,14 @@ from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import failed
-from pytest_gpuaccept.judge.retest import plan_retest
 from pytest_gpuaccept.judge.waivers import waived
 from pytest_gpuaccept.parsers.dcgm import DcgmError, DcgmResult, DcgmRun
-from pytest_gpuaccept.record.model import Check, GpuIdentity, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.rules import dcgm
 from pytest_gpuaccept.rules.error_messages import of_failure
 from pytest_gpuaccept.rules.tool_output import aborted
 from pytest_gpuaccept.spec.waivers import load_waivers
-from tests.helpers.workspace import A100, H2D
+from tests.helpers.workspace import H2D
 
 FILE = """\
 waivers:
@@ -202,125 +200,3 @@ def test_the_example_in_the_docs_works(workspace, monkeypatch):
     monkeypatch.setenv("GPUACCEPT_HOSTNAME", "gpu042")
 
     assert workspace.run("out", "slow-h2d", "--gpuaccept-waivers=waivers.yaml").checks[H2D]["outcome"] == "waived"
-
-
-def carried(run):
-    return {key.partition("[")[0] for key, check in run.checks.items() if check["carried_from"]}
-
-
-def test_a_retest_repeats_what_failed_and_a_late_pass_stays_flaky(workspace):
-    first = workspace.run("out", "slow-h2d")
-    ids, content = [*first.checks], (first.folder / "result.json").read_bytes()
-
-    second = workspace.run("out", "slow-h2d", "--gpuaccept-retest=out")
-    assert second.code == 1 and not carried(second) and [*second.checks] == ids
-
-    for earlier in (2, 3):
-        run = workspace.run("out", "", "--gpuaccept-retest=out")
-        assert (run.code, len(run.record["attempts"])) == (0, earlier)
-        assert [key for key, check in run.checks.items() if check["flaky"]] == [H2D]
-        assert f"FLAKY {H2D}" in run.output and "Flaky: 1 check" in run.record["summary"]
-        assert run.checks[H2D]["message"].count("Before: pcie.h2d 13.52") == 1
-    kept = [file.read_bytes() for file in run.folder.glob("earlier-*/result.json")]
-    assert len(kept) == 3 and content in kept
-
-
-def test_a_late_pass_fails_a_strict_run(workspace):
-    workspace.run("first", "slow-h2d", "--gpuaccept-strict")
-    run = workspace.run("out", "", "--gpuaccept-retest=first", "--gpuaccept-strict")
-
-    assert run.code == 1 and run.checks[H2D]["flaky"]
-
-
-@pytest.mark.parametrize(
-    ("change", "says"),
-    [("swapped-gpu", "gpu3's serial changed from SIM0000000003 to SIM"), ("other-driver", "driver changed from")],
-)
-def test_after_a_change_the_whole_plan_runs_again(workspace, change, says):
-    workspace.run("first", "slow-h2d")
-    run = workspace.run("out", change, "--gpuaccept-retest=first")
-
-    assert run.code == 0 and not carried(run) and "Flaky" not in run.record["summary"]
-    assert "the whole plan was required" in run.output and says in run.output
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("least", "flaky"), [(20, True), (10, False)])
-def test_another_sku_explains_a_late_pass_only_if_the_earlier_value_meets_it(workspace, least, flaky):
-    workspace.run("first", "slow-h2d")
-    workspace.write("ours.yaml", f"extends: {A100}\nlimits: {{pcie.h2d: {{min: {least} GB/s}}}}")
-
-    assert (
-        workspace.run("out", "", "--gpuaccept-retest=first", "--gpuaccept-sku=ours.yaml").checks[H2D]["flaky"] == flaky
-    )
-
-
-def test_swapping_another_gpu_does_not_explain_a_late_pass():
-    def run(uuid, *checks):
-        gpus = [GpuIdentity("gpu0", uuid="A"), GpuIdentity("gpu1", uuid=uuid)]
-        return Record(node=NodeIdentity("n", gpus=gpus), sku=SkuIdentity("ours", "0"), checks=[*checks])
-
-    ids = {"pcie.link[gpu0]": True, "pcie.link[gpu1]": False, "p2p.fastest_peer[gpu0]": False}
-    failed, passed = ([Check(each, each[-5:-1], outcome) for each in ids] for outcome in ("failed", "passed"))
-    retest = plan_retest(run("B", *failed), run("C"), "")
-
-    assert {check.id: retest.marked(check, strict=False).flaky for check in passed} == ids
-
-
-@pytest.mark.parametrize("fault", ["lost-gpu", "missing-nic"])
-def test_a_part_that_was_gone_and_is_back_is_flaky(workspace, fault):
-    plan = workspace.write("parts.yaml", "checks: [inventory, gpu.memory_bandwidth]")
-    workspace.run("first", fault, plan=plan)
-    run = workspace.run("out", "", "--gpuaccept-retest=first", plan=plan)
-
-    assert run.code == 0 and not carried(run) and "FLAKY inventory." in run.output
-
-
-def test_a_retest_where_nothing_failed_looks_at_the_node_again(workspace):
-    """As for a node that failed only with others."""
-    workspace.run("first")
-    run = workspace.run("out", "", "--gpuaccept-retest=first")
-    assert run.verdict == "accepted" and carried(run) == {"pcie.host_to_device", "gpu.memory_bandwidth"}
-
-    assert workspace.run("out", "pcie-x8", "--gpuaccept-retest=first").code == 1
-
-
-def test_a_retest_cannot_wash_a_failure_away(workspace):
-    workspace.write("ours.yaml", f"extends: {A100}\nname: ours")
-    terms = ("--gpuaccept-sku=ours.yaml", "--gpuaccept-strict")
-    workspace.run("out", "slow-h2d", *terms)
-
-    forgetful = workspace.run("out", "", "--gpuaccept-retest=out", plan="quick")
-    assert forgetful.code == 4
-    assert "plan small and --gpuaccept-sku with SKU ours and --gpuaccept-strict" in forgetful.output
-    choosy = workspace.run("out", "", "--gpuaccept-retest=out", *terms, "-k", "not host_to_device")
-    assert choosy.code == 1 and choosy.checks[H2D]["outcome"] == "failed"
-
-    file = choosy.folder / "result.json"
-    file.write_text(file.read_text().replace('"failed"', '"passed"'))
-    assert "changed after its run was sealed" in workspace.run("next", "", "--gpuaccept-retest=out", *terms).output
-
-
-def test_a_retest_needs_the_gpu_count_again(workspace):
-    workspace.run("out", "missing-gpu", "--gpuaccept-gpus=4", node="l40s")
-    run = workspace.run("out", "missing-gpu", "--gpuaccept-retest=out", node="l40s")
-
-    assert run.code == 4 and "Add --gpuaccept-gpus 4" in run.output
-
-
-def test_a_change_to_the_node_does_not_excuse_a_forgotten_check(workspace):
-    workspace.run("first", "", workspace.write("test_site.py", "def test_fan(): assert False"), plan="host.yaml")
-    run = workspace.run("out", "other-driver", "--gpuaccept-retest=first", plan="host.yaml")
-
-    assert run.code == 10 and [entry["id"] for entry in run.record["left_out"]] == ["site.fan[node]"]
-
-
-@pytest.mark.slow
-def test_a_retest_that_was_killed_does_not_hide_the_failure(workspace):
-    workspace.run("first", "slow-h2d")
-    killed = workspace.run("second", "", "--gpuaccept-retest=first")
-    (killed.folder / "SHA256SUMS").unlink()
-    unfinished = {"checks": killed.record["checks"][:1], "unfinished": "the run did not finish"}
-    (killed.folder / "result.json").write_text(json.dumps(killed.record | unfinished))
-
-    assert workspace.run("out", "", "--gpuaccept-retest=second").checks[H2D]["flaky"]

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_gpuaccept.judge.clauses import sku_identity
+from pytest_gpuaccept.judge.contract import contract_of, contracts_of
 from pytest_gpuaccept.record.contract import Clause, Judged
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode, Task, read_fleet
 from pytest_gpuaccept.record.model import (
@@ -23,7 +24,6 @@ from pytest_gpuaccept.record.model import (
 from pytest_gpuaccept.record.signature import fingerprint
 from pytest_gpuaccept.reports.certificate import render_certificate
 from pytest_gpuaccept.reports.claim import claims, record_between_nodes, render_claims, render_claims_text
-from pytest_gpuaccept.judge.contract import contract_of, contracts_of
 from pytest_gpuaccept.reports.fleet_page import render_fleet_page
 from pytest_gpuaccept.spec.sku import load_sku_file
 from pytest_gpuaccept.spec.sku_file import SkuFile

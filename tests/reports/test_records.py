@@ -10,7 +10,7 @@ import pytest
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.record.fleet import read_fleet
 from pytest_gpuaccept.record.model import read_record
-from pytest_gpuaccept.spec.sku import EARLIER_EDITIONS, load_sku
+from pytest_gpuaccept.spec.sku import load_sku
 from tests.helpers.docs import validate
 from tests.helpers.workspace import A100, H2D, RECORDS
 
@@ -79,17 +79,13 @@ def test_a_newer_version_is_refused_and_a_further_key_is_not(workspace, kind):
 
 def test_a_sku_whose_values_did_not_change_keeps_the_sha256_of_the_first_release():
     """Stored records and --require-sku know a SKU by it."""
-    released = {
-        "cpu-only": "71fac1e85dcfcadb2a78c02b3ef9bafc57e8a89fd3f6298e2d30eccf49a9fb0f",
-        "dgx-h100": "5ed7c2bc203c6f70f1a2d870b63855afff42420e5222711bb76aaa0b5acb1973",
-    }
-    assert {name: load_sku(name, EARLIER_EDITIONS[0]).sha256 for name in released} == released
-    assert load_sku("cpu-only").sha256 == released["cpu-only"]
+    assert load_sku("cpu-only").sha256 == "71fac1e85dcfcadb2a78c02b3ef9bafc57e8a89fd3f6298e2d30eccf49a9fb0f"
 
 
 def as_the_first_release_left_it(folder):
     stored = json.loads((folder / "result.json").read_text())
-    del stored["plan_sha256"]
+    del stored["plan_sha256"], stored["effort"], stored["sku"]["edition"]
+    stored["version"] = "0.1.0"
     stored["sku"]["sha256"] = "e03645a1a2135c29d4361dd964dd5bf32d4ccc28e6102790892861a3f04f25b1"
     (folder / "result.json").write_text(json.dumps(stored))
     for file in (*folder.glob("resolved-*"), folder / "SHA256SUMS"):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.fleet.assessment.compare import Reading, Readings, readings_of
 from pytest_gpuaccept.judge.check_builder import check_of
-from pytest_gpuaccept.judge.finding import Finding, error, failed, finding_of, passed
+from pytest_gpuaccept.judge.finding import Finding, failed, finding_of, passed
 from pytest_gpuaccept.judge.siblings import FAR_BEHIND, behind
 from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.model import Check, Measurement, Record
@@ -98,7 +98,7 @@ def far_behind(readings: Readings, records: Mapping[str, Record]) -> Iterator[tu
 def since_it_failed(runs: Sequence[Run], readings: Readings) -> Check | None:
     """Of a node that was far behind: how its newest figures compare with those that its former kind has now.
 
-    None if it never was, or if they have not all been measured again.
+    None if it never was, if they have not all been measured again, or if no other node of its kind is left.
     """
     entered = ((n, unwaived(check)) for n, run in enumerate(runs) for check in run.with_others if check.id == SPEED)
     if not (failures := [(n, check) for n, check in entered if check.outcome == "failed"]):
@@ -117,6 +117,4 @@ def since_it_failed(runs: Sequence[Run], readings: Readings) -> Check | None:
         if lag := behind(levels, least).get(host):
             return check_of(SPEED, replace(finding_of(failure), message=_how_far(entry, levels, host, lag)))
         compared = compared and len(levels) > 1
-    message = "It was far behind its fleet before, and there is now no node of its kind to compare it with."
-    alone = error("setup", message, "Report on it together with the other nodes.")
-    return check_of(SPEED, passed("It has caught up with the others.") if compared else alone)
+    return check_of(SPEED, passed("It has caught up with the others.")) if compared else None

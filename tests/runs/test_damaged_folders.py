@@ -172,7 +172,7 @@ def test_a_new_run_lifts_a_lost_rejection_but_not_with_a_smaller_plan(cli, home,
     ((folder := copy("apart")) / "run2/result.json").unlink()
 
     sealed_clone(home / "original", folder / "run3", "n1", 3, plan="quick")
-    assert "run plan plan on it again" in " ".join(cli("fleet", "report", folder).output.split())
+    assert "of plan plan, is damaged" in " ".join(cli("fleet", "report", folder).output.split())
     sealed_clone(home / "original", folder / "run4", "n1", 4)
     assert cli("fleet", "report", folder).code == 0 and verifies(cli, folder)
 
@@ -229,7 +229,7 @@ def test_a_retest_of_that_node_by_itself_does_not_lift_it(workspace, home):
 
     options = (f"--gpuaccept-sku={home / 'ours.yaml'}", "--gpuaccept-retest=earlier.json")
     run = workspace.run("out", "", *options, plan=home / "plan.yaml", node=NODE)
-    assert (run.code, [*run.findings()]) == (1, [OF_FABRIC])
+    assert run.code == 10 and OF_FABRIC in run.checks["run.retest[node]"]["message"]
 
 
 def test_in_a_folder_of_an_earlier_release_the_fleet_around_the_node_tells(cli, copy):
@@ -321,7 +321,7 @@ def test_a_new_run_lifts_a_failed_link_only_if_it_tests_the_fabric(cli, home, co
     run = ("fleet", "run", *terms, f"--out={copy('link')}")
 
     done = cli(*run, "--fabric=off")
-    assert done.code == 10 and "fabric.link[n1+n2] failed in an earlier run" in " ".join(done.output.split())
+    assert done.code == 10 and "fabric.link[n1+n2] failed in the run of" in " ".join(done.output.split())
     assert cli(*run).code == cli(*run, "--fabric=off").code == 0
 
 
