@@ -24,7 +24,7 @@ for module in pkgutil.walk_packages(pytest_gpuaccept.__path__, "pytest_gpuaccept
         importlib.import_module(module.name)
 
 os.environ[MACHINE_VARIABLE] = str(os.getpid())
-pytest_plugins = ["pytester", "tests.helpers.workspace"]
+pytest_plugins = ["pytester", "tests.helpers.workspace", "tests.helpers.site"]
 
 _SHARED = Path(__file__).resolve().parents[2] / "shared"  # Beside the checkout.
 RECORDED = Path(os.environ.get("GPUACCEPT_RECORDED") or _SHARED / "recorded").resolve()

@@ -48,7 +48,9 @@ def _rejudge(folder: Path, reference: str, out: Path, key: Path | None) -> int:
         return fleet.exit_code
     sku = load_sku(reference)
     earlier = runs_at(out) if out.is_dir() else []
-    if any(run.record.checks and not run.record.rejudged for run in earlier):  # Old figures would take the place of newer ones.
+    if any(
+        run.record.checks and not run.record.rejudged for run in earlier
+    ):  # Old figures would take the place of newer ones.
         raise BadInput(f"{out} holds a run. Name a new folder with --out.")
     record = rejudge(as_it_stands(folder / RESULT), folder, sku, in_order(earlier))
     with sole_writer(out):

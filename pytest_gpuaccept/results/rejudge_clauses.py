@@ -105,8 +105,10 @@ class Clauses:
     def __post_init__(self) -> None:
         self.changed = {} if self.record.imported else changed_keys(self.sku, self.former)
         self.unchecked = {key for key, takes_a_run in self.changed.items() if takes_a_run}
+        self.answered: set[str] = set()  # The keys that the facts answer,
+        self.judged_again: set[str] = set()  # and the names of their checks.
 
-    def _by_the_facts(self, node: Node, checks: dict[str, Check]) -> dict[str, Check]:
+    def _by_the_facts(self, node: Node, checks: dict[str, Check]) -> None:
         required = {*self.sku.declared.require, *(self.plan.declared.require if self.plan else ())}
         for keys, (name, rule) in _rules(node, self.record, self.sku).items():
             is_left_out = any(entry.name == name for entry in self.record.left_out)
@@ -120,13 +122,14 @@ class Clauses:
                 builder = CheckBuilder(was.id, part, was.title, AGAIN, was.part, self.record.strict, required)
                 builder.add(finding)
                 checks[was.id] = builder.check()
-            self.unchecked -= {key for key in keys if not key.startswith("gpus.")}  # Those bear on the loads too.
+            self.judged_again.add(name)
+            self.answered |= {key for key in keys if not key.startswith("gpus.")}  # Those bear on the loads too.
+        self.unchecked -= self.answered
         tested = {port.name for port in expected_ports(node, self.former)}
         if new := [port.name for port in expected_ports(node, self.sku) if port.nic and port.name not in tested]:
             self.unchecked.add(f"the ports {some(new, 3)}")
         if not self.record.node.gpus and expected_gpus(node, self.sku):
             self.unchecked.add("the GPUs")
-        return checks
 
     def _of_the_model(self) -> Iterator[Check]:
         model, gpus = self.sku.gpu_model, [gpu for gpu in self.record.node.gpus if any(gpu.signs)]
@@ -138,19 +141,26 @@ class Clauses:
             self.unchecked.discard("gpus.model")  # The record shows it.
 
     def _in_doubt(self, checks: list[Check]) -> Iterator[Check]:
-        """What failed a clause that has changed, and what was found along with it, is neither failed nor passed."""
-        sections = {key.split(".")[0] for key in self.changed}
-        citing = [c for c in checks if any(not each.met and each.key.split(".")[0] in sections for each in c.clauses)]
-        faults = {check.fault for check in citing} - {None}
+        """A failure that may depend on a key which has changed is neither failed nor passed, nor what came with it."""
+        sections = {key.split(".")[0] for key in self.changed.keys() - self.answered}
+
+        def may_depend(check: Check) -> bool:
+            cited = {judged.key.split(".")[0] for judged in check.clauses if not judged.met}
+            return bool(sections & cited if cited else sections and check.id.startswith(("inventory.", "software.")))
+
+        failed = [c for c in checks if c.outcome == "failed" and not c.measurements and c.name not in self.judged_again]
+        faults = {check.fault or check.id for check in failed if may_depend(check)}
         for check in checks:
-            if check.outcome == "failed" and not check.measurements and (check in citing or check.fault in faults):
+            if (check.fault or check.id) in faults and check in failed:
                 message = f"It failed under SKU {self.former.name}, which asks for something else: {check.message}"
                 check = replace(check, outcome="error", cause="setup", message=message, action=AGAIN, clauses=[])
             yield check
 
     def applied(self, stored: list[Check]) -> list[Check]:
-        checks = {check.id: check for check in self._in_doubt(stored)}
-        found = [*(self._by_the_facts(self.node, checks) if self.node and self.changed else checks).values()]
+        checks = {check.id: check for check in stored}
+        if self.node and self.changed:
+            self._by_the_facts(self.node, checks)
+        found = list(self._in_doubt(list(checks.values())))
         found += self._of_the_model()
         for check in found:
             check.clauses = [judged for judged in check.clauses if not (judged.met and judged.key in self.unchecked)]

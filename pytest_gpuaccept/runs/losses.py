@@ -22,7 +22,7 @@ from pytest_gpuaccept.spec.recognise import UNLISTED
 
 _FACTS = f"{EVIDENCE}/node.json"
 _JUNIT_OF_A_NODE = re.compile(rb'<testsuites name="gpuaccept[ A-Z]*"')  # A fleet's has the word "fleet" there.
-_FAILED_CASE = re.compile(rb'<testcase [^>]* name="([^"]{1,300})"[^>]*>\s*<failure ')
+_FAILED_CASE = re.compile(rb'<testcase [^>]* name="([^"]{1,300})"[^>]*>\s*<(?:failure |system-out>WAIVED)')
 
 
 def _content(folder: Path, name: str) -> bytes:

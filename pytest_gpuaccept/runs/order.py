@@ -55,7 +55,9 @@ def in_order(runs: Sequence[Run]) -> list[Run]:
     if len(runs) < 2:
         return list(runs)
     # Of a run's copies, the one that its fleet holds and has entered most in.
-    by_worth = sorted(runs, key=lambda run: (len(run.record.replaces), NODES in run.path.parts, as_moved_aside(run.path)))
+    by_worth = sorted(
+        runs, key=lambda run: (len(run.record.replaces), NODES in run.path.parts, as_moved_aside(run.path))
+    )
     unique = {next(iter(run.record.replaces), run.sha256) or id(run): run for run in by_worth}
     waiting = sorted(unique.values(), key=lambda run: (run.record.started, -VERDICTS.index(run.record.verdict)))
     if not waiting[-1].record.exit_code:

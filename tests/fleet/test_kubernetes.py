@@ -18,7 +18,7 @@ from pytest_gpuaccept.fleet.launchers.kubernetes.template import read_template
 from pytest_gpuaccept.fleet.running.control import launcher_of, redacted
 from pytest_gpuaccept.fleet.transport.order import Order, Ranks
 from pytest_gpuaccept.fleet.transport.rail_job import JOB, RailJob
-from pytest_gpuaccept.record.fleet import FleetNode
+from pytest_gpuaccept.record.fleet import Attempt, FleetNode
 from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.runs.journal import Settings
 from tests.helpers.kubernetes import GPU, node_object, recipe
@@ -247,6 +247,27 @@ def test_no_taint_is_lifted_and_no_later_verdict_replaced():
 
     assert "spec" not in patch and "kubectl taint node n1 gpuaccept/rejected-" in said
     assert change(judged_node("accepted"), labels={"gpuaccept/time": "2026-03-02T00-00-00Z"})[0] == {}
+
+
+@pytest.mark.parametrize(
+    ("verdict", "started", "labelled", "just_tested", "is_written"),
+    [
+        ("rejected", "2020-03-01", "2020-03-02", False, False),
+        ("rejected", "2020-03-01", "2020-03-02", True, True),  # Its own clock is behind.
+        ("rejected", "2020-03-01", "2999-01-01", False, True),  # That of the pass was ahead.
+        ("rejected", "2020-03-01", "2020-03-09", False, True),  # The label is of the attempt before it.
+        ("accepted", "2020-03-01", "2020-03-09", False, True),
+        ("accepted", "2020-03-01", "2999-01-01", False, False),
+        ("accepted", "2999-01-01", "2020-03-02", False, False),
+        ("accepted", "2999-01-01", "2020-03-02", True, True),
+    ],
+)
+def test_no_wrong_clock_keeps_a_rejection_off_a_node(verdict, started, labelled, just_tested, is_written):
+    node = judged_node(verdict)
+    node.started, node.attempts = f"{started}T00:00:00Z", [Attempt("2020-03-09T00:00:00Z", "accepted", "")]
+
+    patch, _ = change(node, Marking(True, True, just_tested), labels={"gpuaccept/time": f"{labelled}T00-00-00Z"})
+    assert (bool(patch), "spec" in patch) == (is_written, is_written and verdict == "rejected")
 
 
 def test_a_node_is_not_taken_out_for_its_container():

@@ -10,13 +10,16 @@ import uuid
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from pytest_gpuaccept.fleet.launchers.direct import DirectLaunch, Local
 from pytest_gpuaccept.fleet.transport import wire
 from pytest_gpuaccept.fleet.transport.estimate import Estimate
+from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE, OUT_FOLDER
 from pytest_gpuaccept.record.folder import SKU_FILE
 from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.record.verdict import conclude
+from tests.helpers.runs import scratch_in_memory
 
 A100 = "azure-nd96asr-v4"
 _RUNS = itertools.count()
@@ -75,3 +78,29 @@ def answering_with_clones(original, change=lambda record: None):
             return DirectLaunch([])
 
     return Cloning
+
+
+def answering_in_this_process(pytester):
+    """A launcher in the place of `--via local`, whose nodes run the real checks without starting Python anew."""
+
+    class InProcess(Local):
+        def start(self, hosts, order, folder):
+            [host] = hosts
+            with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patch:
+                (home := Path(scratch, "home")).joinpath("out").mkdir(parents=True)
+                for name, content in order.files.items():
+                    Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                    Path(scratch, name).write_bytes(content)
+                for name, value in (order.env | {HOST_VARIABLE: host}).items():
+                    patch.setenv(name, value)
+                patch.chdir(scratch)
+                words = [word.replace(OUT_FOLDER, str(home / "out")) for word in order.arguments[2:]]
+                code = 0
+                if words and "--collect-only" not in words:
+                    with scratch_in_memory():
+                        code = int(pytester.inline_run("-p", "no:html", "-p", "no:hypothesispytest", *words).ret)
+                lines = [wire.line(host, "hello", wire.Hello(host)), *wire.closing_lines(host, home, code)]
+            (folder / f"{host}.out").write_bytes(b"".join(lines))
+            return DirectLaunch([])
+
+    return InProcess

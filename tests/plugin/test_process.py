@@ -67,8 +67,13 @@ def test_asserts_count_when_python_optimizes(pytester):
         ("def test_a(): assert False\ndef test_b(): os._exit(0)", 1),
         ("def test_it(): atexit.register(lambda: os._exit(0)); assert False", 1),
         ("def test_it(): assert os.waitpid(os.fork() or os._exit(7), 0)[1] >> 8 == 7", 0),
+        ("def test_it(): os.execv('/bin/true', ['true'])", 10),
+        ("def test_a(): assert False\ndef test_b(): os.execlp('true', 'true')", 1),
+        ("def test_it(): atexit.register(os.execv, '/bin/true', ['true']); assert False", 1),
+        ("def test_it(): ctypes.CDLL(None)._exit(0)", 10),
+        ("def test_it(): assert not os.waitpid(os.fork() or os.execv('/bin/true', ['true']), 0)[1]", 0),
     ],
-    ids=["c", "after-a-failure", "atexit", "forked"],
+    ids=["c", "after-a-failure", "atexit", "forked", "exec", "late-exec", "exec-at-exit", "c-_exit", "forked-exec"],
 )
 def test_a_check_does_not_choose_the_exit_code(pytester, source, code):
     pytester.makepyfile(test_site=f"import atexit, ctypes, os\n{source}")

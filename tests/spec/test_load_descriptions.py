@@ -1,11 +1,13 @@
 """The suites, the loads' functions and the metrics agree with spec/metrics.py, and GPU models inherit."""
 
+import importlib
 import re
 import shutil
 
 import pytest
 
-from pytest_gpuaccept.core.shipped import PACKAGE, SUITES, shipped_checks
+from pytest_gpuaccept.core.shipped import LOOKING_BACK, PACKAGE, SUITES, shipped_checks
+from pytest_gpuaccept.plugin.collection import SUBJECTS
 from pytest_gpuaccept.reports.reproduce import _COMMANDS
 from pytest_gpuaccept.simulation.figures import Figures
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS, load_gpu_model, shipped_gpu_models
@@ -33,6 +35,19 @@ def test_a_figure_from_the_cpus_never_goes_under_a_gpus_metric():
 
 def test_every_check_has_a_command_that_shows_its_finding_again():
     assert [check for check in shipped_checks() if not any(re.match(start, check) for start in _COMMANDS)] == []
+
+
+def test_the_checks_that_look_back_are_those_that_run_last():
+    modules = {name: importlib.import_module(f"suites.test_{name}") for name in SUBJECTS}
+    functions = {name: getattr(modules[name.split(".")[0]], f"test_{name.split('.')[1]}") for name in shipped_checks()}
+    last = {
+        name
+        for name, each in functions.items()
+        for mark in getattr(each, "pytestmark", ())
+        if mark.kwargs.get("when") == "last"
+    }
+
+    assert last == set(LOOKING_BACK)
 
 
 def test_a_retest_knows_the_checks_that_other_gpus_take_part_in():
