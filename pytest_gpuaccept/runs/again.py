@@ -56,7 +56,7 @@ def _is_no_longer_asked(failure: Failure, later: Run) -> bool:
 def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
     """A counter that grew, or a GPU that ran hot, would look well without the loads. So all of them count for it."""
     names = {check.name}
-    if check.name in (*LOOKING_BACK, "fleet.outlier"):
+    if check.name in (*LOOKING_BACK, "fleet.outlier", LOST, SWAP):
         names = set(then.loads)
         if unseen := sorted(names - set(now.loads)):
             return f"it has to see the loads of {some(unseen, 3)}"
@@ -94,8 +94,9 @@ def shortfall(failure: Failure, origin: Run, later: Run) -> str | None:
     if option := forgotten_sku(then, now):
         return f"it takes {option}"
     if check.name in (LOST, SWAP):
-        has_its_loads = bool(then.loads) and set(then.loads) <= set(now.loads)
-        return None if later.is_whole and (then.plan in ("none", now.plan) or has_its_loads) else "it takes its plan"
+        if later.is_whole and then.plan in ("none", now.plan):
+            return None
+        return _less_effort(check, then, now) if then.loads and not later.record.unfinished else "it takes its plan"
     if not later.has_measured(check_id := id_in(later, check, origin)):
         is_lifted = then.sku_sha256 != now.sku_sha256 and _is_no_longer_asked(failure, later)
         return None if is_lifted else "it has not been tested since"

@@ -22,7 +22,7 @@ from pytest_gpuaccept.spec.recognise import UNLISTED
 
 _FACTS = f"{EVIDENCE}/node.json"
 _JUNIT_OF_A_NODE = re.compile(rb'<testsuites name="gpuaccept[ A-Z]*"')  # A fleet's has the word "fleet" there.
-_FAILED_CASE = re.compile(rb'<testcase [^>]* name="([^"]{1,300})"[^>]*>\s*<(?:failure |system-out>WAIVED)')
+_CASE = re.compile(rb'<testcase [^>]* name="([^"]{1,300})"[^>]*>\s*(<failure |<system-out>WAIVED|<skipped |<error )?')
 
 
 def _content(folder: Path, name: str) -> bytes:
@@ -50,7 +50,9 @@ def remains_of(file: Path, why: str) -> Run:
 
     host = _first(record, '"hostname": ?%s') or in_junit("hostname") or _first(facts, '"hostname": ?%s')
     dated = next(each for each in (file, *file.parents) if os.path.lexists(each))
-    failed = (printable(html.unescape(each.decode(errors="replace"))) for each in _FAILED_CASE.findall(junit))
+    cases = {printable(html.unescape(name.decode(errors="replace"))): ending for name, ending in _CASE.findall(junit)}
+    measured = frozenset(name for name, ending in cases.items() if ending != b"<skipped ")
+    failed = (name for name, ending in cases.items() if ending in (b"<failure ", b"<system-out>WAIVED"))
     remains = Record(
         node=NodeIdentity(host or printable(re.sub(r"^\d{8}T\d{6}Z-", "", place_of(file.absolute()).parent.name))),
         started=_first(record, '"started": ?%s') or _first(junit, " timestamp=%s") or utc(dated.lstat().st_mtime),
@@ -61,7 +63,7 @@ def remains_of(file: Path, why: str) -> Run:
             Check(each, CheckId.parse(each).subject.partition("-")[0], "failed", no_result=True) for each in failed
         ],
     )
-    return Run(file, remains, damage=printable(why.removeprefix(f"{file}: ")))
+    return Run(file, remains, measured, damage=printable(why.removeprefix(f"{file}: ")))
 
 
 def unless_a_copy(file: Path, present: Collection[str], known: Collection[tuple[str, str]]) -> Run | None:

@@ -44,12 +44,13 @@ def stored_plan(folder: Path) -> Plan | None:
 
 
 def _effort_by_plan(record: Record, folder: Path) -> Effort | None:
-    """Earlier releases did not record it."""
-    if record.plan_sha256 not in _EFFORTS:
-        with contextlib.suppress(BadInput):
-            if plan := load_plan(record.plan) if record.plan in PLANS.files else stored_plan(folder):
-                _EFFORTS[record.plan_sha256 or record.plan] = effort_of(plan)
-    return _EFFORTS.get(record.plan_sha256 or record.plan)
+    """Earlier releases did not record it, and a record may be lost."""
+    if known := _EFFORTS.get(record.plan_sha256):
+        return known
+    with contextlib.suppress(BadInput):
+        if plan := load_plan(record.plan) if record.plan in PLANS.files else stored_plan(folder):
+            return _EFFORTS.setdefault(record.plan_sha256, effort_of(plan)) if record.plan_sha256 else effort_of(plan)
+    return None
 
 
 def _contradiction(record: Record) -> str | None:
@@ -129,41 +130,51 @@ class Found:
     emptied: list[Path] = field(default_factory=list)  # The records that are missing from a run's folder.
     seals: list[Path] = field(default_factory=list)  # The other folders that have one.
 
-    def _lost(self, runs: list[Run]) -> Iterator[Run]:
+    def _lost_since_sealed(self, whole: dict[Path, Run], damaged: set[Path], present: set[str]) -> Iterator[Run]:
+        for folder in sorted(self.seals, key=lambda each: each not in self.moved_aside):
+            is_old_report = folder != self.top and MOVED_ASIDE.fullmatch(folder.name) and folder not in self.moved_aside
+            for digest, run in losses.lost_since_sealed(folder, folder.parent if is_old_report else folder, present):
+                in_its_place = whole.get(run.path)
+                is_fetched_again = in_its_place and run.record.verdict != "rejected"
+                if not run.path.is_relative_to(self.top) or run.path in damaged or is_fetched_again:
+                    continue
+                if in_its_place and is_old_report and folder.parent in self.journals:  # A retest has put it there.
+                    run.sha256, in_its_place.follows[digest] = digest, ""
+                present.add(digest)
+                yield run
+
+    def _lost(self, runs: list[Run]) -> list[Run]:
         """A record that is gone counts as a damaged one, so that its host stays, and no older run stands for it."""
         whole = {run.path: run for run in runs if not run.damage}
         present = {digest for run in whole.values() for digest in (run.sha256 or "", *run.record.replaces)}
         known = {(run.host, run.record.started) for run in whole.values()}
-        emptied = [run for file in self.emptied if (run := losses.unless_a_copy(file, present, known))]
-        yield from emptied
-        damaged = {run.path for run in (*runs, *emptied) if run.damage}
-        places = damaged | whole.keys()
+        lost = [run for file in self.emptied if (run := losses.unless_a_copy(file, present, known))]
         for run in whole.values():
             gone = [name for digest, name in run.follows.items() if name and digest not in present]
             if gone and not run.record.exit_code:
                 run.damage = printable(f"its seal lists an earlier attempt that is missing or damaged, {gone[0]}")
-        for folder in self.seals:
-            is_old_report = folder != self.top and MOVED_ASIDE.fullmatch(folder.name) and folder not in self.moved_aside
-            for digest, run in losses.lost_since_sealed(folder, folder.parent if is_old_report else folder, present):
-                fetched_again = run.path in whole and run.record.verdict != "rejected"
-                if run.path.is_relative_to(self.top) and run.path not in damaged and not fetched_again:
-                    present.add(digest)
-                    places.add(run.path)
-                    yield run
+        damaged = {run.path for run in (*runs, *lost) if run.damage}
+        present.update(listed_digests(file.parent, RESULT).get(RESULT, "") for file in damaged)  # Those are counted.
+        lost += self._lost_since_sealed(whole, damaged, present)
+        places = {run.path for run in (*runs, *lost)}
         for run in (run for run in whole.values() if not self._is_history(run.path)):
             if (place := self.top / place_of(run.path.relative_to(self.top))) not in places:
                 places.add(place)
                 remains = replace(run.record, verdict="incomplete", checks=[], owed=[])
-                yield Run(place, remains, damage="it is missing, and only an attempt that it moved aside is left")
+                lost.append(
+                    Run(place, remains, damage="it is missing, and only an attempt that it moved aside is left")
+                )
+        return lost
 
     def _is_history(self, file: Path) -> bool:
         return any(map(file.is_relative_to, self.moved_aside))
 
     def runs(self, slimmer: Slimmer | None = None) -> list[Run]:
         runs = [read_run(file, slimmer) for file in self.records]
-        runs += list(self._lost(runs))
+        runs += self._lost(runs)
         for run in runs:
             run.is_history = run.is_history or self._is_history(run.path)
+            run.record.effort = run.record.effort or _effort_by_plan(run.record, run.path.parent)
         # A retest that was killed has a copy of the record before it, which may lie elsewhere.
         killed = (run for run in runs if run.record.unfinished and run.record.attempts and not run.damage)
         copies = [(run.path.parent, f"{EVIDENCE}/{ATTEMPT_COPY.format(len(run.record.attempts))}") for run in killed]

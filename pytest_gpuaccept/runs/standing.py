@@ -69,7 +69,8 @@ def _failures(runs: Sequence[Run]) -> Iterator[tuple[Failure, Run, Sequence[Run]
         yield from ((run.failure(check), run, later) for check in run.checks if is_failure(check))
         plan = run.record.plan
         if run.damage:
-            message = f"The record of its run of {run.record.started}, of plan {plan}, is damaged: {run.damage}."
+            message = f"The record of its run of {run.record.started}, of plan {plan}, is damaged: {run.damage}. "
+            message += "It takes that plan again, with nothing left out."
             yield _debt(run, LOST, "node", message), run, later
             continue
         whole_runs.add(run.record.started)

@@ -108,7 +108,9 @@ class Site:
             checks = [*(check for node in fleet["nodes"] for check in node["findings"]), *fleet["checks"]]
         else:
             checks = json.loads((self.out / "result.json").read_text())["checks"]
-        return next(check["action"].partition(": ")[2] for check in checks if ".retest[" in check["id"])
+        actions = [check["action"] for check in checks if ".retest[" in check["id"]]
+        assert actions, checks
+        return actions[0].partition(": ")[2]
 
     def follow_advice(self):
         program, *words = shlex.split(self.next_step())

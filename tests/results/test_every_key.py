@@ -34,7 +34,13 @@ FAULTS = {
     "gpus.ecc": "ecc-off", "gpus.pcie_width": "pcie-x8=0", "software.peer_memory": "no-peer-memory",
     "require": "unreadable-kernel-log", "memory.tolerance": "missing-dimm", "limits": "slow-h2d=0",
 }  # fmt: skip
-TOLERATED = ("gpus.pci", "nics.pci", "gpus.nvswitch", "disks.path")  # Of this simulated node, by a live run too.
+TOLERATED = (
+    "gpus.pci",
+    "nics.pci",
+    "nics.numa",
+    "gpus.nvswitch",
+    "disks.path",
+)  # Of this simulated node, by a live run too.
 NODE = {
     "gpus": {"model": "a100-pcie-80gb", "count": 1, "nvlinks": 0},
     "cpu": {"count": 48, "sockets": 2},
