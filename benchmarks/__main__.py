@@ -15,6 +15,7 @@ def main():
     parser.add_argument("--device", default="cpu", help="for matmul and copy: cpu or cuda")
     parser.add_argument("--folder", default="/var/tmp", help="for disk")
     parser.add_argument("--nodes", type=int, help="for a brief fleet_report, fleet_growth or rehearsal")
+    parser.add_argument("--against", metavar="CHECKOUT", help="for fleet_report: also compare with that version")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"unknown benchmark: {', '.join(unknown)}")

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import sys
 import tempfile
 import time
@@ -29,9 +30,10 @@ def _originals(top):
     return [simulated_run(top / "sick", f"{A100}:slow-gpu"), *[simulated_run(top / "healthy")] * 9]
 
 
-def _report(top, folder, nodes):
+def _report(top, folder, nodes, checkout=None):
+    command = (shutil.which("env"), f"PYTHONPATH={Path(checkout).resolve()}", *_FLEET) if checkout else _FLEET
     with tempfile.TemporaryDirectory(dir=top) as out:
-        figures = cost(top, *_FLEET, "report", folder, "--out", out)
+        figures = cost(top, *command, "report", folder, "--out", out)
         counts = json.loads(Path(out, "fleet.json").read_bytes())["counts"]
     assert counts["accepted"] == nodes - len(range(0, nodes, 10)) == nodes - counts["rejected"], counts
     return figures
@@ -43,18 +45,20 @@ def fleet_report(options):
         originals = _originals(top := Path(scratch))
         for n in range(nodes):
             clone(originals[n % 10], top / "all" / f"n{n}", f"n{n}")
-        pairs = interleaved(
-            lambda: _report(top, "all", nodes)[0],
-            lambda: cost(top / "all", sys.executable, "-c", _ONLY_READING)[0],
-            min(options.rounds, 3),
-        )
-    return [ratio_row(f"report of {nodes:,} eight-GPU nodes", "json.loads alone", "s", pairs, 0, 1.2)]
+        peers = {"json.loads alone": (lambda: cost(top / "all", sys.executable, "-c", _ONLY_READING)[0], 1.2)}
+        if options.against:
+            peers["the other version"] = lambda: _report(top, "all", nodes, options.against)[0], 1.0
+        rows = []
+        for name, (peer, most) in peers.items():
+            pairs = interleaved(lambda: _report(top, "all", nodes)[0], peer, min(options.rounds, 5))
+            rows.append(ratio_row(f"report of {nodes:,} eight-GPU nodes", name, "s", pairs, 0, most))
+    return rows
 
 
 def _short_record(original):
     """Every check and figure, without the samples, telemetry and prose that the report drops as it reads."""
     record = json.loads((original / "result.json").read_bytes()) | {"telemetry": None}
-    for check in record["checks"][1:]:  # The first keeps all its keys, which shows that the record is of today.
+    for check in record["checks"]:
         prose = ("message", "title", "part") if check["outcome"] == "passed" else ()
         for key in [key for key, value in check.items() if not value or key in prose]:
             del check[key]

@@ -87,7 +87,7 @@ def why_partial(record: Record) -> list[str]:
     return record.partial + ([f"{counted(len(chosen), 'check')} left out by {ways}: {names}"] if chosen else [])
 
 
-def _verdict(record: Record) -> Verdict:
+def verdict_of(record: Record) -> Verdict:
     outcomes = {check.outcome for check in record.checks}
     if "failed" in outcomes:
         return "rejected"
@@ -124,7 +124,7 @@ def outcome_counts(record: Record) -> str:
 
 def conclude(record: Record, exit_code: int | None = None) -> None:
     """Set the verdict and all that follows from it. `exit_code` is for a run that was interrupted or refused."""
-    record.verdict = _verdict(record)
+    record.verdict = verdict_of(record)
     record.causes = sorted({check.cause for check in record.checks if check.is_bad and check.cause})
     if record.verdict == "incomplete" and not record.causes:
         record.causes = ["setup"]

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.record.fleet import JOURNAL
@@ -19,7 +18,7 @@ from pytest_gpuaccept.record.model import Effort, Record, record_in
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, is_within, require_plain
 from pytest_gpuaccept.record.seal import listed_digests, why_untrusted
 from pytest_gpuaccept.record.stored import read_stored
-from pytest_gpuaccept.record.verdict import conclude, without_the_fleet
+from pytest_gpuaccept.record.verdict import verdict_of, without_the_fleet
 from pytest_gpuaccept.runs import losses
 from pytest_gpuaccept.runs.journal import GIVEN, TASKS
 from pytest_gpuaccept.runs.order import MOVED_ASIDE, as_moved_aside, in_order, place_of
@@ -55,13 +54,13 @@ def _effort_by_plan(record: Record, folder: Path) -> Effort | None:
 
 def _contradiction(record: Record) -> str | None:
     """Of its checks and its verdict. A record that has only the fixed keys gets the rest from that verdict."""
-    conclude(again := replace(record))
-    if record.verdict == "incomplete" and again.verdict in ("accepted", "partial"):
+    verdict = verdict_of(record)
+    if record.verdict == "incomplete" and verdict in ("accepted", "partial"):
         record.unfinished = "its record says so"
-    elif (record.verdict, again.verdict) == ("partial", "accepted"):
+    elif (record.verdict, verdict) == ("partial", "accepted"):
         record.partial = ["Its record says that it is partial"]
-    elif record.verdict != again.verdict:
-        return f"it says {record.verdict}, where its checks say {again.verdict}"
+    elif record.verdict != verdict:
+        return f"it says {record.verdict}, where its checks say {verdict}"
     return None
 
 
@@ -87,7 +86,7 @@ def read_run(file: Path, slimmer: Slimmer | None = None) -> Run:
     run.follows |= {
         each: name for name, each in listed_digests(file.parent, RESULT).items() if name.startswith(EARLIER)
     }
-    run.passed = dict(Counter(CheckId.parse(c.id).suite for c in run.record.checks if c.outcome == "passed"))
+    run.passed = dict(Counter([c.id.partition(".")[0] for c in run.record.checks if c.outcome == "passed"]))
     if slimmer:
         run.measured = slimmer.shared(run.measured)
         slimmer.cut_down(run.record)

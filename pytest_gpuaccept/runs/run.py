@@ -17,6 +17,7 @@ from pytest_gpuaccept.spec.plan import PLANS, Plan
 
 RETEST, FLEET_RETEST = "run.retest[node]", "fleet.retest"
 FLAKY, LOST, SWAP = "fleet.flaky", "run.lost", "run.swap"
+_OF_STANDING = (RETEST, f"{FLEET_RETEST}[node]")
 _NO_SITES = ("run", "fleet", "rejudge", "fabric", "scaling")
 
 
@@ -64,7 +65,7 @@ class Run:
         return [
             check
             for check in (*self.record.checks, *self.with_others)
-            if check.id != RETEST and check.name != FLEET_RETEST and not (check.carried_from and check.id in owed)
+            if check.id not in _OF_STANDING and not (check.carried_from and check.id in owed)
         ]
 
     def has_measured(self, check_id: str) -> bool:

@@ -145,7 +145,7 @@ def standing(runs: Sequence[Run], waivers: Sequence[Waiver] | None, day: date) -
         elif check_id in checks:
             checks[check_id] = marked_repaired(before, checks[check_id], repair)
 
-    found.checks = [waived(check, found.waivers, latest.host, day) for check in checks.values()]
+    found.checks = [c if c.outcome == "passed" else waived(c, found.waivers, latest.host, day) for c in checks.values()]
     for check in found.checks:
         if check.waiver and check.cut_short:
             found.unsettled.append((latest.failure(check), "its waiver came too late, since the rest of it never ran"))
@@ -156,6 +156,7 @@ def standing(runs: Sequence[Run], waivers: Sequence[Waiver] | None, day: date) -
         else:
             found.unsettled.append((failure, why))
 
-    still_wrong |= {*found.flaky, *(check.id for check in found.checks if is_failure(check))}
-    found.notes += _under_another_sku([each for each in lifted if each.check.id not in still_wrong], latest)
+    if lifted:
+        still_wrong |= {*found.flaky, *(check.id for check in found.checks if is_failure(check))}
+        found.notes += _under_another_sku([each for each in lifted if each.check.id not in still_wrong], latest)
     return found

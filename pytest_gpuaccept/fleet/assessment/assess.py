@@ -176,15 +176,17 @@ class _Assessor:
     def _amendments(self, records: dict[str, Record]) -> Iterator[tuple[Path, Amendment]]:
         for name, stands in self.stands.items():
             host, record = self.hosts[name], records[name]
+            if not host.is_in_place:
+                continue
             checks, latest = [*host.to_enter(record), *of_rejected_fleet(name, self.fleet.checks)], host.runs[-1]
             has_waivers = any(check.waiver for check in (*record.checks, *latest.record.checks))
-            if host.is_in_place and (checks or has_waivers or latest.record.replaces or latest.record.owed):
+            if checks or has_waivers or latest.record.replaces or latest.record.owed:
                 yield latest.path, Amendment(checks, stands.owed, stands.waivers, self.today)
 
     def _node(self, host: Host, record: Record) -> FleetNode:
         node = FleetNode(hostname=host.name, verdict=record.verdict, causes=record.causes, simulated=record.simulated)
         node.imported, node.findings = record.imported, list(map(_without_samples, record.findings))
-        node.flaky = record.flaky or any(check.name == FLAKY for check in record.checks)
+        node.flaky = record.flaky or any(check.name == FLAKY for check in node.findings)
         if host.runs:
             latest, every = host.runs[-1], self.attempts[host.name]
             node.record, node.record_sha256, node.passed = self._link(latest.path), latest.sha256, dict(latest.passed)
