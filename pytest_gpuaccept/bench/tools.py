@@ -92,6 +92,7 @@ def read_output(
     try:
         if done.returncode is None:
             found = error("setup", f"{done.complaint}.", "Read the evidence and the kernel log, and run again.")
+            found = replace(found, no_result=True)
         elif not (found := judge(output := parse(done.stdout + done.stderr), done)).is_bad:
             return output
     except ParseError as problem:

@@ -371,6 +371,7 @@ class Terms(Struct, frozen=True):
     strict: bool
     effort: Effort
     loads: tuple[str, ...]  # The names of the checks whose loads ran.
+    parts: tuple[str, ...]  # The names of the node's GPUs, ports, disks and NUMA nodes.
     command: str  # That repeats the run. A node's lacks --gpuaccept-out.
     is_fleet_run: bool
 

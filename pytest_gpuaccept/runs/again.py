@@ -1,11 +1,10 @@
 """Whether a later run has measured a failed check again, at least as hard. Pure."""
 
-import re
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.shipped import LOOKING_BACK, SITE_NAMESAKE, shipped_loads
 from pytest_gpuaccept.core.text import some
-from pytest_gpuaccept.record.model import Check, Failure, NodeIdentity, Terms
+from pytest_gpuaccept.record.model import Check, Failure, Terms
 from pytest_gpuaccept.runs.run import LOST, SWAP, Run
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.recognise import UNLISTED
@@ -26,18 +25,13 @@ def forgotten_sku(then: Terms, now: Terms) -> str | None:
     return None
 
 
-def _parts(node: NodeIdentity) -> set[str]:
-    cards = {part.name for part in node.gpus} | {part.name for part in node.nics}
-    disks = {re.sub(r"(?<=\d)n\d+$", "", disk.name) for disk in node.disks}
-    return {"node", "fleet", *cards, *disks, *(f"numa{numa.id}" for numa in node.numa_nodes)}
-
-
-def id_in(later: Run, check: Check, origin: Run) -> str:
-    """Another one, if a shipped check has taken its name, or if its part has been replaced under another name."""
-    if later.result(twin := SITE_NAMESAKE + check.id) and not origin.result(twin):
-        return twin
-    then, now = _parts(origin.record.node), _parts(later.record.node)
-    new_parts = sorted(now - then) if check.component in then - now else []
+def id_in(later: Run, check: Check, then: Terms) -> str:
+    """Another one, if a shipped check has taken its name, or if its part is back or replaced under another name."""
+    may_be_the_sites = then.edition < later.terms.edition and then.plan == later.terms.plan and later.is_whole
+    if may_be_the_sites and not later.has_measured(check.id) and later.has_measured(SITE_NAMESAKE + check.id):
+        return SITE_NAMESAKE + check.id
+    is_gone = check.component in then.parts and check.component not in later.terms.parts
+    new_parts = [part for part in later.terms.parts if part not in then.parts] if is_gone else []
     ids = (check.id.replace(f"[{check.component}", f"[{part}", 1) for part in new_parts)
     return next(filter(later.has_measured, ids), check.id)
 
@@ -50,7 +44,8 @@ def _is_no_longer_asked(failure: Failure, later: Run) -> bool:
     unmet = {judged.key for judged in check.clauses if not judged.met}
     lacks_clause = bool(unmet) and unmet.isdisjoint(clause.key for clause in record.sku.clauses or ())
     may_be_missing = check.component.startswith("gpu") and later.terms.gpus is None
-    return is_planned and (lacks_clause or (check.component not in _parts(record.node) and not may_be_missing))
+    lacks_part = check.component in failure.terms.parts and check.component not in later.terms.parts
+    return is_planned and (lacks_clause or (lacks_part and not may_be_missing))
 
 
 def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
@@ -86,8 +81,8 @@ def _milder_judgement(check: Check, again: Check, then: Terms, now: Terms) -> st
     return None
 
 
-def shortfall(failure: Failure, origin: Run, later: Run) -> str | None:
-    """Why the later run does not settle a failure that `origin` found or knew of. None if it does."""
+def shortfall(failure: Failure, later: Run) -> str | None:
+    """Why the later run does not settle the failure. None if it does."""
     check, then, now = failure.check, failure.terms, later.terms
     if later.damage:
         return "the later record is damaged"
@@ -97,7 +92,7 @@ def shortfall(failure: Failure, origin: Run, later: Run) -> str | None:
         if later.is_whole and then.plan in ("none", now.plan):
             return None
         return _less_effort(check, then, now) if then.loads and not later.record.unfinished else "it takes its plan"
-    if not later.has_measured(check_id := id_in(later, check, origin)):
+    if not later.has_measured(check_id := id_in(later, check, then)):
         is_lifted = then.sku_sha256 != now.sku_sha256 and _is_no_longer_asked(failure, later)
         return None if is_lifted else "it has not been tested since"
     again = later.result(check_id)

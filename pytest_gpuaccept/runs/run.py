@@ -1,5 +1,6 @@
 """One run, as its folder shows it."""
 
+import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -97,9 +98,27 @@ class Run:
         record, sku = self.record, self.record.sku
         gpus = None if "GPU count" in sku.undeclared or self.damage else len(record.node.gpus)
         loads = tuple(sorted({CheckId.parse(each).name for each in self.measured} & shipped_loads()))
+        node = record.node
+        parts = [
+            *(gpu.name for gpu in node.gpus),
+            *(nic.name for nic in node.nics),
+            *(f"numa{each.id}" for each in node.numa_nodes),
+        ]
+        parts += (re.sub(r"(?<=\d)n\d+$", "", disk.name) for disk in node.disks)  # Checks name the controller.
         return Terms(
-            *(record.plan, record.plan_sha256, sku.name, sku.sha256, sku.named, sku.edition, gpus, record.strict),
-            *(record.effort or Effort(), loads, self.fleet_command or self._command(), bool(self.fleet_command)),
+            plan=record.plan,
+            plan_sha256=record.plan_sha256,
+            sku=sku.name,
+            sku_sha256=sku.sha256,
+            sku_named=sku.named,
+            edition=sku.edition,
+            gpus=gpus,
+            strict=record.strict,
+            effort=record.effort or Effort(),
+            loads=loads,
+            parts=tuple(parts),
+            command=self.fleet_command or self._command(),
+            is_fleet_run=bool(self.fleet_command),
         )
 
     def failure(self, check: Check) -> Failure:

@@ -55,29 +55,29 @@ def _debt(run: Run, check_id: str, component: str, message: str) -> Failure:
     return run.failure(Check(f"{check_id}[{component}]", component, "error", "setup", message))
 
 
-def _failures(runs: Sequence[Run]) -> Iterator[tuple[Failure, Run, Sequence[Run]]]:
-    """All but the latest run's own. Each with the run that tells of it, and the runs that may have settled it."""
+def _failures(runs: Sequence[Run]) -> Iterator[tuple[Failure, Sequence[Run]]]:
+    """All but the latest run's own. Each with the runs that may have settled it."""
     swapped = {run: parts.swaps(run.record, runs[-1].record) for run in runs}
     whole_runs: set[str] = set()
     for n, run in enumerate(runs):
         for failure in run.record.owed:
             is_found_again = failure.check.name == LOST and failure.started in whole_runs
             if not is_found_again:
-                yield failure, run, runs[n:]
+                yield failure, runs[n:]
         if not (later := runs[n + 1 :]):
             return
-        yield from ((run.failure(check), run, later) for check in run.checks if is_failure(check))
+        yield from ((run.failure(check), later) for check in run.checks if is_failure(check))
         plan = run.record.plan
         if run.damage:
             message = f"The record of its run of {run.record.started}, of plan {plan}, is damaged: {run.damage}. "
             message += "It takes that plan again, with nothing left out."
-            yield _debt(run, LOST, "node", message), run, later
+            yield _debt(run, LOST, "node", message), later
             continue
         whole_runs.add(run.record.started)
         if run.terms.loads:
             for gpu, swap in swapped[run].items():
                 with_the_new_one = [each for each in later if gpu not in swapped[each]]
-                yield _debt(run, SWAP, gpu, f"{swap}. It has not been through plan {plan}."), run, with_the_new_one
+                yield _debt(run, SWAP, gpu, f"{swap}. It has not been through plan {plan}."), with_the_new_one
 
 
 def _late_passes(runs: Sequence[Run]) -> Iterator[tuple[str, Check, str | None]]:
@@ -89,7 +89,7 @@ def _late_passes(runs: Sequence[Run]) -> Iterator[tuple[str, Check, str | None]]
         if run is not latest:
             last |= {c.id: (c, n, runs[n + 1 :]) for c in run.checks if is_failure(c) or c.flaky or c.repaired}
     for before, n, since in last.values():
-        now = latest.result(check_id := id_in(latest, before, runs[n]))
+        now = latest.result(check_id := id_in(latest, before, runs[n].terms))
         if not latest.has_measured(check_id) or (now and (is_failure(now) or now.flaky or now.repaired)):
             continue
         if note := before.repaired or next(filter(None, (each.record.repaired for each in since)), None):
@@ -114,13 +114,13 @@ def _not_measured_again(runs: Sequence[Run]) -> tuple[list[tuple[Failure, str]],
     """Those failures, each with why the latest run does not settle it. And the others."""
     owed: dict[object, tuple[Failure, str]] = {}
     lifted = []
-    for failure, origin, later in _failures(runs):
-        if all(shortfall(failure, origin, run) for run in later):
+    for failure, later in _failures(runs):
+        if all(shortfall(failure, run) for run in later):
             same = (
                 failure.check.id,
                 replace(failure.terms, command="", is_fleet_run=False),
             )  # Later runs tell of it too.
-            owed.setdefault(same, (failure, str(shortfall(failure, origin, later[-1]))))
+            owed.setdefault(same, (failure, str(shortfall(failure, later[-1]))))
         else:
             lifted.append(failure)
     return list(owed.values()), lifted

@@ -84,6 +84,7 @@ def test_it_outlasts_the_folder_of_the_run_that_found_it(site):
         ("dcgm-memory", "checks: [dcgm]\ndcgm_level: 3", "checks: [dcgm]\ndcgm_level: 2", "DCGM at level 3"),
         ("slow-h2d", "checks: [pcie]", "checks: [pcie]\nsiblings: cnp", "the robust rule"),
         ("matmul-hangs", "checks: [matmul.rate]", "checks: [pcie]", "not been tested since"),
+        ("dcgm-hangs", "checks: [dcgm]", "checks: [pcie]", "not been tested since"),
         ("busy-gpu", "checks: [health, matmul.rate]", "checks: [inventory.cpu]", None),
     ],
 )
@@ -126,6 +127,20 @@ def test_a_sku_that_does_not_count_the_gpus_does_not_lift_a_missing_one(workspac
     workspace.run("out", "missing-gpu=7", plan=plan)
 
     assert workspace.run("out", "missing-gpu=7", "--gpuaccept-sku=a100-sxm4-40gb", plan=plan).code == 10
+
+
+def test_a_port_that_was_missing_is_settled_under_the_name_that_it_comes_back_with(workspace):
+    plan = workspace.write("plan.yaml", "checks: [inventory.nic_present]")
+    runs = [("missing-nic", plan), ("", "host.yaml"), ("", plan)]
+
+    assert [workspace.run("out", faults, plan=each).code for faults, each in runs] == [1, 10, 0]
+
+
+def test_a_sites_check_does_not_settle_the_shipped_one_of_its_name(site):
+    site.workspace.write("site/test_health.py", "def test_ecc_mode(gpu): pass")
+    site.faults = {ECC}
+
+    assert [site.node(Options(plan, has_checks=True)).code for plan in ("short", "look")] == [1, 10]
 
 
 def test_a_new_gpu_takes_the_plan_of_the_old_one(workspace):
