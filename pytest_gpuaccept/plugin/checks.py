@@ -21,6 +21,7 @@ from pytest_gpuaccept.plugin.shared_state import SharedState
 from pytest_gpuaccept.record.model import Cause, Check
 from pytest_gpuaccept.record.scrub import scrub_check
 from pytest_gpuaccept.rules import advice, pod
+from pytest_gpuaccept.runs.run import XFAIL
 
 
 def _marked_cause(item: pytest.Item) -> Cause | None:
@@ -80,7 +81,8 @@ class Checks:
             message = f"Something other than the plan skipped this check: {said}"
             return error("setup", message, "Remove that marker or plugin.", "skipped")
         if report.skipped and hasattr(report, "wasxfail"):
-            return warning("setup", f"It is expected to fail (xfail). {said}", "Fix it, and remove the marker.")
+            message, fault = f"It is expected to fail (xfail). {said}", XFAIL + self.collection.ids[item]
+            return warning("setup", message, "Fix it, and remove the marker.", fault)
         if report.skipped and self.strict:
             return error("setup", f"Skipped, but a strict run requires every check: {said}")
         if report.skipped:

@@ -167,6 +167,9 @@ class _Rejudger:
         before = {entry.metric for _, entry in self.record.measurements if entry.judged}
         now = {entry.metric for check in checks for entry in check.measurements if entry.judged}
         own = [m for m, limit in self.sku.limits.items() if limit and m.startswith(SITE_PREFIX)]
+        failed = {check.id for check in self.record.checks if check.outcome == "failed"}
+        if passing := [check.id for check in checks if check.id in failed and not check.is_bad]:
+            yield f"{some(passing, 4)} failed under SKU {self.record.sku.name}. That is lifted under this SKU."
         if lifted := sorted(before - now):
             yield f"This SKU has no limit for {some(lifted)}, which the run had judged."
         if unused := [metric for metric in own if metric not in now]:
@@ -184,9 +187,10 @@ def rejudge(record: Record, folder: Path, sku: Sku, earlier: list[Run], *, in_fl
     edition = EDITION if links or not record.node.gpus or record.imported else record.sku.edition
     rejudger = _Rejudger(record, sku, former, links, expected_gpus(node, sku) if node else ())
     checks = [rejudger.check(replace(unwaived(check))) for check in record.checks]
+    checks = Clauses(record, sku, former or Sku(SkuFile()), stored_plan(folder), node).applied(checks)
     again = replace(
         record,
-        checks=Clauses(record, sku, former or Sku(SkuFile()), stored_plan(folder), node).applied(checks),
+        checks=checks,
         sku=replace(sku_identity(sku), named=True, undeclared=record.sku.undeclared, edition=edition),
         notes=[*record.notes, *map(printable, rejudger.notes(checks))],
         rejudged=Rejudged(sha256_of(folder / RESULT), record.verdict, record.sku, utc()),

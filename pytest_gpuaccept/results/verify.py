@@ -1,15 +1,16 @@
 """Checks a folder of results: its seal, its verdict, and what else the user demands of it."""
 
+import contextlib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from datetime import date
 from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.text import brief, counted, some
+from pytest_gpuaccept.fleet.assessment.assess import ReportOptions, assess
 from pytest_gpuaccept.judge.waivers import granted, has_expired, today
 from pytest_gpuaccept.record import signature
 from pytest_gpuaccept.record.fleet import FLEET, Fleet, FleetNode, read_fleet
@@ -21,12 +22,8 @@ from pytest_gpuaccept.record.upgrade import is_before
 from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.results import demands
 from pytest_gpuaccept.results.folders import is_fleet, node_record_file
-from pytest_gpuaccept.runs.between_nodes import Account, journals_of
 from pytest_gpuaccept.runs.node import as_it_stands
-from pytest_gpuaccept.runs.parts import of_one_machine
-from pytest_gpuaccept.runs.reading import search
-from pytest_gpuaccept.runs.run import RETEST
-from pytest_gpuaccept.runs.standing import standing
+from pytest_gpuaccept.runs.run import FLEET_RETEST, RETEST
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.sku import EDITION
 
@@ -74,7 +71,7 @@ class Verification:
             "Verdict": [
                 record.summary,
                 *wording.remarks(record),
-                *(c.message for c in record.checks if c.id == RETEST),
+                *(f"{c.message} {c.action}" for c in record.checks if c.name == FLEET_RETEST or c.id == RETEST),
             ],
             "Fabric": [_OF_RELEASE_0_1] if is_before(record.version, 0, 2) and not record.imported else [],
             "Plan": [f"{record.plan} (strict)" if record.strict else record.plan],
@@ -148,15 +145,10 @@ class Verification:
 
 def _unsettled(folder: Path, fleet: Fleet) -> Iterator[tuple[str, str]]:
     """The failures that the report of an earlier release has lost sight of. Each with its host."""
-    found = search(folder)
-    account = Account(found, journals_of(found)[0], found.by_host())
-    of_nodes = [account.by_host.get(node.hostname) for node in fleet.nodes]
-    for runs in filter(None, (*of_nodes, *map(account.of_the_whole, found.journals))):
-        host = runs[-1].host
-        waivers = granted((check for name, check in fleet.findings if name == host), host)
-        owed = (each.check.id for each, _ in standing(of_one_machine(runs), waivers, date.min).unsettled)
-        if ids := [each for each in dict.fromkeys(owed) if not each.startswith("fleet.")]:
-            yield host, f"{some(ids, 3)} failed in an earlier run. `gpuaccept fleet report` says how to settle that"
+    waivers = [waiver for host, check in fleet.findings for waiver in granted([check], host)]
+    with contextlib.suppress(BadInput):  # Its records may lie elsewhere.
+        findings = assess(folder, folder, ReportOptions(waivers=waivers)).fleet.findings
+        yield from ((host, f"{check.message} {check.action}") for host, check in findings if check.name == FLEET_RETEST)
 
 
 def _on_nodes(names: Iterable[str | None]) -> list[str]:

@@ -1,12 +1,13 @@
 """Whether a later run has measured a failed check again, at least as hard. Pure."""
 
+from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.shipped import LOOKING_BACK, SITE_NAMESAKE, shipped_loads
 from pytest_gpuaccept.core.text import some
+from pytest_gpuaccept.judge.measurement import judge
 from pytest_gpuaccept.record.model import Check, Failure, Terms
-from pytest_gpuaccept.runs.run import LOST, SWAP, Run
-from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
+from pytest_gpuaccept.runs.run import LOST, OUTLIER, SWAP, Run
 from pytest_gpuaccept.spec.recognise import UNLISTED
 
 _UNSAMPLED = ("dcgm", "burn_in", "toolchain", "models", "cables")  # The plan's min_time does not bear on these suites.
@@ -19,8 +20,7 @@ def forgotten_sku(then: Terms, now: Terms) -> str | None:
     is_next_edition = then.sku == now.sku and (now.edition > then.edition or not then.sku_named)
     if not (now.sku_named or is_next_edition or then.sku == UNLISTED):
         return f"--gpuaccept-sku with SKU {then.sku}"
-    has_fewer = (now.gpus or 0) < (then.gpus or 0)
-    if then.sku == now.sku and has_fewer and (now.gpus is None or then.sku in (UNLISTED, *GPU_MODELS.files)):
+    if then.sku == now.sku and then.gpus and now.gpus is None:
         return f"--gpuaccept-gpus {then.gpus}"
     return None
 
@@ -51,7 +51,7 @@ def _is_no_longer_asked(failure: Failure, later: Run) -> bool:
 def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
     """A counter that grew, or a GPU that ran hot, would look well without the loads. So all of them count for it."""
     names = {check.name}
-    if check.name in (*LOOKING_BACK, "fleet.outlier", LOST, SWAP):
+    if check.name in (*LOOKING_BACK, OUTLIER, LOST, SWAP):
         names = set(then.loads)
         if unseen := sorted(names - set(now.loads)):
             return f"it has to see the loads of {some(unseen, 3)}"
@@ -62,7 +62,8 @@ def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
         return f"it takes a burn-in of {then.effort.burn_in_s:g} s"
     if suites.difference(_UNSAMPLED) and now.effort.min_time_s < then.effort.min_time_s:
         return f"it takes a min_time of {then.effort.min_time_s:g} s"
-    if check.measurements and (then.effort.siblings, now.effort.siblings) == ("robust", "cnp"):
+    is_milder = then.effort.siblings == "robust" and now.effort.siblings == "cnp"
+    if is_milder and (check.measurements or check.name == OUTLIER):
         return "it takes the robust rule for siblings"
     return None
 
@@ -97,3 +98,17 @@ def shortfall(failure: Failure, later: Run) -> str | None:
         return None if is_lifted else "it has not been tested since"
     again = later.result(check_id)
     return _less_effort(check, then, now) or (_milder_judgement(check, again, then, now) if again else None)
+
+
+def is_due_to_the_sku(failure: Failure, later: Run) -> bool:
+    """Of a run that settles the failure: whether it might not have done so under the same SKU."""
+    check, then = failure.check, failure.terms
+    if then.sku_sha256 in ("", later.terms.sku_sha256) or check.name in (LOST, SWAP):
+        return False
+    if not later.has_measured(check_id := id_in(later, check, then)):
+        return True
+    if not check.measurements:
+        return bool(check.clauses) or check.id.startswith("inventory.")
+    values = {entry.metric: entry.value for entry in again.measurements} if (again := later.result(check_id)) else {}
+    outcomes = {judge(replace(entry, value=values.get(entry.metric))).outcome for entry in check.measurements}
+    return not outcomes <= ({"passed"} if then.strict else {"passed", "warning"})

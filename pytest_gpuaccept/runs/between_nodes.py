@@ -18,6 +18,7 @@ from pytest_gpuaccept.runs.run import Run, is_failure, measured_ids
 from pytest_gpuaccept.spec.hosts import fold
 
 WHOLE = "fleet"  # Stands for the host of a check that is no one node's.
+_REPEATED = ("via", "plan", "sku", "fabric", "rails", "siblings", "simulate", "python", "image")
 
 
 def checks_of(journal: Journal) -> list[Check]:
@@ -30,12 +31,11 @@ def hosts_of(check: Check, journal: Journal) -> list[str]:
     """Those that took part in a check that is no one node's."""
     if check.name in (LINK, RAIL_ROUTE):
         return check.link_ends or check.part.split(" and ")
-    every = (*journal.earlier_tasks, *journal.tasks.values())
-    own = (
-        t
-        for t in every
-        if t.check and (t.check.id == check.id or t.folder in check.evidence or t.series == check.part != "")
-    )
+    tasks = [task for task in (*journal.earlier_tasks, *journal.tasks.values()) if task.check]
+    if CheckId.parse(check.id).subject == "efficiency":
+        own = [task for task in tasks if task.series == check.part]
+    else:
+        own = [task for task in tasks if task.folder in check.evidence or (task.check and task.check.id == check.id)]
     return list(dict.fromkeys(host for task in own for host in task.hosts))
 
 
@@ -61,15 +61,16 @@ def _passes(journal: Journal, failures: Sequence[tuple[Check, list[str]]], found
             yield replace(passed, measurements=job.measurements if check.link_ends else [], evidence=job.evidence)
 
 
-def _command(folder: Path, journal: Journal, home: Path) -> str:
-    """That tests again what the run in `folder` found. A later run has taken its place, unless that is its `home`."""
-    if folder == home:
-        return shlex.join(["gpuaccept", "fleet", "retest", str(home), "--whole"])
-    settings, words = journal.settings, ["gpuaccept", "fleet", "run", f"--out={home}"]
-    valued = [("hosts", fold(settings.hosts)), *(("checks", each) for each in settings.checks)]
-    valued += [(name, getattr(settings, name) or "") for name in ("via", "plan", "sku", "fabric", "rails", "simulate")]
-    valued += [("python", settings.python or ""), ("image", settings.image or "")]
-    valued += [*(("setup", each) for each in settings.setup), *(("site-arg", each) for each in settings.site_arguments)]
+def _command(folder: Path, journal: Journal, *, is_moved_aside: bool) -> str:
+    """That tests again what the run in `folder` found."""
+    if not is_moved_aside:
+        return shlex.join(["gpuaccept", "fleet", "retest", str(folder), "--whole"])
+    settings, words = journal.settings, ["gpuaccept", "fleet", "run", f"--out={folder.parent}"]
+    valued = [("hosts", fold(settings.hosts)), *((name, getattr(settings, name) or "") for name in _REPEATED)]
+    valued += [("timeout", f"{settings.timeout_s:g}s")] if settings.timeout_s else []
+    valued += [("pod-template", "YOUR_FILE")] if settings.pod_template else []
+    lists = {"checks": settings.checks, "setup": settings.setup, "site-arg": settings.site_arguments}
+    valued += [(name, each) for name, values in lists.items() for each in values]
     words += [f"--{name}={folder / each if each.startswith(f'{GIVEN}/') else each}" for name, each in valued if each]
     words += [f"--{name}" for name in ("strict", "hpl") if getattr(settings, name)]
     return shlex.join([*words, "--", *settings.pytest_arguments] if settings.pytest_arguments else words)
@@ -108,7 +109,7 @@ class Account:
         for run in (run for runs in self.by_host.values() for run in runs):
             run.with_others = [replace(check, evidence=[]) for check in run.with_others]
         for folder, journal in self.journals.items():
-            command = _command(folder, journal, folder.parent if folder in self.found.moved_aside else folder)
+            command = _command(folder, journal, is_moved_aside=folder in self.found.moved_aside)
             for host in journal.settings.hosts:
                 if own := self._runs_in(folder, host):
                     self._enter(journal, host, own, command)
@@ -132,6 +133,8 @@ class Account:
         known, last = {*now, *(check.id for check in before)}, own[-1]
         for run in own:
             run.fleet_command, run.with_others = command, [c for c in run.with_others if c.id not in known]
+            if run.record.effort and journal.settings.siblings:
+                run.record.effort = replace(run.record.effort, siblings=journal.settings.siblings)
         last.with_others += (replace(check, of_fleet=True) for check in now.values())
         if task := journal.tasks.get(f"node-{host}"):
             last.record.repaired = last.record.repaired or task.repaired
@@ -160,7 +163,7 @@ class Account:
         )
         record = Record(node=NodeIdentity(WHOLE), sku=sku, started=terms.started, effort=terms.effort)
         record.simulated, record.strict, record.checks = bool(settings.simulate), settings.strict, checks_of(journal)
-        command = _command(folder, journal, folder.parent if folder in self.found.moved_aside else folder)
+        command = _command(folder, journal, is_moved_aside=folder in self.found.moved_aside)
         return Run(folder / JOURNAL, record, measured_ids(record.checks), fleet_command=command)
 
     def of_the_whole(self, folder: Path) -> list[Run]:

@@ -19,8 +19,10 @@ def kind_of(record: Record) -> str:
 
 
 def _is_another_kind(one: Record, other: Record) -> bool:
+    """Other GPUs alone may be a repair."""
     first, second = ({gpu.product for gpu in each.node.gpus if gpu.product} for each in (one, other))
-    return one.label != other.label or bool(first and second and first.isdisjoint(second))
+    is_another_host = (one.node.product, one.node.cpu) != (other.node.product, other.node.cpu)
+    return one.label != other.label or bool(is_another_host and first and second and first.isdisjoint(second))
 
 
 def of_one_machine(runs: Sequence[Run]) -> list[Run]:

@@ -14,8 +14,8 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.record.fleet import JOURNAL
 from pytest_gpuaccept.record.folder import ATTEMPT_COPY, EARLIER, EVIDENCE, PLAN_FILE, RESULT, SKU_FILE, SUMS
-from pytest_gpuaccept.record.model import Effort, Record, record_in
-from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, is_within, require_plain
+from pytest_gpuaccept.record.model import Effort, Record, SkuIdentity, record_in
+from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, is_plain, is_within, require_plain
 from pytest_gpuaccept.record.seal import listed_digests, why_untrusted
 from pytest_gpuaccept.record.stored import read_stored
 from pytest_gpuaccept.record.verdict import verdict_of, without_the_fleet
@@ -26,6 +26,7 @@ from pytest_gpuaccept.runs.run import Run, effort_of, measured_ids
 from pytest_gpuaccept.runs.slim import Slimmer
 from pytest_gpuaccept.spec.flat import require_flat
 from pytest_gpuaccept.spec.plan import PLANS, Plan, load_plan
+from pytest_gpuaccept.spec.recognise import UNLISTED
 from pytest_gpuaccept.spec.sku import Sku, load_sku_file
 
 _EFFORTS: dict[str, Effort] = {}  # By the digest of a plan. A fleet's nodes all have the same.
@@ -50,6 +51,16 @@ def _effort_by_plan(record: Record, folder: Path) -> Effort | None:
         if plan := load_plan(record.plan) if record.plan in PLANS.files else stored_plan(folder):
             return _EFFORTS.setdefault(record.plan_sha256, effort_of(plan)) if record.plan_sha256 else effort_of(plan)
     return None
+
+
+def _complete_by_its_copies(remains: Record, folder: Path) -> None:
+    with contextlib.suppress(BadInput):
+        if remains.plan == "none" and (plan := stored_plan(folder)):
+            remains.plan = printable(plan.declared.name)
+        if not remains.sku.sha256 and (sku := stored_sku(folder)):
+            remains.sku = SkuIdentity(printable(sku.name), sku.sha256, named=sku.name != UNLISTED)
+        remains.simulated = remains.simulated or is_plain(folder / EVIDENCE / "SIMULATED.txt")
+    remains.effort = remains.effort or _effort_by_plan(remains, folder)
 
 
 def _contradiction(record: Record) -> str | None:
@@ -171,9 +182,11 @@ class Found:
     def runs(self, slimmer: Slimmer | None = None) -> list[Run]:
         runs = [read_run(file, slimmer) for file in self.records]
         runs += self._lost(runs)
+        in_place = {run.path for run in runs if not run.damage}  # Those copies are another run's.
         for run in runs:
             run.is_history = run.is_history or self._is_history(run.path)
-            run.record.effort = run.record.effort or _effort_by_plan(run.record, run.path.parent)
+            if run.damage and run.path not in in_place:
+                _complete_by_its_copies(run.record, run.path.parent)
         # A retest that was killed has a copy of the record before it, which may lie elsewhere.
         killed = (run for run in runs if run.record.unfinished and run.record.attempts and not run.damage)
         copies = [(run.path.parent, f"{EVIDENCE}/{ATTEMPT_COPY.format(len(run.record.attempts))}") for run in killed]

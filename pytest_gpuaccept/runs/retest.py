@@ -14,6 +14,8 @@ from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.model import SEVERITY, Check, Record
 from pytest_gpuaccept.runs.again import forgotten_sku
 from pytest_gpuaccept.runs.run import Run
+from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
+from pytest_gpuaccept.spec.recognise import UNLISTED
 
 _WITHOUT_GPUS = ("stream", "host.files", "disk")  # Of the loads whose checks are the whole node's.
 
@@ -106,6 +108,8 @@ def require_same_options(earlier: Run, now: Run) -> None:
     then, terms = earlier.terms, now.terms
     missing = [f"--gpuaccept-plan with plan {then.plan}"] if then.plan != terms.plan else []
     missing += filter(None, [forgotten_sku(then, terms)])
+    if then.sku == terms.sku and then.sku in (UNLISTED, *GPU_MODELS.files) and 0 < (terms.gpus or 0) < (then.gpus or 0):
+        missing.append(f"--gpuaccept-gpus {then.gpus}")
     missing += ["--gpuaccept-strict"] if then.strict > terms.strict else []
     if missing:
         options = " and ".join(missing)

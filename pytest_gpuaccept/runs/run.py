@@ -17,7 +17,8 @@ from pytest_gpuaccept.record.model import Check, Effort, Failure, Record, Terms
 from pytest_gpuaccept.spec.plan import PLANS, Plan
 
 RETEST, FLEET_RETEST = "run.retest[node]", "fleet.retest"
-FLAKY, LOST, SWAP = "fleet.flaky", "run.lost", "run.swap"
+FLAKY, OUTLIER, LOST, SWAP = "fleet.flaky", "fleet.outlier", "run.lost", "run.swap"
+XFAIL = "xfail:"  # Begins the fault of a check that is expected to fail.
 _OF_STANDING = (RETEST, f"{FLEET_RETEST}[node]")
 _NO_SITES = ("run", "fleet", "rejudge", "fabric", "scaling")
 
@@ -34,7 +35,11 @@ def is_failure(check: Check) -> bool:
 
 def measured_ids(checks: Iterable[Check]) -> frozenset[str]:
     """Of those that this very run got a result for, good or bad."""
-    own = (check for check in checks if not (check.carried_from or check.blocked or check.not_examined))
+    own = (
+        c
+        for c in checks
+        if not (c.carried_from or c.blocked or c.not_examined or (c.fault and c.fault.startswith(XFAIL)))
+    )
     return frozenset(c.id for c in own if c.outcome != "skipped" and (c.outcome != "error" or is_failure(c)))
 
 
@@ -91,7 +96,10 @@ class Run:
             words.append(f"--gpuaccept-sku={folder / SKU_FILE}")
         if record.strict:
             words.append("--gpuaccept-strict")
-        return shlex.join([*words, *(record.effort.arguments if record.effort else ())])
+        arguments = record.effort.arguments if record.effort else ()
+        if record.simulated and not arguments:  # A rehearsal must not lead to a real run.
+            words.append(f"--gpuaccept-simulate={folder / SKU_FILE}")
+        return shlex.join([*words, *arguments])
 
     @cached_property
     def terms(self) -> Terms:

@@ -18,7 +18,7 @@ from pytest_gpuaccept.judge.finding import error
 from pytest_gpuaccept.judge.waivers import granted, unambiguous, waived
 from pytest_gpuaccept.record.model import Check, Failure
 from pytest_gpuaccept.runs import parts
-from pytest_gpuaccept.runs.again import id_in, shortfall
+from pytest_gpuaccept.runs.again import id_in, is_due_to_the_sku, shortfall
 from pytest_gpuaccept.runs.late_passes import is_explained, marked_repaired
 from pytest_gpuaccept.runs.run import LOST, SWAP, Run, is_failure
 from pytest_gpuaccept.spec.waivers import Waiver
@@ -43,6 +43,7 @@ class Standing:
             message = first.check.message
         if others := dict.fromkeys(each.check.id for each, _ in self.unsettled if each.check.id != first.check.id):
             message += f" Not settled either: {some(others, 4)}."
+        message += " If that run was set up wrongly, start afresh in a new folder."
         command = first.terms.command
         if not first.terms.is_fleet_run:
             command += " " + shlex.quote(f"--gpuaccept-out={folder}")
@@ -101,8 +102,7 @@ def _late_passes(runs: Sequence[Run]) -> Iterator[tuple[str, Check, str | None]]
 def _under_another_sku(lifted: Sequence[Failure], latest: Run) -> Iterator[str]:
     sku, by_sku = latest.record.sku, defaultdict(list)
     for failure in lifted:
-        if failure.terms.sku_sha256 not in ("", sku.sha256) and failure.check.name not in (LOST, SWAP):
-            by_sku[failure.terms.sku, failure.terms.sku_sha256].append(failure.check.id)
+        by_sku[failure.terms.sku, failure.terms.sku_sha256].append(failure.check.id)
     for (name, sha256), ids in by_sku.items():
         yield printable(
             f"{some(dict.fromkeys(ids), 4)} failed under SKU {name} ({sha256[:8]}). "
@@ -111,18 +111,22 @@ def _under_another_sku(lifted: Sequence[Failure], latest: Run) -> Iterator[str]:
 
 
 def _not_measured_again(runs: Sequence[Run]) -> tuple[list[tuple[Failure, str]], list[Failure]]:
-    """Those failures, each with why the latest run does not settle it. And the others."""
+    """Those failures, each with why the latest run does not settle it. And those that only its SKU lifts."""
     owed: dict[object, tuple[Failure, str]] = {}
-    lifted = []
+    lifted, latest = [], runs[-1]
     for failure, later in _failures(runs):
-        if all(shortfall(failure, run) for run in later):
-            same = (
-                failure.check.id,
-                replace(failure.terms, command="", is_fleet_run=False),
-            )  # Later runs tell of it too.
-            owed.setdefault(same, (failure, str(shortfall(failure, later[-1]))))
+        skus = set()  # Under which it is lifted.
+        for run in (run for run in later if not shortfall(failure, run)):
+            if not is_due_to_the_sku(failure, run):
+                break
+            skus.add(run.record.sku.sha256)
         else:
-            lifted.append(failure)
+            # The runs since tell of the same failure, by another command.
+            same = failure.check.id, replace(failure.terms, command="", is_fleet_run=False)
+            if latest.record.sku.sha256 in skus:
+                lifted.append(failure)
+            elif same not in owed:
+                owed[same] = failure, str(shortfall(failure, latest))
     return list(owed.values()), lifted
 
 
@@ -157,6 +161,6 @@ def standing(runs: Sequence[Run], waivers: Sequence[Waiver] | None, day: date) -
             found.unsettled.append((failure, why))
 
     if lifted:
-        still_wrong |= {*found.flaky, *(check.id for check in found.checks if is_failure(check))}
+        still_wrong |= {check.id for check in found.checks if is_failure(check)}
         found.notes += _under_another_sku([each for each in lifted if each.check.id not in still_wrong], latest)
     return found

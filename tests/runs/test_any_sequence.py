@@ -22,6 +22,8 @@ class Model:
     """A failure stands until that check is measured again at least as hard, or a waiver in force covers it."""
 
     owed: set = field(default_factory=set)  # Each check with the options under which it failed.
+    excused: set = field(default_factory=set)  # Each of those with a SKU under which the same figure has passed.
+    sku: str | None = None
     failed: set = field(default_factory=set)  # In the latest run.
     stayed_out: bool = False  # Of the fabric's tests, for a failure of its own.
 
@@ -38,14 +40,20 @@ class Model:
             is_as_long = check in (ECC, DCGM, FAN) or SECONDS[options.plan] >= SECONDS[then.plan]
             return check in measured and is_as_long and (options.sku or not then.sku)
 
-        failed = wrong & measured
-        owed = {each for each in self.owed if not is_settled(*each)} | {(check, options) for check in failed}
-        return Model(owed, failed, stayed_out)
+        settled = {each for each in self.owed if is_settled(*each)}
+        by_sku = {
+            (check, then) for check, then in settled if check in faults & {COPY, MEMORY} and then.sku != options.sku
+        }
+        owed = self.owed - (settled - by_sku) | {(check, options) for check in wrong & measured}
+        return Model(
+            owed, self.excused | {(each, options.sku) for each in by_sku}, options.sku, wrong & measured, stayed_out
+        )
 
     def code(self, waived):
         if self.failed - covered(waived):
             return REJECTED
-        return INCOMPLETE if self.stayed_out or {check for check, _ in self.owed} - covered(waived) else ACCEPTED
+        standing = {check for check, then in self.owed if ((check, then), self.sku) not in self.excused}
+        return INCOMPLETE if self.stayed_out or standing - covered(waived) else ACCEPTED
 
 
 def covered(waived):

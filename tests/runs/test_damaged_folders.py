@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from pytest_gpuaccept.cli import main
 from pytest_gpuaccept.fleet.launchers.direct import Local
@@ -27,14 +28,16 @@ SIMULATED = "it is simulated, so it certifies no hardware"
 DECISIVE = ("result.json", "fleet.json", "fleet-run.json", "SHA256SUMS")
 
 
-def sealed_clone(original, folder, host, day, *, fails=False, plan=None):
+def sealed_clone(original, folder, host, day, *, fails=False, brief=False):
     """As a run with this --gpuaccept-out leaves it."""
     run = RunFolder.create(folder, host)
     shutil.copytree(original / "evidence", run.evidence, dirs_exist_ok=True)
     (facts := run.evidence / "node.json").write_text(json.dumps(json.loads(facts.read_text()) | {"hostname": host}))
     shutil.copy(original / PLAN_FILE, folder)
     publisher = Publisher(record := clone(original, folder, host), run)
-    record.started, record.plan = f"2020-01-{day:02}T00:00:00Z", plan or record.plan
+    record.started = f"2020-01-{day:02}T00:00:00Z"
+    if brief:
+        record.plan, record.effort = "brief", replace(record.effort, min_time_s=0.1)
     if fails:
         check, entry = record.measurements[0]
         check.outcome, check.cause, check.message, check.action, entry.value = "failed", "hardware", "Slow.", "Swap.", 1
@@ -171,7 +174,7 @@ def test_a_node_whose_record_is_lost_stays_and_is_incomplete_until_it_is_back(cl
 def test_a_new_run_lifts_a_lost_rejection_but_not_with_a_smaller_plan(cli, home, copy):
     ((folder := copy("apart")) / "run2/result.json").unlink()
 
-    sealed_clone(home / "original", folder / "run3", "n1", 3, plan="quick")
+    sealed_clone(home / "original", folder / "run3", "n1", 3, brief=True)
     assert "of plan plan, is damaged" in " ".join(cli("fleet", "report", folder).output.split())
     sealed_clone(home / "original", folder / "run4", "n1", 4)
     assert cli("fleet", "report", folder).code == 0 and verifies(cli, folder)

@@ -111,6 +111,60 @@ def test_a_sku_that_is_named_lifts_it_and_the_page_says_so(site, kind):
     assert [run(options).code for options in (SHORT, Options(sku="lax"))] == [1, 0]
     page = (site.out / ("report.html" if kind == "node" else "fleet.html")).read_text()
     assert "failed under SKU node" in page and "lifted under another SKU, lax" in page
+    assert run(Options("look")).code == 10
+
+
+def test_no_sku_is_said_to_lift_what_has_passed_the_old_limit_too(site):
+    site.faults = {COPY}
+    site.node(SHORT)
+    site.faults = set()
+
+    assert "lifted" not in site.node(Options(sku="lax")).output and site.node(Options("look")).code == 0
+
+
+def test_a_count_that_was_mistyped_can_be_corrected(workspace):
+    terms = {"plan": workspace.write("plan.yaml", "checks: [inventory]"), "node": NODE}
+    runs = [
+        workspace.run("out", "", "--gpuaccept-sku=a100-pcie-80gb", *gpus, **terms)
+        for gpus in (["--gpuaccept-gpus=2"], [], ["--gpuaccept-gpus=1"])
+    ]
+
+    assert [run.code for run in runs] == [1, 10, 0] and "lifted under another SKU" in runs[2].output
+
+
+def test_the_right_gpu_in_place_of_a_wrong_one_does_not_clear_the_host(workspace):
+    terms = f"--gpuaccept-sku={NODE}"
+    workspace.run("out", "wrong-gpu=0,missing-memory=0", terms, plan="quick", node=NODE)
+
+    assert "inventory.memory_size" in workspace.run("out", "", terms, plan="host.yaml", node=NODE).output
+
+
+def test_a_run_without_its_record_and_junit_file_still_takes_its_plan(site):
+    site.faults = {COPY}
+    site.node(SHORT)
+    for name in ("result.json", "junit.xml"):
+        (site.out / name).unlink()
+
+    assert site.node(Options("look")).code == 10 and "--gpuaccept-simulate" in site.next_step()
+    assert site.follow_advice().code == 1
+
+
+def test_xfail_settles_nothing(workspace):
+    workspace.real("out", workspace.write("test_site.py", "def test_fan(): assert False"))
+    workspace.write("test_site.py", "import pytest\ndef test_fan(): pytest.xfail('not now')")
+
+    assert workspace.real("out", "test_site.py").code == 10
+
+
+@pytest.mark.slow
+def test_a_milder_rule_for_outliers_settles_nothing(site):
+    site.workspace.write("memory.yaml", "checks: [gpu.memory_bandwidth]")
+    run = "fleet", "run", "--out=out", "--hosts=n[1-6]", f"--simulate={NODE}", "--plan=memory.yaml", "--strict"
+    slow, cli = "--fault=n2:all-gpu-memory-at=92", site.workspace.cli
+
+    assert cli(*run, slow).code == cli("fleet", "report", "out", "--siblings=cnp").code == 1
+    assert cli(*run, slow, "--siblings=cnp").code == 10
+    assert cli(*run).code == 1 and cli("fleet", "retest", "out", "--repaired=n2: new fans").code == 0
 
 
 def test_the_right_sku_lifts_what_the_wrong_one_asked_for(workspace):

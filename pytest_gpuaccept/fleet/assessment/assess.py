@@ -20,7 +20,7 @@ from pytest_gpuaccept.fleet.assessment import (
     racks,
     slow_nodes,
 )
-from pytest_gpuaccept.fleet.assessment.hosts import GO_ON, Host, conclusions
+from pytest_gpuaccept.fleet.assessment.hosts import GO_ON, Comparison, Host, conclusions
 from pytest_gpuaccept.fleet.transport.input_files import located
 from pytest_gpuaccept.judge import waivers
 from pytest_gpuaccept.judge.check_builder import check_of
@@ -141,13 +141,12 @@ class _Assessor:
 
     def _records(self) -> Iterator[tuple[str, Record]]:
         found = self._compare(readings := compare.readings_of(self.whole))
+        comparison = Comparison(len(self.whole), readings, self.fleet.siblings, self.strict)
         for name, host in self.hosts.items():
             if not host.is_whole:
                 yield name, host.absent()
                 continue
-            record, self.stands[name] = host.judged(
-                found[name], readings, self.waivers, self.today, others=len(self.whole) - 1, strict=self.strict
-            )
+            record, self.stands[name] = host.judged(found[name], comparison, self.waivers, self.today)
             record.checks = [self._of_run(host.folder, c) if c.of_fleet and host.folder else c for c in record.checks]
             yield name, record
 

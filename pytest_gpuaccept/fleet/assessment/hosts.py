@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -21,13 +22,22 @@ from pytest_gpuaccept.runs.amend import OF_REJECTED_FLEET
 from pytest_gpuaccept.runs.journal import LAUNCH, NODES, Journal
 from pytest_gpuaccept.runs.late_passes import WATCH_IT
 from pytest_gpuaccept.runs.order import place_of
-from pytest_gpuaccept.runs.run import FLAKY, FLEET_RETEST, Run, is_failure
+from pytest_gpuaccept.runs.run import FLAKY, FLEET_RETEST, OUTLIER, Run, is_failure
 from pytest_gpuaccept.runs.standing import Standing, standing
 from pytest_gpuaccept.spec.waivers import Waiver
 
 GO_ON = "Go on with `gpuaccept fleet run --resume`."
 _WITH_WAIVERS = "Run `gpuaccept fleet retest` with these waivers."
-_COMPARISONS = ("fleet.outlier", "fleet.versions", "fleet.serials", "fleet.port_settings")
+_COMPARISONS = (OUTLIER, "fleet.versions", "fleet.serials", "fleet.port_settings")
+
+
+class Comparison(NamedTuple):
+    """How a report compares its nodes."""
+
+    nodes: int
+    readings: Readings
+    rule: str
+    strict: bool
 
 
 def conclusions(found: Standing, subject: str, folder: Path, *, strict: bool) -> list[Check]:
@@ -80,25 +90,23 @@ class Host:
         conclude(record := Record(node=NodeIdentity(self.name), simulated=simulated, unfinished=None, checks=checks))
         return record
 
-    def _compared(
-        self, found: Mapping[str, list[Finding]], readings: Readings, others: int, strict: bool
-    ) -> list[Check]:
-        """What its fleet has found of it, with this report's comparisons. Without that fleet, what is stored stays."""
+    def _compared(self, found: Mapping[str, list[Finding]], fleet: Comparison) -> list[Check]:
+        """What its fleet has found of it, with this report's comparisons in place of those that it repeats."""
         latest = self.runs[-1]
-        checks = {key: check_of(key, worst(own), strict=strict) for key, own in found.items()}
-        if slow_nodes.SPEED not in checks and (speed := slow_nodes.since_it_failed(self.runs, readings)):
+        checks = {key: check_of(key, worst(own), strict=fleet.strict) for key, own in found.items()}
+        if slow_nodes.SPEED not in checks and (speed := slow_nodes.since_it_failed(self.runs, fleet.readings)):
             checks[slow_nodes.SPEED] = speed
-        before = [check for run in self.runs for check in (*run.with_others, *(each.check for each in run.record.owed))]
-        for check in (check for check in before if check.name in _COMPARISONS and is_failure(check) and others):
+        repeated = set(_COMPARISONS) if fleet.nodes > 1 else set()
+        if fleet.rule == "cnp" and latest.terms.effort.siblings != "cnp":  # It may miss what the run's own rule found.
+            repeated.discard(OUTLIER)
+        before = [*(c for run in self.runs for c in run.with_others), *(each.check for each in latest.record.owed)]
+        for check in (check for check in before if check.name in repeated and is_failure(check)):
             checks.setdefault(check.id, check_of(check.id, passed("It is like the others.")))
         stored = {c.id: c for c in latest.with_others if c.id != OF_REJECTED_FLEET and c.name != FLEET_RETEST}
-        if self.journal:
-            stored = {
-                key: c for key, c in stored.items() if key in (LAUNCH, slow_nodes.SPEED) or not key.startswith("fleet.")
-            }
-        elif slow_nodes.SPEED in checks:
-            stored.pop(slow_nodes.SPEED, None)
-        return list((stored | checks if self.journal else checks | stored).values())
+        if not self.journal:  # Other nodes than those of its fleet do not clear it.
+            return list((checks | stored).values())
+        kept = {key: c for key, c in stored.items() if c.name not in (*repeated, FLAKY, "fleet.record")}
+        return list((kept | checks).values())
 
     def _untested(self, checks: Sequence[Check]) -> Iterator[Check]:
         """What the fleet run was to do with it, and has not."""
@@ -115,22 +123,18 @@ class Host:
             yield check_of(missing[0], error("setup", "It has not been tested with other nodes.", action))
 
     def judged(
-        self,
-        found: Mapping[str, list[Finding]],
-        readings: Readings,
-        waivers: Sequence[Waiver] | None,
-        day: date,
-        *,
-        others: int,
-        strict: bool,
+        self, found: Mapping[str, list[Finding]], fleet: Comparison, waivers: Sequence[Waiver] | None, day: date
     ) -> tuple[Record, Standing]:
-        """`found` is what comparing it with so many `others` has shown, by check."""
-        compared = [replace(check, of_fleet=True) for check in self._compared(found, readings, others, strict)]
+        """`found` is what comparing it with the `fleet` has shown, by check."""
+        compared = [replace(check, of_fleet=True) for check in self._compared(found, fleet)]
         latest = dataclasses.replace(self.runs[-1], with_others=compared)
         stands = standing([*self.runs[:-1], latest], waivers, day)
         owed = {failure.check.id for failure in stands.owed}
         checks = [replace(c, of_fleet=True) if c.carried_from and c.id in owed else c for c in stands.checks]
-        added = [*self._untested(checks), *conclusions(stands, "node", place_of(latest.path).parent, strict=strict)]
+        added = [
+            *self._untested(checks),
+            *conclusions(stands, "node", place_of(latest.path).parent, strict=fleet.strict),
+        ]
         checks += (replace(waived(check, stands.waivers, self.name, day), of_fleet=True) for check in added)
         record = replace(latest.record, checks=checks, owed=stands.owed)
         if any(check.waiver for check in (*checks, *latest.record.checks)):
