@@ -175,7 +175,8 @@ def test_a_new_run_lifts_a_lost_rejection_but_not_with_a_smaller_plan(cli, home,
     ((folder := copy("apart")) / "run2/result.json").unlink()
 
     sealed_clone(home / "original", folder / "run3", "n1", 3, brief=True)
-    assert "of plan plan, is damaged" in " ".join(cli("fleet", "report", folder).output.split())
+    done = cli("fleet", "report", folder)
+    assert done.code == 10 and "it takes a min_time of 0.4 s" in " ".join(done.output.split())
     sealed_clone(home / "original", folder / "run4", "n1", 4)
     assert cli("fleet", "report", folder).code == 0 and verifies(cli, folder)
 
