@@ -157,9 +157,7 @@ def print_figures(results: Path) -> None:
     for path in sorted(results.rglob("result.json")):
         step = path.relative_to(results).parts[0]
         for check, entry in read_record(path).measurements:
-            rows.append(
-                (step, check.component, entry.metric, wording.value(entry), wording.limits(entry), check.status)
-            )
+            rows.append((step, check.component, entry.metric, str(entry), wording.limits(entry), check.status))
     print_table(rows)
 
 

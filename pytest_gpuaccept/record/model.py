@@ -126,6 +126,11 @@ class Check(Struct):
         return self.outcome in ("failed", "error")
 
     @property
+    def asks_for_a_run(self) -> bool:
+        """It tells of earlier failures that still stand. Its action ends in the command that would settle them."""
+        return self.name in ("run.retest", "fleet.retest")
+
+    @property
     def kind(self) -> str:
         """Its id without the component, which the same check of another part shares."""
         return self.id.replace(f"[{self.component}", "[", 1)

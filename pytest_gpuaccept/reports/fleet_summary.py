@@ -78,38 +78,44 @@ def groups(fleet: Fleet) -> list[Group]:
     return sorted(every, key=lambda group: (-SEVERITY[group.first.outcome], -len(group.members)))
 
 
-def _lines(fleet: Fleet) -> Iterator[tuple[str, str]]:
-    """Each with its indent."""
+def _findings(fleet: Fleet, width: int) -> Iterator[str]:
     every = groups(fleet)
     for group in every[:_MOST_GROUPS]:
-        status, hosts = group.first.status.upper(), group.hosts
-        yield "", f"{status} {group.check} ({group.first.cause}), {counted(len(hosts), 'node')}: {brief(fold(hosts))}"
-        for row in group.rows[: _MOST_EXAMPLES if group.first.is_bad else 1]:
+        first, hosts = group.first, group.hosts
+        nodes = f"{counted(len(hosts), 'node')}: {brief(fold(hosts))}"
+        yield from wrap(f"{first.status.upper()} {group.check} ({first.cause}), {nodes}", width)
+        for row in group.rows[: _MOST_EXAMPLES if first.is_bad else 1]:
             where = f"{brief(fold(row.hosts), 60)} {row.parts}".strip()
-            yield "    ", f"{where}: {brief(row.check.message, 320)}"
-        yield from (("    ", f"{group.lead}: {step}") for step in group.next_steps)
+            yield from wrap(f"{where}: {brief(row.check.message, 320)}", width, "    ")
+        for step in group.next_steps:
+            yield from wrap(f"{group.lead}: {step}", wording.step_width(first, width), "    ")
     if len(every) > _MOST_GROUPS:
-        yield "", f"... and {len(every) - _MOST_GROUPS} more kinds of finding in the report."
+        yield f"... and {len(every) - _MOST_GROUPS} more kinds of finding in the report."
     for check in [check for check in fleet.checks if SEVERITY[check.outcome] > SEVERITY["passed"]][:_MOST_GROUPS]:
-        yield "", f"{check.status.upper()} {check.id} ({check.cause})"
-        yield from (("    ", brief(check.message, 600)), ("    ", wording.waiver(check) or f"Next: {check.action}"))
+        yield from wrap(f"{check.status.upper()} {check.id} ({check.cause})", width)
+        yield from wrap(brief(check.message, 600), width, "    ")
+        yield from wrap(wording.waiver(check) or f"Next: {check.action}", wording.step_width(check, width), "    ")
+
+
+def _remarks(fleet: Fleet) -> Iterator[str]:
     for stage in fleet.stages:
-        yield "", f"Stage {stage.name}: {stage.state}."
+        yield f"Stage {stage.name}: {stage.state}."
     for curve in fleet.scaling:
         points = (f"{p.gpus}: {figure(p.throughput)} ({p.efficiency_percent:.0f}%)" for p in curve.points)
-        yield "", f"{curve.model}, {curve.unit} by GPU count: {', '.join(points)}."
+        yield f"{curve.model}, {curve.unit} by GPU count: {', '.join(points)}."
     of_nodes = [f"{node.hostname}: {note}" for node in fleet.nodes if node.verdict != "partial" for note in node.notes]
-    yield from (("", note) for note in (*of_nodes[:_MOST_GROUPS], *fleet.notes))
+    yield from (*of_nodes[:_MOST_GROUPS], *fleet.notes)
     for verdict, count in fleet.counts.items():
         if count and verdict != "accepted":
             hosts = [node.hostname for node in fleet.nodes if node.verdict == verdict]
-            yield "", f"{verdict.capitalize()}: {fold(hosts)}"
+            yield f"{verdict.capitalize()}: {fold(hosts)}"
 
 
 def summary(fleet: Fleet, out: Path, width: int) -> Iterator[str]:
     """The verdict is on the last line."""
-    for indent, line in _lines(fleet):
-        yield from wrap(line, width, indent)
+    yield from _findings(fleet, width)
+    for line in _remarks(fleet):
+        yield from wrap(line, width)
     if fleet.commands:
         yield "To take the rejected nodes out of service (or pass --drain):"
         yield from (f"  {line}" for line in fleet.commands)

@@ -50,7 +50,7 @@ def _where(check: Check, entry: Measurement) -> str:
 def summary(record: Record, folder: Path, width: int, unsealed: str | None = None) -> Iterator[tuple[str, str | None]]:
     """Lines, each with its colour."""
 
-    def wrapped(text: str, indent: str = "") -> Iterator[tuple[str, None]]:
+    def wrapped(text: str, indent: str = "", width: int = width) -> Iterator[tuple[str, None]]:
         return ((line, None) for line in wrap(text, width, indent, indent))
 
     findings = merged(record.findings)
@@ -59,7 +59,7 @@ def summary(record: Record, folder: Path, width: int, unsealed: str | None = Non
         title = f"{check.status.upper()} {heading(alike)} ({check.cause})  {check.part if len(alike) == 1 else ''}"
         yield title.strip(), _COLOURS.get(check.outcome, "yellow")
         yield from wrapped(brief(check.message, 600), "    ")
-        yield from wrapped(wording.waiver(check) or f"Next: {check.action}", "    ")
+        yield from wrapped(wording.waiver(check) or f"Next: {check.action}", "    ", wording.step_width(check, width))
         yield from wrapped(wording.consequences(record, alike), "    ")
     if len(findings) > _MOST_FINDINGS:
         yield f"... and {len(findings) - _MOST_FINDINGS} more findings in the certificate.", None

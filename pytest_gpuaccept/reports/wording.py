@@ -1,5 +1,6 @@
 """Phrases that every report shares."""
 
+import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
@@ -28,6 +29,11 @@ def waiver(check: Check) -> str:
     if not (grant := check.waiver):
         return ""
     return f"Waived by {grant.approver} until {grant.expires}{waived_bounds(grant)} ({grant.origin}): {grant.reason}"
+
+
+def step_width(check: Check, width: int) -> int:
+    """A command stays on one line, since half of it would run if it were pasted."""
+    return sys.maxsize if check.asks_for_a_run else width
 
 
 def repair(subject: str, note: str, check_ids: Collection[str]) -> str:
@@ -73,6 +79,9 @@ def _history(record: Record) -> Iterator[str]:
     if record.attempts:
         before = (f"{each.verdict} at {each.started}" for each in reversed(record.attempts))
         yield f"Attempt {len(record.attempts) + 1}. Before it: {some(before, 3)}."
+    waived = {check.id for check in record.checks if check.waiver}
+    if standing := dict.fromkeys(each.check.id for each in record.owed if each.check.id not in waived):
+        yield f"Still stands from an earlier run: {some(standing, 4)}."
     for note in record.repairs:
         ids = [check.id for check in record.checks if check.repaired == note]
         yield repair("Repair", note, ids)

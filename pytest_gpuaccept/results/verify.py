@@ -23,7 +23,6 @@ from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.results import demands
 from pytest_gpuaccept.results.folders import is_fleet, node_record_file
 from pytest_gpuaccept.runs.node import as_it_stands
-from pytest_gpuaccept.runs.run import FLEET_RETEST, RETEST
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.sku import EDITION
 
@@ -71,7 +70,7 @@ class Verification:
             "Verdict": [
                 record.summary,
                 *wording.remarks(record),
-                *(f"{c.message} {c.action}" for c in record.checks if c.name == FLEET_RETEST or c.id == RETEST),
+                *(f"{c.message} {c.action}" for c in record.checks if c.asks_for_a_run),
             ],
             "Fabric": [_OF_RELEASE_0_1] if is_before(record.version, 0, 2) and not record.imported else [],
             "Plan": [f"{record.plan} (strict)" if record.strict else record.plan],
@@ -148,7 +147,7 @@ def _unsettled(folder: Path, fleet: Fleet) -> Iterator[tuple[str, str]]:
     waivers = [waiver for host, check in fleet.findings for waiver in granted([check], host)]
     with contextlib.suppress(BadInput):  # Its records may lie elsewhere.
         findings = assess(folder, folder, ReportOptions(waivers=waivers)).fleet.findings
-        yield from ((host, f"{check.message} {check.action}") for host, check in findings if check.name == FLEET_RETEST)
+        yield from ((host, f"{check.message} {check.action}") for host, check in findings if check.asks_for_a_run)
 
 
 def _on_nodes(names: Iterable[str | None]) -> list[str]:

@@ -47,7 +47,7 @@ class Standing:
         command = first.terms.command
         if not first.terms.is_fleet_run:
             command += " " + shlex.quote(f"--gpuaccept-out={folder}")
-        action = f"Run this, with your waivers: {command}" if self.waivers else f"Run this: {command}"
+        action = f"Test it again, with your waivers: {command}" if self.waivers else f"Test it again: {command}"
         return [check_of(check_id, error("setup", message, action))]
 
 

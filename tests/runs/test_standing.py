@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_gpuaccept.record.model import read_record
 from pytest_gpuaccept.record.seal import seal
+from pytest_gpuaccept.reports.terminal import summary
 from tests.helpers.fleets import judged
 from tests.helpers.site import COPY, DCGM, ECC, FABRIC, FAN, MEMORY, NODE, Options
 
@@ -325,3 +327,16 @@ def test_a_rejudgement_takes_no_runs_place_and_keeps_what_is_owed(site):
 
     assert site.workspace.cli("verify", "good", "--rejudge=lax.yaml", "--out=out").code == 4
     assert site.workspace.cli("verify", "out", "--rejudge=lax.yaml", "--out=again").code == 10
+
+
+@pytest.mark.parametrize("kind", ["node", "fleet"])
+def test_the_command_can_be_pasted_from_the_terminal(site, kind):
+    site.faults, run = {COPY}, getattr(site, kind)
+    run(SHORT)
+
+    folder, lines = site.out / "nodes/n2", run(Options("look")).output.splitlines()
+    if kind == "node":
+        folder = site.out
+        lines = [line for line, _ in summary(read_record(folder / "result.json"), folder, 80)]
+    assert any(line.endswith(site.next_step()) for line in lines)
+    assert "Still stands from an earlier run" in (folder / "report.html").read_text()
