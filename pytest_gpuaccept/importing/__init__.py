@@ -17,6 +17,7 @@ from pytest_gpuaccept.importing.nodes import Recognised
 from pytest_gpuaccept.importing.nvidia_smi import nvidia_smi
 from pytest_gpuaccept.importing.recognise import BUG_REPORT, KERNEL_LOG, LEAVE_OUT_THE_TOOL, instead_of, is_bug_report
 from pytest_gpuaccept.judge.finding import error, warning
+from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
 from pytest_gpuaccept.parsers.lines import without_prefixes
 from pytest_gpuaccept.record.model import Check, Record
 from pytest_gpuaccept.runs.writing import cleaned
@@ -56,7 +57,7 @@ def _unprefixed(judge: Callable[[ImportBuilder, str], None]) -> Callable[[Import
 TOOLS = {
     "dcgm": Tool(_whole(health.dcgm), "dcgmi diag -r 2 -j"),
     "nvidia-smi": Tool(_unprefixed(nvidia_smi), "nvidia-smi -q -x"),
-    KERNEL_LOG: Tool(health.kernel_log, "sudo dmesg"),
+    KERNEL_LOG: Tool(lambda builder, chunks: health.kernel_log(builder, scan_kernel_log(chunks)), "sudo dmesg"),
     "nccl-tests": Tool(_whole(network.nccl_tests), "all_reduce_perf"),
     "nvbandwidth": Tool(_whole(benchmarks.nvbandwidth), "nvbandwidth"),
     "bandwidthtest": Tool(_whole(benchmarks.bandwidth_test), "bandwidthTest"),

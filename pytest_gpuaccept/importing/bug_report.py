@@ -15,6 +15,7 @@ from pytest_gpuaccept.importing.recognise import tools_in
 from pytest_gpuaccept.judge.finding import error, not_examined
 from pytest_gpuaccept.parsers.bug_report import END, pieces
 from pytest_gpuaccept.parsers.fabric_manager import telling_lines
+from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
 
 _MAX_CHARACTERS = 32 << 20  # Of the sections that are kept in memory.
 _KERNEL = re.compile(r"dmesg|kernel log|journalctl|/var/log/(?:messages|kern|syslog)")
@@ -66,7 +67,7 @@ class _Sections:
 def bug_report(builder: ImportBuilder, chunks: Iterable[str]) -> None:
     sections, read = _Sections(), []
     with contextlib.suppress(ParseError):  # It has no line of the kernel's.
-        health.kernel_log(builder, sections.kernel_log(chunks))
+        health.kernel_log(builder, scan_kernel_log(sections.kernel_log(chunks)))
         read.append("the kernel log")
     for tool, judge, output in sections.outputs():
         read.append(tool)

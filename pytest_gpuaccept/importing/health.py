@@ -1,14 +1,12 @@
 """Imports of what a node says of itself: DCGM, the kernel log and Fabric Manager's log."""
 
-from collections.abc import Iterable
-
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.figures import expect_all_gpus
 from pytest_gpuaccept.judge.finding import passed, warning, worst
 from pytest_gpuaccept.parsers.dcgm import parse_dcgm
 from pytest_gpuaccept.parsers.fabric_manager import parse_fabric_manager
-from pytest_gpuaccept.parsers.kernel_log import NO_ADDRESS, KernelLog, scan_kernel_log
+from pytest_gpuaccept.parsers.kernel_log import NO_ADDRESS, KernelLog
 from pytest_gpuaccept.rules import dcgm as dcgm_rules
 from pytest_gpuaccept.rules import kernel_events
 
@@ -53,8 +51,7 @@ def fabric_manager(builder: ImportBuilder, output: str) -> None:
     builder.finding("health.fabric_manager_log", "node", worst(findings or [passed("It logged no error.")]))
 
 
-def kernel_log(builder: ImportBuilder, chunks: Iterable[str]) -> None:
-    log = scan_kernel_log(chunks)
+def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
     builder.record.notes.append(
         "A log speaks only for the time that it covers, and one cut between two lines looks whole."
     )

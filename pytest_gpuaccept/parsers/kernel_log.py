@@ -107,9 +107,10 @@ def _device(line: str, part: Part) -> tuple[str, Part]:
     return _spelled(named[2]), part
 
 
-class _Scanner:
+class KernelScanner:
     def __init__(self) -> None:
         self.log = KernelLog()
+        self.has_a_kernel_line = False
         self.last_gpu = NO_ADDRESS
         self.record_severity = "corrected"
         self.link_times: dict[tuple[str, bool], deque[float]] = {}
@@ -190,6 +191,25 @@ class _Scanner:
         elif _NEW_BOOT_LINE.search(line):
             self.link_times.clear()
 
+    def feed(self, block: str) -> None:
+        """Whole lines, but for the last block."""
+        log = self.log
+        log.ends_mid_line = not block.endswith("\n")
+        log.lines += block.count("\n") + log.ends_mid_line
+        self.has_a_kernel_line = self.has_a_kernel_line or _LOG_LINE.search(block) is not None
+        if words := _words_in(block):
+            for line in _lines_with(words, block + "\n" if log.ends_mid_line else block):
+                if found := _XID.search(line, 0, _READ):
+                    self.xid(found, line)
+                else:
+                    self.read(line[:_READ], words)
+        if log.ends_mid_line and "NVRM" in block and not log.events:
+            log.damage = f"it is cut off in a line of the driver: {brief(block, 160)}"
+
+    @property
+    def found_a_log(self) -> bool:
+        return self.has_a_kernel_line or bool(self.log.events or self.log.flaps)
+
 
 def _is_xid_storm(block: str) -> bool:
     return block.count("Xid", 0, _SAMPLE) > block.count("\n", 0, _SAMPLE) / 2
@@ -228,23 +248,12 @@ def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
 
 
 def scan_kernel_log(chunks: Iterable[str], *, live: bool = False) -> KernelLog:
-    scanner, recognised = _Scanner(), False
+    scanner = KernelScanner()
     log = scanner.log
     log.live = live
     for block in _whole_lines(chunks):
-        block = without_colour(block) if "\x1b" in block else block
-        log.ends_mid_line = not block.endswith("\n")
-        log.lines += block.count("\n") + log.ends_mid_line
-        recognised = recognised or _LOG_LINE.search(block) is not None
-        if words := _words_in(block):
-            for line in _lines_with(words, block + "\n" if log.ends_mid_line else block):
-                if found := _XID.search(line, 0, _READ):
-                    scanner.xid(found, line)
-                else:
-                    scanner.read(line[:_READ], words)
-        if log.ends_mid_line and "NVRM" in block and not log.events:
-            log.damage = f"it is cut off in a line of the driver: {brief(block, 160)}"
-    if not recognised and not log.events and not log.flaps:
+        scanner.feed(without_colour(block) if "\x1b" in block else block)
+    if not scanner.found_a_log:
         raise ParseError(
             "no line of it is the kernel's; was it read without root?" if log.lines else "the kernel log is empty"
         )
