@@ -5,7 +5,7 @@ import msgspec
 from pytest_gpuaccept.bench.bench import Bench, afterwards, once
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief, printable
-from pytest_gpuaccept.judge.finding import Finding, Stop, not_required, skipped
+from pytest_gpuaccept.judge.finding import Finding, Stop, not_required, skipped, worst
 from pytest_gpuaccept.parsers.mlxlink import PortReport, parse_mlxlink
 from pytest_gpuaccept.probes.tools import Command, Completed
 from pytest_gpuaccept.record.folder import RunFolder
@@ -86,7 +86,10 @@ def error_rates(bench: Bench, port: Port) -> Finding:
     before, first = _read(bench, port, "before")
     afterwards(bench)
     after, second = _read(bench, port, "after")
-    return cables.error_rates(port.name, after, before, port.nic.rate_gbit_per_s or 0).citing(first, second)
+    found = cables.error_rates(port.name, after, before, port.nic.rate_gbit_per_s or 0)
+    if port.declared and (slow := cables.too_slow(port.name, after, bench.sku)):
+        found = worst([slow, found])
+    return found.citing(first, second)
 
 
 def name_cables(record: Record, folder: RunFolder) -> None:

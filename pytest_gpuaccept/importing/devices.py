@@ -1,6 +1,5 @@
 """Imports of the PCI bus, the ports, the cables and the disks."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -10,17 +9,19 @@ from pytest_gpuaccept.core.facts import GpuStatus, Nic, Node, PciDevice
 from pytest_gpuaccept.core.text import counted, without_colour
 from pytest_gpuaccept.importing.builder import FILE, ImportBuilder
 from pytest_gpuaccept.importing.coverage import gpu_count, whole_or_not
-from pytest_gpuaccept.judge.finding import error, not_examined, passed, warning
+from pytest_gpuaccept.importing.several import each_parsed
+from pytest_gpuaccept.judge.finding import Finding, error, not_examined, noted, passed, warning
 from pytest_gpuaccept.parsers import first
-from pytest_gpuaccept.parsers.ibstat import Ibstat, parse_ibstat
-from pytest_gpuaccept.parsers.lspci import parse_lspci
-from pytest_gpuaccept.parsers.mlxlink import parse_mlxlink
-from pytest_gpuaccept.parsers.nvme import parse_nvme_cli, parse_smartctl
+from pytest_gpuaccept.parsers.ibstat import Listing, parse_ibstat, parse_ibstatus
+from pytest_gpuaccept.parsers.ibv_devinfo import parse_ibv_devinfo
+from pytest_gpuaccept.parsers.lspci import ends_well, lspci_outputs, parse_lspci
+from pytest_gpuaccept.parsers.mlxlink import PortReport, parse_mlxlink, port_outputs
+from pytest_gpuaccept.parsers.nvme import disk_outputs, parse_disk
 from pytest_gpuaccept.record.model import NicIdentity
 from pytest_gpuaccept.rules import cables, gpu_health, host, links, nvme, pcie_path, peer_traffic
 from pytest_gpuaccept.rules.parts import Gpu, Port, lost
 from pytest_gpuaccept.rules.pcie_tree import endpoints
-from pytest_gpuaccept.rules.ports import expected_ports
+from pytest_gpuaccept.rules.ports import expected_ports, kinds_of, switch_bridge_among
 from pytest_gpuaccept.spec.gpu_model import PCIE_GB_PER_S_PER_LANE
 from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
@@ -79,13 +80,18 @@ def _too_few_ports(builder: ImportBuilder, tool: str, found: int) -> None:
 
 
 def lspci(builder: ImportBuilder, output: str) -> None:
-    bus, sku = parse_lspci(output), builder.sku
+    outputs = lspci_outputs(without_colour(output))
+    for n, bus in each_parsed(builder, "lspci", parse_lspci, outputs):
+        _bus(builder, bus, ends_well(outputs[n]))
+
+
+def _bus(builder: ImportBuilder, bus: tuple[PciDevice, ...], is_whole: bool) -> None:
+    sku = builder.sku
     node = Node(pci=bus, nics=tuple(_adapter(each) for each in bus if each.vendor == _MELLANOX and each.is_nic))
     gpus = _gpus_on(bus, sku)
     whole_or_not(builder, "lspci", None, f"{counted(len(bus), 'device')}, {counted(len(gpus), 'GPU')}")
     is_filtered = len({device.vendor for device in bus}) < 2
-    ends_well = re.search(r"(?:\n\n|Kernel (?:modules|driver in use): .+\n)\s*\Z", output[-500:])
-    gpu_count(builder, "lspci", len(gpus), lists_all=bool(ends_well) and not is_filtered)
+    gpu_count(builder, "lspci", len(gpus), lists_all=is_whole and not is_filtered)
     if unread := [gpu for gpu in gpus if gpu.pci and not gpu.pci.link and not gpu.absence and not links.is_c2c(gpu)]:
         message = f"lspci shows no link for {counted(len(unread), 'GPU')}."
         builder.finding(FILE, "node", not_examined("pcie-path", message, "Ask for `sudo lspci -nnvvv`."), "links")
@@ -102,27 +108,36 @@ def lspci(builder: ImportBuilder, output: str) -> None:
         builder.finding("health.pcie_nic", port.name, pcie_path.nic_link(port.name, ends, sku), part=port.label)
 
 
-def _of_the_fabrics_type(log: Ibstat, sku: Sku) -> tuple[Nic, ...]:
+def _likely_of_the_fabric(listing: Listing, sku: Sku) -> tuple[Nic, ...]:
     """A live run finds the fabric's ports beside the GPUs. Here they are known by the type of their adapter."""
-    nics = sku.declared.nics
-    fast = Counter(log.types[nic.name] for nic in log.nics if (nic.rate_gbit_per_s or 0) >= (nics.rate or 0))
-    if not fast or not nics.count or nics.names:
-        return log.nics
-    alike = tuple(nic for nic in log.nics if log.types[nic.name] == fast.most_common(1)[0][0])
-    return alike if len(alike) > nics.count / 2 else log.nics
+    declared, nics = sku.declared.nics, listing.nics
+    if not declared.count or declared.names:
+        return tuple(nics)
+    adapters = {nic.name: adapter for adapter in listing.adapters.values() for nic in adapter.ports}
+    types = {nic.name: adapters[nic.name].type or nic.kind for nic in nics}
+    has_rates = any(nic.rate_gbit_per_s for nic in nics)
+    fast = Counter(
+        types[nic.name] for nic in nics if not has_rates or (nic.rate_gbit_per_s or 0) >= (declared.rate or 0)
+    )
+    usual = fast.most_common(1)[0][0] if fast else None
+    if len(alike := [nic for nic in nics if types[nic.name] == usual]) > declared.count / 2:
+        nics = alike
+    bridge = switch_bridge_among(nics, {name: adapter.system_guid for name, adapter in adapters.items()}, sku)
+    return tuple(nic for nic in nics if nic not in bridge)
 
 
-def ibstat(builder: ImportBuilder, output: str) -> None:
-    log = parse_ibstat(output)
-    sku = builder.sku if builder.sku.declared.nics.kind in _RDMA_KINDS else _NO_SKU
-    whole_or_not(builder, "ibstat", log.damage, counted(len(log.nics), "port"))
+def _ports(builder: ImportBuilder, tool: str, listing: Listing) -> None:
+    nics, kind = listing.nics, builder.sku.declared.nics.kind
+    shows_the_kind = kind in _RDMA_KINDS or any(nic.kind == kind for nic in nics)
+    sku = builder.sku if shows_the_kind else _NO_SKU
+    whole_or_not(builder, tool, listing.damage, counted(len(nics), "port"))
     builder.record.node.nics = [
         NicIdentity(nic.name, nic.kind, None, nic.rate_gbit_per_s, nic.firmware, is_up=nic.is_up, guid=nic.guid)
-        for nic in log.nics
+        for nic in nics
     ]
-    ports = expected_ports(Node(nics=_of_the_fabrics_type(log, sku)), sku)
+    ports = expected_ports(Node(nics=_likely_of_the_fabric(listing, sku)), sku)
     if (found := sum(port.nic is not None for port in ports)) < len(ports):
-        _too_few_ports(builder, "ibstat", found)
+        _too_few_ports(builder, tool, found)
     else:
         builder.finding("inventory.nic_count", "node", host.port_count(sku, ports))
     for port in ports:
@@ -130,29 +145,61 @@ def ibstat(builder: ImportBuilder, output: str) -> None:
             link = links.port_link(port, port.nic, sku)
             if link.outcome == "skipped":  # Whoever sent this may have meant that very port.
                 link = warning("setup", link.message, "Name a SKU that declares the fabric's ports.")
+            elif link.needs:
+                link = replace(link, action="Ask for the output of `ibv_devinfo -v` or `ibstat`.")
             builder.finding("inventory.nic_link", port.name, link)
 
 
+def ibstat(builder: ImportBuilder, output: str) -> None:
+    for listing in parse_ibstat(output):
+        _ports(builder, "ibstat", listing)
+
+
+def ibstatus(builder: ImportBuilder, output: str) -> None:
+    for listing in parse_ibstatus(output):
+        _ports(builder, "ibstatus", listing)
+
+
+def ibv_devinfo(builder: ImportBuilder, output: str) -> None:
+    for listing in parse_ibv_devinfo(output):
+        _ports(builder, "ibv_devinfo", listing)
+
+
+def _cable_speed(name: str | None, report: PortReport, sku: Sku, fabric_is_whole: bool) -> Finding | None:
+    """A port counts as the fabric's, unless the SKU or the other ports show that it is not."""
+    fabric, storage = sku.declared.nics, sku.declared.storage_nics
+    if name in (*storage.names, *storage.pci):
+        return cables.too_slow(name, report, sku, "storage_nics.rate")
+    if fabric.kind and report.kind not in kinds_of(fabric.kind):
+        return None
+    slow = cables.too_slow(name or "nic", report, sku)
+    if slow and fabric_is_whole and name not in (*fabric.names, *fabric.pci):
+        return noted(f"{name or 'A port'} runs at {report.gbit_per_s:g} Gb/s. The fabric's ports are the others.")
+    return slow
+
+
 def mlxlink(builder: ImportBuilder, output: str) -> None:
-    """Of one port or, as text, of several. Only the command line before a port's output names it."""
-    plain = without_colour(output)
-    starts = [found.start() for found in re.finditer(r"^ *Operational Info\b", plain, re.MULTILINE)] or [0]
-    for before, start, end in zip([0, *starts], starts, [*starts[1:], None], strict=False):
-        report = parse_mlxlink(plain[start:end])
-        name = first(r"link .*(?:-d|--device)[ =](?:\S*/)?([\w:.]+)", plain[before : start or None]) or "nic"
-        rates = cables.error_rates(name, report)
+    outputs, fabric = port_outputs(without_colour(output)), builder.sku.declared.nics
+    parsed = each_parsed(builder, "mlxlink", parse_mlxlink, [each.text for each in outputs])
+    reports = [(outputs[n].name, report) for n, report in parsed]
+    fast = {name for name, report in reports if name and (report.gbit_per_s or 0) >= (fabric.rate or 0)}
+    for name, report in reports:
+        port = name or "nic"
+        rates = cables.error_rates(port, report)
         if rates.outcome == "skipped":
             rates = replace(rates, outcome="warning", action="Ask for the output of `mlxlink -d DEVICE -m -c`.")
-        for check, found in {"cables.error_rates": rates, "cables.light": cables.light(name, report)}.items():
-            fault = found.fault if found.needs or name != "nic" else None  # Ports without names are not the same one.
-            builder.finding(check, name, replace(found, fault=fault))
+        findings = {"cables.error_rates": rates, "cables.light": cables.light(port, report)}
+        fabric_is_whole = name not in fast and 0 < (fabric.count or 0) <= len(fast)
+        if speed := _cable_speed(name, report, builder.sku, fabric_is_whole):
+            findings["inventory.nic_link"] = speed
+        for check, found in findings.items():
+            fault = found.fault if found.needs or name else None  # Ports without names are not the same one.
+            builder.finding(check, port, replace(found, fault=fault))
 
 
 def smartctl(builder: ImportBuilder, output: str) -> None:
-    for report in re.split(r"(?<=\n)(?=\{|smartctl \d)", output):
-        if report != output and not re.match(r"\{|smartctl \d", report):
-            continue
-        disk = parse_nvme_cli(report) if '"avail_spare"' in report else parse_smartctl(report)
+    outputs = disk_outputs(without_colour(output))
+    for n, disk in each_parsed(builder, "smartctl", parse_disk, [each.text for each in outputs]):
         found = nvme.health(nvme.described(disk.model, disk.serial), disk)
-        name = first(r"(nvme\d+)", disk.device or "") or "disk"
+        name = first(r"(nvme\d+)", disk.device or "") or outputs[n].name or "disk"
         builder.finding("health.nvme", name, replace(found, outcome="error") if found.needs else found)

@@ -1,24 +1,36 @@
 """Imports of what a node says of itself: DCGM, the kernel log and Fabric Manager's log."""
 
-from pytest_gpuaccept.core.text import counted
+from pytest_gpuaccept.core.text import counted, without_colour
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.figures import expect_all_gpus
-from pytest_gpuaccept.judge.finding import passed, warning, worst
-from pytest_gpuaccept.parsers.dcgm import parse_dcgm
+from pytest_gpuaccept.importing.several import each_parsed
+from pytest_gpuaccept.judge.finding import Finding, warning, worst
+from pytest_gpuaccept.parsers.dcgm import DcgmRun, parse_dcgm
+from pytest_gpuaccept.parsers.dcgm_outputs import dcgm_outputs
 from pytest_gpuaccept.parsers.fabric_manager import parse_fabric_manager
 from pytest_gpuaccept.parsers.kernel_log import NO_ADDRESS, KernelLog
+from pytest_gpuaccept.parsers.lines import without_prefixes
 from pytest_gpuaccept.rules import dcgm as dcgm_rules
 from pytest_gpuaccept.rules import kernel_events
+from pytest_gpuaccept.rules.fabric_service import of_service
 
 _MOST_PARTS = 256
 
 
 def _set_software(builder: ImportBuilder, versions: dict[str, str | None]) -> None:
-    builder.record.node.software = {name: version for name, version in versions.items() if version}
+    builder.record.node.software |= {name: version for name, version in versions.items() if version}
 
 
 def dcgm(builder: ImportBuilder, output: str) -> None:
-    run = dcgm_rules.for_sku(said := parse_dcgm(output), builder.sku)
+    outputs = dict.fromkeys(dcgm_outputs(without_prefixes(without_colour(output))))
+    reported: set[tuple[str, str, Finding]] = set()
+    for _, run in each_parsed(builder, "dcgmi diag", parse_dcgm, list(outputs)):
+        _dcgm_run(builder, run, reported)
+
+
+def _dcgm_run(builder: ImportBuilder, said: DcgmRun, reported: set[tuple[str, str, Finding]]) -> None:
+    """What an earlier run has `reported` of a test is not said again."""
+    run = dcgm_rules.for_sku(said, builder.sku)
     if run != said:
         builder.record.notes.append("DCGM objects to a PCIe link that is as the SKU declares it. That does not count.")
     _set_software(builder, {"dcgm": run.version, "driver": run.driver})
@@ -37,18 +49,22 @@ def dcgm(builder: ImportBuilder, output: str) -> None:
     for gpu in gpus[:_MOST_PARTS] or [None]:
         component = "node" if gpu is None else f"gpu{gpu}"
         for test in filter(present.__contains__, dcgm_rules.tests_at(4)):
-            builder.finding("dcgm.diag", component, dcgm_rules.of_test(run, test, gpu, component), test)
+            found = dcgm_rules.of_test(run, test, gpu, component)
+            if (component, test, found) not in reported:
+                builder.finding("dcgm.diag", component, found, test)
+            reported.add((component, test, found))
 
 
 def fabric_manager(builder: ImportBuilder, output: str) -> None:
-    log, findings = parse_fabric_manager(output), []
+    log = parse_fabric_manager(output)
+    findings = [of_service(log.service, builder.sku)]
     if log.sxids:
         findings.append(kernel_events.of_node(KernelLog(log.sxids, lines=output.count("\n")), {}))
     if log.errors:
         message = f"Fabric Manager logged {counted(len(log.errors), 'error')} since it last started."
         action = "The cause is not known. Ask for `nvidia-smi -q -x`, which shows whether each GPU is in the fabric."
         findings.append(warning("setup", f'{message} "{log.errors[0]}"', action))
-    builder.finding("health.fabric_manager_log", "node", worst(findings or [passed("It logged no error.")]))
+    builder.finding("health.fabric_manager_log", "node", worst(findings))
 
 
 def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
@@ -72,6 +88,8 @@ def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
     for address in nics:
         builder.finding("health.nic_log", address, kernel_events.of_nic(log, address, address), part=address)
     builder.finding("health.kernel_log", "node", kernel_events.of_node(log, gpus, nics, lost))
+    if log.fabric_service.is_known:
+        builder.finding("health.fabric_manager_log", "node", of_service(log.fabric_service, builder.sku))
     for interface in log.flaps:
         if (found := kernel_events.flaps(log, interface, [interface])).outcome != "passed":
             builder.finding("health.nic_flaps", interface, found)

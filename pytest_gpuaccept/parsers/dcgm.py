@@ -12,8 +12,10 @@ from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.parsers import first, parser
 from pytest_gpuaccept.parsers.lines import json_objects, unread, without_prefixes
+from pytest_gpuaccept.parsers.pieces import whole_objects
 
-_ROOTS = ("DCGM Diagnostic", "DCGM GPU Diagnostic")
+ROOTS = ("DCGM Diagnostic", "DCGM GPU Diagnostic")
+TABLE_ROW = re.compile(r"^[ \t]*\|.*\|", re.MULTILINE)
 _STATUSES = ("skip", "pass", "warn", "fail")  # From least to most telling.
 _RENAMED = {"gpu_memory": "memory", "eud_test": "eud", "memory_test": "memtest"}
 _CELL_WIDTH = 45
@@ -29,6 +31,7 @@ class DcgmError(Struct, frozen=True):
     text: str
     id: int | None = None
     severity: int | None = None
+    category: int | None = None
 
     @property
     def busy(self) -> bool:
@@ -82,7 +85,7 @@ def _json_errors(entry: dict[str, Any]) -> tuple[DcgmError, ...]:
     for item in _listed(entry.get("warnings")):
         fields = item if isinstance(item, dict) else entry
         text = item.get("warning", item.get("warnings")) if isinstance(item, dict) else item
-        numbers = [fields.get(key) for key in ("error_id", "error_severity")]
+        numbers = [fields.get(key) for key in ("error_id", "error_severity", "error_category")]
         errors.append(DcgmError(str(text), *(None if number is None else int(number) for number in numbers)))
     return tuple(errors)
 
@@ -109,24 +112,28 @@ def _json_test(category: str, test: dict[str, Any]) -> Iterator[DcgmResult]:
         seen = {error.text for result in own for error in result.errors}
         errors = tuple(error for error in _json_errors(summary) if error.text not in seen)
         status = _status(summary["status"])
-        unexplained = status in ("warn", "fail") and not any(result.status in ("warn", "fail") for result in own)
+        explained = any(result.errors or result.status in ("warn", "fail") for result in own)
+        unexplained = status in ("warn", "fail") and not explained
         if errors or unexplained or (not own and status == "skip"):
             yield DcgmResult(name, title, None, status, errors)
 
 
 def _salvage(output: str) -> DcgmRun:
     results: list[DcgmResult] = []
-    for test, start in json_objects(output, r'\{\s*"name"'):
-        categories = re.findall(r'"category"\s*:\s*"(\w+)"', output[:start])
-        if test:
-            results += _json_test(categories[-1] if categories else "", test)
+    category, end = "", 0
+    for test in whole_objects(
+        output, lambda value: "name" in value and ("results" in value or "test_summary" in value)
+    ):
+        category = [category, *re.findall(r'"category"\s*:\s*"(\w+)"', output[end : test.start])][-1]
+        results += _json_test(category, test.value)
+        end = test.end
     return DcgmRun(tuple(results), damage="it is not a whole JSON document of DCGM: cut off, or of the wrong shape")
 
 
 def _iterations(document: dict[str, Any] | None) -> list[dict[str, Any] | None]:
     """With --iterations, one document holds that of each iteration. One that gave no result is null."""
     if document and "iterations" in document:
-        return _listed(document["iterations"]) or [{_ROOTS[0]: {}}]
+        return _listed(document["iterations"]) or [{ROOTS[0]: {}}]
     return [document]
 
 
@@ -147,15 +154,17 @@ def _serials(about: dict[str, Any], groups: list[dict[str, Any]]) -> tuple[str, 
 def _from_json(output: str) -> DcgmRun:
     outer = [document for document, _ in json_objects(output, r'\{\s*"')]
     documents = [each for document in outer for each in _iterations(document)]
-    roots = [document and next((document[key] for key in _ROOTS if key in document), None) for document in documents]
+    roots = [document and next((document[key] for key in ROOTS if key in document), None) for document in documents]
     if not documents or not documents[0] or not all(isinstance(root, dict) for root in roots):
         return _salvage(output)
     results: list[DcgmResult] = []
     about: dict[str, Any] = {}
+    errors: list[str] = []
     damage = None
     for document, root in zip(documents, roots, strict=True):
         assert document and isinstance(root, dict)
         about |= document | root
+        errors += map(str, _listed((document | root).get("runtime_error")))
         for category in _listed(root.get("test_categories")):
             for test in _listed(category.get("tests", [])):
                 results += _json_test(category["category"], test)
@@ -164,9 +173,8 @@ def _from_json(output: str) -> DcgmRun:
     about |= about.get("metadata", {})
     groups = [group for group in about.get("entity_groups", []) if group.get("entity_group") == "GPU"]
     ids = about.get("GPU Device IDs") or [entity["device_id"] for group in groups for entity in group["entities"]]
-    version, driver, error = (
-        about.get(key) and str(about[key]) for key in ("version", "Driver Version Detected", "runtime_error")
-    )
+    version, driver = (about.get(key) and str(about[key]) for key in ("version", "Driver Version Detected"))
+    error = " ".join(dict.fromkeys(errors)) or None
     if not results and not error:
         damage = "it holds no result"
     run = DcgmRun(tuple(results), version, driver, tuple(map(str, ids)), error, damage, serials=_serials(about, groups))
@@ -255,6 +263,10 @@ def _table_rows(output: str) -> tuple[list[_Verdict], str | None]:
     return verdicts, damage
 
 
+def _errors_in(output: str) -> str | None:
+    return " ".join(dict.fromkeys(re.findall(r"^Error: .*", output, re.MULTILINE))).strip() or None
+
+
 def _from_table(output: str) -> DcgmRun:
     verdicts, damage = _table_rows(output)
     if not verdicts:
@@ -264,6 +276,7 @@ def _from_table(output: str) -> DcgmRun:
     ids = tuple(re.findall(r"\w+", first(r"GPU Device IDs Detected *\|((?:.*\n *\| +\|)*[^|]*)", output) or ""))
     rows = [result for verdict in verdicts for result in verdict.results(len(ids))]
     itemised = {(row.test, row.status) for row in rows if row.gpu is not None}
+    itemised |= {(row.test, "fail") for row in rows if row.gpu is not None and row.errors}
     # Version 4 puts a summary above the GPUs' own rows. It adds something only if they do not explain it.
     results = [row for row in rows if row.gpu is not None or row.errors or (row.test, row.status) not in itemised]
     run = DcgmRun(
@@ -271,7 +284,7 @@ def _from_table(output: str) -> DcgmRun:
         first(r"DCGM Version *\|([^|]*)", output),
         first(r"Driver Version Detected *\|([^|]*)", output),
         ids,
-        first(r"^(Error: .*)", output),
+        _errors_in(output),
         damage,
     )
     return _ended_by(run, first(r"^(Aborting the iterative runs.*)", output))
@@ -291,10 +304,12 @@ def _with_busy(run: DcgmRun) -> DcgmRun:
 @parser("dcgmi diag")
 def parse_dcgm(output: str) -> DcgmRun:
     output = without_prefixes(output)
-    if any(f'"{root}"' in output for root in _ROOTS) or re.search(r'"(?:results|Overall Result)"\s*:', output):
+    if any(f'"{root}"' in output for root in ROOTS) or re.search(r'"(?:results|Overall Result)"\s*:', output):
         return _with_busy(_from_json(output))
-    if re.search(r"^\s*\|.*\|", output, re.MULTILINE):
+    if TABLE_ROW.search(output):
         return _with_busy(_from_table(output))
+    if (errors := _errors_in(output)) and "XID" in errors:
+        return DcgmRun(runtime_error=errors)
     raise ParseError(f"neither the JSON nor the table of dcgmi diag: {brief(output, 300)}. {_WHAT_WE_READ}")
 
 

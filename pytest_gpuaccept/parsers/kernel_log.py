@@ -8,7 +8,9 @@ from functools import cache, lru_cache
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief, pci_address, without_colour
+from pytest_gpuaccept.parsers.fabric_service import SERVICE_LINE, UNIT_STATE, FabricService
 from pytest_gpuaccept.parsers.kernel_messages import BY_WORD, HARMLESS, Message, Part
+from pytest_gpuaccept.parsers.sm_faults import SmFaults
 
 MAX_KINDS = 4096
 MAX_FLAPS_KEPT = 1000
@@ -18,13 +20,18 @@ _SAMPLE = 1 << 14
 _DAY_S = 86_400
 
 _ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
-_XID = re.compile(rf"Xid \((?:PCI:)?({_ADDRESS})[^)]*\): *(\d{{1,6}}),(.*)")
+_XID = re.compile(r"Xid \(([^)]*\): *\d+),(?: pid=[^,]*,)?(.*)")  # Its heading, which a storm repeats, and its text.
+_XID_HEADING = re.compile(rf"(?:PCI:)?({_ADDRESS})[^)]*\): *(\d{{1,6}})")
+_EXCEPTION_XIDS = (13, 43)  # A program's exception, and the end of its context.
 _RECOVERY = re.compile(r"recovery action changed from .* to 0x([0-9a-f]+)")  # Xid 154. Its words vary by driver.
 _RESETS, _REBOOTS = (1, 6), (2, 7)  # As NVML numbers them.
 _NAMED_GPU = re.compile(rf"NVRM:.*GPU (?:at )?(?:PCI:)?({_ADDRESS})")
 _DEVICE = re.compile(rf"(?:\b(nvidia|mlx\d_core|efa) |(?<![\w:]))({_ADDRESS})")
 _DMA_SOURCE = re.compile(r"device[ =]\[?((?:[0-9a-f]{4}:)?(?:0x)?[0-9a-f]{2}:(?:0x)?[0-9a-f]{2}\.[0-7])")
 _AER_SOURCE = re.compile(rf"AER: .* received(?::| from) ({_ADDRESS})")  # The root port only passes the error on.
+# NVIDIA's driver has none, though older kernels do not say so.
+_NO_CALLBACK = re.compile(r"no error_detected callback|no AER-aware driver|nvidia \S+ .*severity=.*\(Non-Fatal")
+_SERVICE_LINE = re.compile(SERVICE_LINE)
 _RECORD_SEVERITY = re.compile(r"(?:event severity|Error \d+, type): (\w+)")
 _REPEATS = re.compile(r"message repeated (\d{1,9}) times|EDAC MC\d+: (\d{1,9}) CE ")
 _ERROR_LEVEL = re.compile(r"[0-3],\d+,\d+,|<[0-3]>|kern *:(?:err|crit|alert|emerg)")
@@ -32,7 +39,7 @@ _LINK = re.compile(rf"mlx\d_core {_ADDRESS}:? (\S+): Link (up|down)|(?<![\w.@-])
 _VIRTUAL = re.compile(r"docker|veth|br|virbr|vnet|cali|cni|cilium|flannel|kube|lxc|podman|tap|tun|vxlan|wg|wl")
 _NEW_BOOT = ("Linux version ", "-- Boot ", "-- Reboot ")
 _NEW_BOOT_LINE = re.compile("|".join(_NEW_BOOT))
-_TELLING = ("Xid", *BY_WORD, "ost carrier", *_NEW_BOOT)
+_TELLING = ("Xid", *BY_WORD, "ost carrier", "fabric", UNIT_STATE, *_NEW_BOOT)
 _LOG_LINE = re.compile(
     r"^(?:\d+,\d+,\d+,.*?;|(?:<\d+>)?\[ *\+?\d+\.\d+\] |\[\w+\.? +\w+\.? +\d+ [\d:]{8} \d{4}\] "
     r"|\[\w{3} ?\d+ \d\d:\d\d\] |kern *:\w+ *: |\d{4}-\d\d-\d\dT[\d:]{8},\d+)|\bkernel: |NVRM: |Linux version \d",
@@ -41,7 +48,6 @@ _LOG_LINE = re.compile(
 _MOST_FLAPS_BY_LINK_UP = 4  # Reloading a driver logs the same line, so alone it never fails a port.
 _UPTIME = re.compile(r"^\d+,\d+,(\d{1,18}),|\[ *(\d{1,12})\.\d+\]")
 _CLOCK = re.compile(r"(?:(\w+) +|-(\d\d)-)(\d\d?)[ T](\d\d):(\d\d):(\d\d)")
-_number = lru_cache(maxsize=MAX_KINDS)(int)
 _spelled = lru_cache(maxsize=MAX_KINDS)(pci_address)  # A storm repeats one address millions of times.
 
 NO_ADDRESS = "unknown"
@@ -65,6 +71,8 @@ class Event:
 class KernelLog:
     events: dict[tuple[str, int, str], Event] = field(default_factory=dict)
     flaps: dict[str, int] = field(default_factory=dict)  # By interface: the most within one day.
+    sm_faults: SmFaults = field(default_factory=SmFaults)
+    fabric_service: FabricService = field(default_factory=FabricService)  # A journal has its lines too.
     lines: int = 0
     damage: str | None = None
     ends_mid_line: bool = False
@@ -113,6 +121,8 @@ class KernelScanner:
         self.has_a_kernel_line = False
         self.last_gpu = NO_ADDRESS
         self.record_severity = "corrected"
+        self.lacks_callback = False  # The device of the PCIe error that is being handled.
+        self.xids_by_heading: dict[str, Event] = {}
         self.link_times: dict[tuple[str, bool], deque[float]] = {}
 
     def event(self, kind: str, code: int, address: str, part: Part, line: str) -> Event:
@@ -125,12 +135,17 @@ class KernelScanner:
                 self.log.damage = f"it holds over {MAX_KINDS} different events, and the rest were not counted"
         return event
 
-    def xid(self, found: re.Match[str], line: str) -> None:
-        address, code, text = found.groups()
-        kind = "sxid" if line[found.start() - 1 : found.start()] == "S" else "xid"
-        key = kind, _number(code), _spelled(address)
-        event = self.log.events.get(key) or self.event(*key, "gpu" if kind == "xid" else "pcie", line)
-        event.lines += 1
+    def new_xid(self, heading: str, line: str) -> Event | None:
+        if not (found := _XID_HEADING.fullmatch(heading)):
+            return None
+        is_of_a_switch = f"SXid ({heading}" in line
+        kind, code, address = "sxid" if is_of_a_switch else "xid", int(found[2]), _spelled(found[1])
+        event = self.event(kind, code, address, "pcie" if is_of_a_switch else "gpu", line)
+        if len(self.xids_by_heading) < MAX_KINDS:
+            self.xids_by_heading[heading] = event
+        return event
+
+    def severity(self, event: Event, text: str, line: str) -> None:
         fatal = ("Fatal" in text and "Non-Fatal" not in text) or " Required" in text
         if "recovery action" in text and (asked := _RECOVERY.search(text)):
             action = int(asked[1], 16)
@@ -149,6 +164,11 @@ class KernelScanner:
             more = f" ({self.record_severity})"
             if "}[Hardware Error]" in line:  # A record of the boot before has no number in braces.
                 more += " (this boot)"
+        elif "AER: " in line and "evice recovery " in line:
+            more = " (no callback)" if self.lacks_callback else ""
+            self.lacks_callback = False
+        elif ("AER" in line or "PCIe Bus Error" in line) and _NO_CALLBACK.search(line):
+            self.lacks_callback = True
         elif "mlx" in line and _ERROR_LEVEL.match(line):  # NVIDIA's driver logs its banner at its errors' level.
             more = " (error)"
         for word in words:
@@ -180,6 +200,11 @@ class KernelScanner:
         if "Xi" in line and re.search(r"NVRM: Xi|S?Xid \(", line):
             self.log.damage = f"this line is cut or damaged: {brief(line, 160)}"
             return
+        if "fabric" in line and _SERVICE_LINE.search(line):
+            self.log.fabric_service.read(line)
+            return
+        if UNIT_STATE in line:
+            self.log.fabric_service.read_unit_state(line)
         if "NVRM" in line and (found := _NAMED_GPU.search(line)):
             self.last_gpu = _spelled(found[1])
         if (": Link " in line or "ost carrier" in line) and (found := _LINK.search(line)):
@@ -191,6 +216,21 @@ class KernelScanner:
         elif _NEW_BOOT_LINE.search(line):
             self.link_times.clear()
 
+    def read_lines(self, lines: Iterable[str], words: Iterable[str]) -> None:
+        """A storm has millions of Xids, so each takes as few calls as it can."""
+        known, sm_faults = self.xids_by_heading, self.log.sm_faults
+        for line in lines:
+            if found := _XID.search(line, 0, _READ):
+                heading, text = found.groups()
+                if event := known.get(heading) or self.new_xid(heading, line):
+                    event.lines += 1
+                    if event.code not in _EXCEPTION_XIDS:
+                        self.severity(event, text, line)
+                    elif sm_faults.room > 0:
+                        sm_faults.read(event.address, text)
+                    continue
+            self.read(line[:_READ], words)
+
     def feed(self, block: str) -> None:
         """Whole lines, but for the last block."""
         log = self.log
@@ -198,17 +238,13 @@ class KernelScanner:
         log.lines += block.count("\n") + log.ends_mid_line
         self.has_a_kernel_line = self.has_a_kernel_line or _LOG_LINE.search(block) is not None
         if words := _words_in(block):
-            for line in _lines_with(words, block + "\n" if log.ends_mid_line else block):
-                if found := _XID.search(line, 0, _READ):
-                    self.xid(found, line)
-                else:
-                    self.read(line[:_READ], words)
+            self.read_lines(_lines_with(words, block + "\n" if log.ends_mid_line else block), words)
         if log.ends_mid_line and "NVRM" in block and not log.events:
             log.damage = f"it is cut off in a line of the driver: {brief(block, 160)}"
 
     @property
     def found_a_log(self) -> bool:
-        return self.has_a_kernel_line or bool(self.log.events or self.log.flaps)
+        return self.has_a_kernel_line or bool(self.log.events or self.log.flaps or self.log.fabric_service.failure)
 
 
 def _is_xid_storm(block: str) -> bool:

@@ -66,7 +66,7 @@ _GPU = (
             "a GPU was not given its address range (BAR)",
             "Turn on Above 4G Decoding in the BIOS, or enlarge the VM's 64-bit MMIO window. Then try pci=realloc.",
             NO_DRIVER, live="passed"),
-    Message("wrong-module", r"requires use of the NVIDIA open kernel modules|not supported by (?:the|open)|"
+    Message("wrong-module", r"requires use of the NVIDIA open kernel modules|is not supported by|"
             r"only ready for use on Data Center|supported through the NVIDIA .*Legacy", "driver", "failed", "image",
             "this kernel module does not support a GPU",
             "Install a driver that supports the GPU, with the right kind of kernel module (open or proprietary).",
@@ -95,6 +95,9 @@ _GPU = (
         r"NV_ERR_NO_MEMORY|(?i:failed to allocate|out of memory)",  # A program asked for too much.
         r"NV_ERR_NOT_SUPPORTED|refcntRequestReference|serverFreeResourceTree|nvlogAllocBuffer",
         r"PlatformRequestHandler|pfmreqhndlr|ACPI DSM|GSP RPC buffer contains|crash dump has been created",
+        # A VM hides the chipset, and parts of the GPU's configuration space.
+        r"(?:Chipset|Root Port) Setup Function Error|Unable to get PCI port handles",
+        r"Unable to read NV_PF0_INITIAL_AND_TOTAL_VFS|while searching for NVIDIA DVSEC|FLR not supported",
     ),
     Message("gpu-unknown", rf"NVRM:? GPU (?:at )?(?:PCI:)?\w+:\w\w:\w\w.*{_ERROR}", "gpu", "warning", "setup",
             "an error of the GPU's driver that is not in the table", _UNKNOWN),
@@ -165,15 +168,18 @@ _OTHER_NICS = (
             "nic", "warning", "hardware", "the adapter's firmware crashed", _ADAPTER, live="passed"),
 )
 
+# To a failed recovery, the reader adds whether the driver had no means to try one.
 _PCIE = (
     Message("aer-fatal", r"(?:severity=|AER: (?:Multiple )?)Uncorrect\w+ \(Fatal\)", "pcie", "failed", "hardware",
             "a fatal PCIe error", _RESEAT),
     Message("containment", r"containment event", "pcie", "failed", "hardware",
             "the port cut its link after a PCIe error (DPC)", _RESEAT),
-    Message("no-recovery", r"AER: [Dd]evice recovery failed|subordinate device reset failed", "pcie", "failed",
-            "hardware", "a device did not recover from a PCIe error", _RESEAT),
+    Message("no-recovery", r"AER: [Dd]evice recovery failed(?!.*\(no callback)|subordinate device reset failed", "pcie",
+            "failed", "hardware", "a device did not recover from a PCIe error", _RESEAT),
     Message("aer-uncorrected", r"severity=Uncorrect|AER: (?:Multiple )?Uncorrect", "pcie", "warning", "hardware",
             "an uncorrected PCIe error", _RESEAT),
+    Message("no-callback", r"recovery failed.*\(no callback", "pcie", "warning", "hardware",
+            "a PCIe error on a device whose driver cannot recover from any", _RESEAT),
     Message("aer-firmware", r"aer_uncor_severity", "pcie", "warning", "hardware",
             "the firmware passed on an uncorrected PCIe error", _RESEAT, live="passed"),
     Message("no-return", r"ms after [\w ]+; giving up", "pcie", "warning", "hardware",

@@ -8,6 +8,7 @@ from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import NVIDIA, PciDevice, PciLink, pci_link
 from pytest_gpuaccept.core.text import pci_address
 from pytest_gpuaccept.parsers import first, parser
+from pytest_gpuaccept.parsers.pieces import cut_at
 
 _HEADING = re.compile(r"^[ \t]*((?:[0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]) (.+?): (.*)$", re.MULTILINE)
 # Without -n, lspci prints names. These are the ones that a rule asks about.
@@ -65,6 +66,38 @@ def _bridges_above(address: str, buses: dict[str, range]) -> tuple[str, ...]:
     domain, bus, _ = address.split(":")
     above = [bridge for bridge, behind in buses.items() if bridge.startswith(f"{domain}:") and int(bus, 16) in behind]
     return tuple(sorted(above, key=lambda bridge: buses[bridge].start))
+
+
+def lspci_outputs(output: str) -> list[str]:
+    """Each run's output, in a text that may hold several.
+
+    One run lists rising addresses. Runs that each show one vendor's devices, and none twice, stay together.
+    """
+    stretches: list[tuple[int, dict[str, str]]] = []  # Where it starts, and each device's vendor.
+    last = ""
+    for heading in _HEADING.finditer(output):
+        address = pci_address(heading[1]).zfill(16)
+        if not stretches or address <= last:
+            stretches.append((heading.start(), {}))
+        stretches[-1][1][address] = heading[3].partition(" ")[0]
+        last = address
+    starts: list[int] = []
+    listed: set[str] = set()
+    has_a_whole_bus = False
+    for start, vendors in stretches:
+        is_a_whole_bus = len(set(vendors.values())) > 1
+        if not listed.isdisjoint(vendors) or (is_a_whole_bus and has_a_whole_bus):
+            starts.append(start)
+            listed, has_a_whole_bus = set(), False
+        listed.update(vendors)
+        has_a_whole_bus |= is_a_whole_bus
+    return cut_at(output, starts)
+
+
+def ends_well(output: str) -> bool:
+    """Whether its last device is whole."""
+    last_details = _HEADING.split(output)[-1]
+    return bool(re.search(r"\n\n|Kernel (?:modules|driver in use): .+\n", last_details))
 
 
 @parser("lspci")

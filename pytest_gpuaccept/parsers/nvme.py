@@ -2,15 +2,24 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.parsers import first, parser
+from pytest_gpuaccept.parsers.pieces import cut_at, json_and_text
 
 _KELVIN = 273
 _TEXT_FIELDS = ("Available Spare", "Available Spare Threshold", "Percentage Used", "Media and Data Integrity Errors")
+# In the order in which one report has them.
+_LANDMARKS = re.compile(
+    r"(\bsmartctl \d\.\d+ )|(^(?:Model Number|Device Model):)|(SMART/Health Information \(NVMe Log|Read NVMe SMART/H)",
+    re.MULTILINE,
+)
+_PART_OF_JSON = re.compile(r'"(?:smartctl|json_format_version|critical_warning|avail_spare)"\s*:')
 _STATUS_BITS = 0x7FF  # The status code and its type. The bits above say whether to try again.
 
 
@@ -32,6 +41,11 @@ class DiskHealth(Struct, frozen=True):
     device: str | None = None
     model: str | None = None
     serial: str | None = None
+
+
+class DiskOutput(NamedTuple):
+    text: str
+    name: str | None  # Of the disk, by the command or the label right before it.
 
 
 def refusal_in(message: str) -> int | None:
@@ -56,7 +70,8 @@ def _log(values: dict[str, Any], keys: tuple[str, str, str], zero_c: int) -> Hea
 
 
 def _smartctl_text(output: str) -> DiskHealth:
-    fields = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in output.splitlines())}
+    lines = (line.partition(":") for line in reversed(output.splitlines()))  # Other output may follow.
+    fields = {name.strip(): value.strip() for name, _, value in lines}
     model, serial = fields.get("Model Number"), fields.get("Serial Number")
     if refusal := first(r"(Read NVMe SMART/Health Information.* failed.*)", output):
         return DiskHealth(None, refusal, refusal_in(refusal), None, model, serial)
@@ -91,3 +106,43 @@ def parse_nvme_cli(output: str) -> DiskHealth:
     if "error" in values:
         return DiskHealth(None, str(values["error"]), refusal_in(str(values["error"])))
     return DiskHealth(_log(values, ("avail_spare", "spare_thresh", "percent_used"), _KELVIN))
+
+
+def parse_disk(output: str) -> DiskHealth:
+    """Of either tool."""
+    is_nvme_cli = output.startswith("{") and '"smartctl"' not in output
+    return parse_nvme_cli(output) if is_nvme_cli else parse_smartctl(output)
+
+
+def _is_a_report(value: dict[str, Any]) -> bool:
+    is_refusal = list(value) == ["error"] and "nvme" in str(value["error"]).lower()
+    return isinstance(value.get("smartctl"), dict) or "avail_spare" in value or is_refusal
+
+
+def _text_starts(text: str) -> Iterator[int]:
+    """A report may lack its banner or its model, but has no landmark twice."""
+    last = _LANDMARKS.groups
+    for found in _LANDMARKS.finditer(text):
+        rank = found.lastindex or 0
+        if rank <= last:
+            yield found.start()
+        last = rank
+
+
+def _name_before(text: str) -> str | None:
+    last_line = text.rstrip().rpartition("\n")[2]
+    return first(r"\b(nvme\d+)", last_line[-200:])
+
+
+def disk_outputs(output: str) -> list[DiskOutput]:
+    """Each disk's report, in a text that may hold several of either tool. One without any is left whole."""
+    outputs = []
+    for text, document in json_and_text(output, _is_a_report):
+        pieces = cut_at(text, _text_starts(text))
+        for before, piece in pairwise(pieces):
+            outputs.append(DiskOutput(_PART_OF_JSON.split(piece)[0], _name_before(before)))
+        if cut_off := _PART_OF_JSON.search(text):
+            outputs.append(DiskOutput("{" + text[cut_off.start() :], None))
+        if document:
+            outputs.append(DiskOutput(document, _name_before(text)))
+    return outputs or [DiskOutput(output, None)]

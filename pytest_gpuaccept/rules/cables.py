@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.judge.finding import Finding, failed, not_required, noted, passed, skipped, warning, worst
 from pytest_gpuaccept.parsers.mlxlink import PortReport
-from pytest_gpuaccept.rules.links import CABLE
+from pytest_gpuaccept.rules.links import CABLE, too_slow_a_port
+from pytest_gpuaccept.spec.sku import Sku
 
 _MOST_BIT_ERRORS = {"raw": 1e-5, "effective": 1e-12, "symbol": 1e-12}
 _FORGIVEN_RAW_RATE = 1e-7  # Below it, the firmware's "bad signal integrity" means nothing.
@@ -74,6 +75,16 @@ def light(name: str, report: PortReport) -> Finding:
     """With the module's temperature."""
     findings = [*_light(report), *_heat(report)]
     return _concluded(name, report, findings or [skipped("It reports no light levels, as with copper.")])
+
+
+def too_slow(name: str, report: PortReport, sku: Sku, key: str = "nics.rate") -> Finding | None:
+    """By the link's speed and width. One that is not active has neither."""
+    if report.state != "Active" or report.gbit_per_s is None:
+        return None
+    slow = too_slow_a_port(name, report.gbit_per_s, sku, key)
+    if slow and report.width:
+        slow = replace(slow, message=f"{slow.message} Its width is {report.width}x.")
+    return slow and _concluded(name, report, [slow])
 
 
 def _window(before: PortReport, after: PortReport, gbit_per_s: float) -> _Window | None:

@@ -5,11 +5,13 @@ import re
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import brief
-from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, skipped, warning, worst
+from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, noted, passed, skipped, warning, worst
 from pytest_gpuaccept.parsers.dcgm import DcgmError, DcgmResult, DcgmRun
 from pytest_gpuaccept.rules import error_messages
+from pytest_gpuaccept.rules.dcgm_figures import behind_siblings
 from pytest_gpuaccept.rules.gpu_health import FIELD_DIAGNOSTIC, PERSISTENCE_OFF
 from pytest_gpuaccept.rules.links import FABRIC, FABRIC_MANAGER
+from pytest_gpuaccept.rules.xid_table import UNKNOWN_XID, XIDS
 from pytest_gpuaccept.spec.sku import Sku
 
 LEVELS = {
@@ -31,9 +33,19 @@ _NARROW_LINK = (45, 46)  # DCGM advises another setting for these too, but the l
 # DCGM's advice names Fabric Manager. Without it, though, no link would be up.
 _SOME_NVLINKS = re.compile(r"Only [1-9]\d* NvLinks are up", re.IGNORECASE)
 _WRONG_ANSWERS = re.compile(r"memory mismatch|miscompare|faulty memory elements|unsuccessfully (written to|wrote data)")
+_XID = re.compile(r"(?:Detected |error \()XID:? (\d{1,6})", re.IGNORECASE)
+_XID_ERROR = 101
+_XID_BY_ID = {81: 95, 131: 94}  # These have errors of their own.
+# Older versions join all of a GPU's errors into one text.
+_ANOTHER_ERROR = re.compile(
+    rf"{_WRONG_ANSWERS.pattern}|violation|Detected (?!XID)|did not reach|exceed|remap|Error using"
+)
 _NOT_FOR_THIS_GPU = re.compile(
     r"skipped for this GPU|not turned on or is unsupported|ECC is not enabled|does not support the|without 2 or more"
 )
+
+_IMAGE = failed("image", "", "Fix the image as DCGM's message says.", "dcgm-image")
+_SOFTWARE = failed("setup", "", error_messages.CAUSE_UNKNOWN, "dcgm-software")
 
 # By DCGM's error id, or by its words where the output has no ids. The first that matches counts.
 _CLASSES: list[tuple[set[int], str, Finding]] = [
@@ -42,19 +54,36 @@ _CLASSES: list[tuple[set[int], str, Finding]] = [
     ({25}, r"graphics processes", warning("setup", "", _STOP_DESKTOP, "{part}:shared")),
     ({108, 112}, r"fabric ?manager", failed("image", "", FABRIC_MANAGER, FABRIC)),
     (
-        {18, 22, 23, 24, 55, 72},
+        {18, 22, 23, 24, 55, 72, 74, 124},
         r"denylist|blacklist|nouveau|\blibrary: "
-        r"|open library|^(NVML|CUDA \w+) Library|permissions|enforced power limit",
-        failed("image", "", "Fix the image as DCGM's message says.", "dcgm-image"),
+        r"|open library|^(NVML|CUDA \w+) Library|permissions|enforced power limit|ownership|owned by|Operating Mode",
+        _IMAGE,
     ),
     (
-        {11, 20, 21, 27, 32, 37, 44, 47, 49, 53, 56, 59, 67, 68, 73, 82, 89, 90, 91, 92, 93, 96, 97},
+        {11, 20, 21, 26, 27, 32, 37, 44, 47, 49, 53, 56, 59, 67, 68, 73, 82, 89, 90, 91, 92, 93, 96, 97},
         r"internal error during|cuInit|context is destroyed|aborted (by|early)|couldn't allocate|cannot allocate"
         r"|number of devices NVML returns|cannot reliably read|bad parameter to|could not query field|No valid GPUs"
-        r"|unable to (get field|generate / collect|add field watches|find a corresponding CUDA)|using DCGM API",
+        r"|unable to (get field|generate / collect|add field watches|find a corresponding CUDA)|using DCGM API"
+        r"|connect to the host engine",
         failed("setup", "", _RESTART_DCGM, "dcgm-internal"),
     ),
+    (
+        {19, 51, 54, 64, 65, 66, 69, 77, 94, 122, 130},
+        r"Error (using CUDA|calling NVML) API|API call \S+ failed|failed to create a CUDA context|no longer bound to"
+        r"|Had to restore GPU state|IMEX \w+ status|retest",
+        _SOFTWARE,
+    ),
 ]
+# For an id that is not above. The other categories are of hardware, of speed and of Xids.
+_BY_CATEGORY: dict[int | None, Finding] = {
+    3: _IMAGE,
+    4: _IMAGE,
+    6: _SOFTWARE,
+    7: _SOFTWARE,
+    8: _SOFTWARE,
+    16: _SOFTWARE,
+}
+_EUD_FAILED = 95  # Its category is that of the program, but it is the program's verdict on the GPU.
 _AREAS = {
     "thermal|temperature|throttl|clocks event": "slow",
     "nvlink": "nvlink",
@@ -89,8 +118,44 @@ def for_sku(run: DcgmRun, sku: Sku) -> DcgmRun:
     return replace(run, results=tuple(results))
 
 
+def _xids(problem: DcgmError, message: str, component: str) -> list[Finding]:
+    """DCGM fails a test for any Xid. Each counts as it does in the kernel log."""
+    numbers = [int(number) for number in _XID.findall(problem.text)]
+    if problem.id in _XID_BY_ID:
+        numbers.append(_XID_BY_ID[problem.id])
+    findings = []
+    for number in dict.fromkeys(numbers):
+        code = XIDS.get(number, UNKNOWN_XID)
+        said = f"{message} Xid {number}: {code.meaning}."
+        if code.outcome == "passed":
+            findings.append(noted(said))
+        else:
+            findings.append(Finding(code.outcome, said, code.cause, code.action, f"{component}:{code.area}"))
+    return findings
+
+
+def _known(problem: DcgmError, words: str) -> Finding | None:
+    """What is not the hardware's fault."""
+    if problem.id:
+        found = next((found for ids, _, found in _CLASSES if problem.id in ids), None)
+    elif problem.category and problem.category not in _BY_CATEGORY:
+        return None
+    else:
+        found = next((found for _, pattern, found in _CLASSES if re.search(pattern, words, re.IGNORECASE)), None)
+    if found or problem.id == _EUD_FAILED:
+        return found
+    return _BY_CATEGORY.get(problem.category)
+
+
 def _classify(result: DcgmResult, problem: DcgmError, component: str) -> Finding:
     message = f"DCGM {result.title}: {brief(problem.text, 600).rstrip('.') or result.status.title()}."
+    xids = _xids(problem, message, component)
+    if xids and (problem.id in (_XID_ERROR, *_XID_BY_ID) or not _ANOTHER_ERROR.search(problem.text)):
+        return worst(xids)
+    return worst([*xids, _of_error(result, problem, message, component)])
+
+
+def _of_error(result: DcgmResult, problem: DcgmError, message: str, component: str) -> Finding:
     words = problem.text or result.title
     if result.status == "skip" and _NOT_FOR_THIS_GPU.search(words):
         return skipped(message)
@@ -101,9 +166,9 @@ def _classify(result: DcgmResult, problem: DcgmError, component: str) -> Finding
         return known
     if problem.busy:
         return error("setup", message, _WHEN_IDLE, BUSY)
-    by_id = next((found for ids, _, found in _CLASSES if problem.id in ids), None)
-    by_words = next((found for _, pattern, found in _CLASSES if re.search(pattern, words, re.IGNORECASE)), None)
-    if known := by_id if problem.id else by_words:
+    if known := _known(problem, words):
+        if known is _SOFTWARE and result.status == "warn":
+            known = replace(known, outcome="warning")
         return error_messages.from_template(known, message, component)
     if result.status == "warn":
         return warning("hardware", message, "Run the next level of DCGM.", f"{component}:dcgm")
@@ -138,6 +203,8 @@ def of_test(run: DcgmRun, test: str, gpu: int | None, component: str) -> Finding
         if group(result.test) == test
         for finding in _findings(result, component)
     ]
+    if gpu is not None:
+        findings += behind_siblings(run, [each for each in run.results if group(each.test) == test], gpu, component)
     if test == OTHER:
         return worst(findings or [skipped("DCGM ran no further test.")])
     if all(finding.outcome == "skipped" for finding in findings):
@@ -153,7 +220,7 @@ def of_test(run: DcgmRun, test: str, gpu: int | None, component: str) -> Finding
             "dcgm", f"DCGM {'skipped' if findings else 'gave no result for'} {test}.", action, "dcgm-skipped"
         )
     merged = worst(findings)
-    return passed("Pass.") if merged.outcome == "passed" else merged
+    return passed("Pass.") if merged.outcome == "passed" and not merged.note else merged
 
 
 def _without_busy(result: DcgmResult) -> DcgmResult | None:
@@ -193,6 +260,7 @@ def of_run(run: DcgmRun) -> Finding:
         known = error_messages.recognise(message, message)
         found = known or error("setup", message, error_messages.CAUSE_UNKNOWN, "dcgm-run")
         findings.append(_with_wrong_answers(found, run.runtime_error))
+        findings += _xids(DcgmError(run.runtime_error), "DCGM saw an Xid.", "node")
     if run.damage:
         findings.append(
             error("setup", f"DCGM's output is incomplete: {run.damage}.", "Run `dcgmi diag -j` again.", "dcgm-run")

@@ -1,10 +1,11 @@
 """Judges what the kernel log holds."""
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.core.text import counted
+from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, warning, worst
 from pytest_gpuaccept.parsers.kernel_log import NO_ADDRESS, Event, KernelLog
 from pytest_gpuaccept.parsers.kernel_messages import MESSAGES, NO_DRIVER, Part
@@ -16,6 +17,7 @@ from pytest_gpuaccept.rules.xid_table import SXIDS, UNKNOWN_SXID, UNKNOWN_XID, X
 
 _FLAPS_WARN = 3
 _RECOVERY_XID = 154
+_PROGRAMS_ON_ONE_SM = 3
 _RANK = {name: rank for rank, name in enumerate(MESSAGES)}  # The table names a cause before its consequences.
 
 
@@ -30,7 +32,8 @@ def unreadable(reason: str, *, sandboxed: bool = False) -> Finding:
 
 def _code(event: Event) -> Code:
     if event.kind == "sxid":
-        return SXIDS.get(event.code, UNKNOWN_SXID)
+        code = SXIDS.get(event.code, UNKNOWN_SXID)
+        return UNKNOWN_SXID if event.fatal_lines and code.outcome == "passed" else code
     return XIDS.get(event.code, UNKNOWN_XID)
 
 
@@ -96,6 +99,19 @@ def _events(log: KernelLog, part: Part, address: str | None) -> list[Event]:
     return [event for event in events if not (has_79 and event.kind == "fallen")]
 
 
+def _suspect_sms(log: KernelLog, component: str, address: str | None) -> Iterator[Finding]:
+    """A program's bug shows on whichever SMs run it. So at least two of the programs must have faulted nowhere else."""
+    programs = log.sm_faults.sms_by_program.get(address or "", {})
+    everyone = Counter(sm for sms in programs.values() for sm in sms)
+    only_there = Counter(sm for sms in programs.values() if len(sms) == 1 for sm in sms)
+    suspects = [sm for sm, count in only_there.most_common() if count >= 2 and everyone[sm] >= _PROGRAMS_ON_ONE_SM]
+    for sm in suspects[:4]:
+        names = [name for name, sms in programs.items() if sm in sms]
+        message = f"Xid 13 on {address}: {len(names)} different programs had an exception on ({sm}): {some(names)}."
+        action = "That points to the GPU, not to a program. Run the burn-in plan, and have the GPU examined."
+        yield warning("hardware", message, action, f"{component}:xid")
+
+
 def addresses_of(log: KernelLog, part: Part) -> list[str]:
     return sorted({event.address for event in log.events.values() if event.part == part})
 
@@ -129,6 +145,7 @@ def of_gpu(
         elif event.asks_for_reboot and broken not in (None, address):
             found = passed(f"Xid {event.code} asks for a reboot, after the fault of the GPU at {broken}.")
         findings.append(found)
+    findings += _suspect_sms(log, component, address)
     return worst(findings or [passed("No Xid.")])
 
 

@@ -305,6 +305,14 @@ def _port_down(port: Port, nic: Nic, state: str, fault: str) -> Finding:
     return failed("hardware", f"The port is {state}.", CABLE, fault)
 
 
+def too_slow_a_port(name: str, gbit_per_s: float, sku: Sku, key: str = "nics.rate") -> Finding | None:
+    expected = sku.value(key)
+    if not expected or gbit_per_s >= expected:
+        return None
+    message = f"The link runs at {gbit_per_s:g} Gb/s, needs {expected:g} Gb/s ({sku.origin(key)})."
+    return failed("hardware", message, CABLE, f"{name}:link").unless_unsourced(sku.is_firm(key))
+
+
 def port_link(port: Port, nic: Nic, sku: Sku, key: str = "nics.rate") -> Finding:
     fault, state = f"{port.name}:link", "/".join(filter(None, (nic.state, nic.physical_state)))
     if nic.state is None:
@@ -316,9 +324,7 @@ def port_link(port: Port, nic: Nic, sku: Sku, key: str = "nics.rate") -> Finding
         return not_examined(
             "topology", "the port is up, but reports no rate.", "Measure it with the full plan.", "nic-rate"
         )
-    if expected and rate is not None and rate < expected:
-        message = f"The link runs at {rate:g} Gb/s, needs {expected:g} Gb/s ({sku.origin(key)})."
-        slow = failed("hardware", message, CABLE, fault).unless_unsourced(sku.is_firm(key))
+    if rate is not None and (slow := too_slow_a_port(port.name, rate, sku, key)):
         return slow.judging(key, f"{rate:g} Gb/s")
     caveat = " EFA always reports this state, so it proves nothing." if nic.kind == "efa" else ""
     if not rate:

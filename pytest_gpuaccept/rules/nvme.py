@@ -33,6 +33,9 @@ def _faults(disk: str, log: HealthLog, earlier: HealthLog | None) -> Iterator[Fi
         yield failed("hardware", message, _REPLACE)
     if earlier and (grown := log.media_errors - earlier.media_errors) > 0:
         yield failed("hardware", f"{disk} had {counted(grown, 'media error')} during the run.", _REPLACE)
+    elif log.media_errors:
+        message = f"{disk} has had {counted(log.media_errors, 'unrecovered media error')} in its life."
+        yield warning("hardware", message, "Read the whole disk once. If the count grows, have the disk replaced.")
     if log.used_percent >= 100:
         yield warning("hardware", f"{disk} has used {log.used_percent}% of its rated life.", _REPLACE)
 

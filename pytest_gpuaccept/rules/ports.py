@@ -1,5 +1,7 @@
 """Which of a node's ports are the compute fabric's, and which of those this process can use."""
 
+from collections.abc import Mapping, Sequence
+
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import CONNECTX_7, Nic, Node
@@ -31,6 +33,31 @@ def _manages_nvswitch(nic: Nic, node: Node) -> bool:
     # A machine whose fabric is EFA has no other use for InfiniBand, and may show fewer of the functions.
     beside_efa = any(other.kind == "efa" for other in node.nics)
     return on_blackwell and nic in alike and (len(alike) == _BRIDGE_FUNCTIONS or beside_efa)
+
+
+def switch_bridge_among(nics: Sequence[Nic], cards: Mapping[str, str | None], sku: Sku) -> Sequence[Nic]:
+    """The same adapter, in a list without PCI addresses. `cards` has what tells each port's card, if anything does."""
+    model = sku.gpu_model
+    if model is None or model.declared.c2c or not sku.declared.gpus.nvswitch:
+        return ()
+    is_blackwell = model.declared.capability is not None and model.declared.capability.pair >= (10, 0)
+    if not is_blackwell or len(nics) <= (sku.declared.nics.count or 0):
+        return ()
+    slow = [nic for nic in nics if nic.kind == "infiniband" and nic.rate_gbit_per_s == _BRIDGE_GBIT_PER_S]
+    for card in dict.fromkeys(cards[nic.name] for nic in slow):
+        if len(functions := [nic for nic in slow if cards[nic.name] == card]) == _BRIDGE_FUNCTIONS:
+            return functions
+    return slow if len(slow) == _BRIDGE_FUNCTIONS else _first_neighbours(slow)
+
+
+def _first_neighbours(nics: Sequence[Nic]) -> Sequence[Nic]:
+    """The driver numbers a card's functions in a row."""
+    by_number = {int(number): nic for nic in nics if (number := nic.name.rpartition("_")[2]).isdecimal()}
+    for start in sorted(by_number):
+        numbers = range(start, start + _BRIDGE_FUNCTIONS)
+        if all(number in by_number for number in numbers):
+            return [by_number[number] for number in numbers]
+    return ()
 
 
 def is_outside_fabric(nic: Nic, node: Node) -> bool:

@@ -23,11 +23,16 @@ _FIRMWARE = (
 _NVLINK = "Reboot. If it comes back, have the GPU board examined."
 _APPLY = "Reset the GPU to apply it."
 _POWER_CYCLE = "Power-cycle the machine. If it comes back, have the GPU replaced."
+_WORN = "Ask the vendor whether the GPU is to be replaced."
 _WATCH = "Watch whether it comes back."
 
 
 def _application(meaning: str) -> Code:
     return Code(meaning, "passed", None, _NONE)
+
+
+def _informs(meaning: str) -> Code:
+    return Code(meaning, "passed", None, "None.")
 
 
 def _doubtful(meaning: str, action: str = _RETRY) -> Code:
@@ -56,6 +61,8 @@ XIDS: dict[int, Code] = {
     92: Code("many corrected ECC errors", "warning", "hardware", "Watch the ECC counters.", "memory"),
     94: Code("an uncorrectable memory error, contained", "failed", "hardware", _RESET, "memory"),
     95: Code("an uncorrectable memory error, not contained", "failed", "hardware", _RESET, "memory"),
+    106: _informs("a test message"),
+    107: _informs("a silent test message"),
     109: _doubtful("a context switch timed out", "Reset the GPU, and run the burn-in plan."),
     110: Code("a security fault", "failed", "hardware", _FIRMWARE),
     119: Code("the GSP firmware did not answer", "failed", "hardware", _FIRMWARE),
@@ -70,10 +77,23 @@ XIDS: dict[int, Code] = {
     154: Code("the driver asks for a recovery", "warning", "hardware", "Do what the line says."),
     155: Code("an NVLink error raised by software", "warning", "image", "Reset the GPU.", "nvlink"),
     156: Code("a hardware resource was retired", "failed", "hardware", _RESET),
+    157: Code("a hardware resource could not be retired", "warning", "hardware", _RESET),
     158: Code("a fatal timeout", "failed", "hardware", _FIRMWARE),
     160: Code("memory was marked for repair", "warning", "hardware", _APPLY, "memory"),
+    161: Code("memory could not be marked for repair", "warning", "hardware", _RESET, "memory"),
+    162: _informs("power smoothing is on again"),
+    163: Code("power smoothing was turned off", "warning", "hardware", _WATCH),
+    164: Code("the circuit for power smoothing is nearly worn out", "warning", "hardware", _WORN),
+    165: Code("the circuit for power smoothing is worn out", "warning", "hardware", _WORN),
+    167: Code("a fatal PCIe timeout", "failed", "hardware", _POWER_CYCLE, "pcie"),
+    168: Code("the GPU has less memory than it should", "warning", "hardware", _RESET, "memory"),
+    169: Code("the security microcontroller halted", "failed", "hardware", _FIRMWARE),
     171: Code("an uncorrectable DRAM error", "failed", "hardware", _RESET, "memory"),
     172: Code("an uncorrectable SRAM error", "failed", "hardware", _RESET, "memory"),
+    173: Code("the C2C link failed", "failed", "hardware", _POWER_CYCLE),
+    174: _application("a program's process was ended"),
+    175: Code("an error of the memory subsystem", "failed", "hardware", _RESET, "memory"),
+    176: Code("a fault from corrected PCIe errors", "warning", "hardware", _WATCH, "pcie"),
 }
 UNKNOWN_XID = _doubtful("a code that is not in this table", "Look it up in NVIDIA's Xid catalogue.")
 
@@ -86,7 +106,8 @@ _PORT_FATAL = parse_ranges(
 )
 _FABRIC_FATAL = (10003, 12020, 22003, 22011, *range(23001, 23018))
 SXIDS: dict[int, Code] = {
-    **dict.fromkeys(_CORRECTED, Code("a corrected ECC error in the switch", "passed", None, "None.")),
+    **dict.fromkeys(_CORRECTED, _informs("a corrected ECC error in the switch")),
+    22013: _informs("a link's request to its microcontroller, which is safe to ignore"),
     **dict.fromkeys((10004, 10005), Code("the switch overheated", "warning", "hardware", "Have the cooling checked.")),
     **dict.fromkeys(_PORT_FATAL, Code("a switch port failed", "failed", "hardware", _NVLINK)),
     **dict.fromkeys(_FABRIC_FATAL, Code("the whole fabric failed", "failed", "hardware", _NVLINK)),

@@ -39,8 +39,9 @@ def test_recorded_disks(recorded, file, outcome, words):
 @pytest.mark.parametrize(
     ("before", "after", "outcome", "words"),
     [
-        ({}, {}, "passed", "1 media error so far, 35 C"),
-        ({}, {"avail_spare": 0, "spare_thresh": 0, "percent_used": 99}, "passed", "99%"),
+        ({"media_errors": 0}, {"media_errors": 0}, "passed", "0 media errors so far, 35 C"),
+        ({}, {}, "warning", "1 unrecovered media error"),
+        ({}, {"avail_spare": 0, "spare_thresh": 0, "percent_used": 99, "media_errors": 0}, "passed", "99%"),
         ({}, {"media_errors": 3}, "failed", "2 media errors during the run"),
         ({}, {"critical_warning": {"value": 12}}, "failed", "degraded, and it has become read-only"),
         ({}, {"critical_warning": 64}, "failed", "0x40"),
