@@ -1,20 +1,24 @@
 """Imports of benchmarks within a node. `why_not` says why a figure is not the one that the SKU's limit is for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from pytest_gpuaccept.core.text import binary_size, counted
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.figures import Figure, add_figures, expect_all_gpus
+from pytest_gpuaccept.importing.p2p import peer_figures
+from pytest_gpuaccept.importing.several import each_parsed
 from pytest_gpuaccept.judge.measurement import LIMIT_OF
 from pytest_gpuaccept.judge.siblings import far_behind
 from pytest_gpuaccept.parsers.copies import (
     BandwidthTest,
+    Nvbandwidth,
     Testcase,
     bandwidth_test_runs,
+    nvbandwidth_runs,
     parse_bandwidth_test,
     parse_nvbandwidth,
 )
-from pytest_gpuaccept.parsers.hpl import HplRun, parse_hpl
+from pytest_gpuaccept.parsers.hpl import Hpl, HplRun, hpl_starts, parse_hpl
 from pytest_gpuaccept.parsers.stream import StreamRun, parse_stream
 from pytest_gpuaccept.rules import tool_output
 from pytest_gpuaccept.rules.slow_figures import at_size, behind_siblings, bound_of, too_slow, unsteady
@@ -28,19 +32,6 @@ _HOST_COPIES = {"host_to_device_memcpy_ce": "h2d", "device_to_host_memcpy_ce": "
 _PEER_COPIES = ("device_to_device_memcpy_read_ce", "device_to_device_memcpy_write_ce")
 _NEAREST_LIMITS = {"host_to_device": "pcie.h2d", "device_to_host": "pcie.d2h", "device_to_device": "p2p.slowest"}
 _HPL_ACROSS_NODES = "fabric.hpl.rmax"
-
-
-def _peer_copies(sku: Sku, case: Testcase) -> Iterator[Figure]:
-    cells = {(a, b): rate for a, row in enumerate(case.matrix) for b, rate in enumerate(row) if rate is not None}
-    why_not = "the limit is for GPUs of one node" if case.name.startswith("multinode") else None
-    for gpu in sorted({a for a, _ in cells}):
-        best = max(min(rate, cells.get((b, a), rate)) for (a, b), rate in cells.items() if a == gpu)
-        yield Figure(f"gpu{gpu}", "p2p", "p2p.fastest", best, why_not, settings=case.name)
-    (a, b), rate = min(cells.items(), key=lambda item: item[1])
-    slowest = Figure("node", "p2p", "p2p.slowest", rate, why_not, {"pair": f"gpu{a} to gpu{b}"})
-    if why_not:
-        slowest.remarks.append(too_slow(f"gpu{a} to gpu{b}", rate, "GB/s", bound_of(sku.limit("p2p.slowest"))))
-    yield slowest
 
 
 def _other_copies(sku: Sku, case: Testcase, *, gpus_alike: bool) -> Figure:
@@ -57,24 +48,41 @@ def _other_copies(sku: Sku, case: Testcase, *, gpus_alike: bool) -> Figure:
     return found
 
 
-def nvbandwidth(builder: ImportBuilder, output: str) -> None:
-    run = parse_nvbandwidth(output)
-    other_gpus, gpus_alike = builder.expect_model(run.devices), len(set(run.devices)) <= 1
-    builder.finding("vendor.nvbandwidth_results", "node", tool_output.nvbandwidth(run))
+def _copies(sku: Sku, run: Nvbandwidth) -> list[Figure]:
+    gpus_alike = len(set(run.devices)) <= 1
     figures: list[Figure] = []
     for case in (case for case in run.testcases if case.matrix):
+        settings = (case.name, *run.devices[:1]) if gpus_alike else None
         if direction := _HOST_COPIES.get(case.name):
             for gpu, rates in enumerate(zip(*case.matrix, strict=True)):
                 slowest = min(rate or 0.0 for rate in rates)
-                figures.append(Figure(f"gpu{gpu}", direction, f"pcie.{direction}", slowest, settings=case.name))
+                figures.append(Figure(f"gpu{gpu}", direction, f"pcie.{direction}", slowest, settings=settings))
         elif case.name.removeprefix("multinode_") in _PEER_COPIES:
-            figures += _peer_copies(builder.sku, case)
+            why_not = "the limit is for GPUs of one node" if case.name.startswith("multinode") else None
+            cells = {
+                (a, b): rate for a, row in enumerate(case.matrix) for b, rate in enumerate(row) if rate is not None
+            }
+            *best, pair = peer_figures(cells, why_not, settings)
+            if why_not:
+                expected = bound_of(sku.limit(pair.metric))
+                pair.remarks.append(too_slow(str(pair.details["pair"]), pair.value, "GB/s", expected))
+            figures += [*best, pair]
         else:
-            figures.append(_other_copies(builder.sku, case, gpus_alike=gpus_alike))
-    for each in figures:
-        each.explanation, each.settings = other_gpus, each.settings if gpus_alike else None
+            figures.append(_other_copies(sku, case, gpus_alike=gpus_alike))
+    return figures
+
+
+def nvbandwidth(builder: ImportBuilder, output: str) -> None:
+    runs = [run for _, run in each_parsed(builder, "nvbandwidth", parse_nvbandwidth, nvbandwidth_runs(output))]
+    other_gpus = {devices: builder.expect_model(devices) for devices in dict.fromkeys(run.devices for run in runs)}
+    figures = []
+    for run in runs:
+        builder.finding("vendor.nvbandwidth_results", "node", tool_output.nvbandwidth(run))
+        for each in _copies(builder.sku, run):
+            each.explanation = other_gpus[run.devices]
+            figures.append(each)
     add_figures(builder, "vendor.nvbandwidth", figures)
-    widths = (len(case.matrix[0]) for case in run.testcases if case.matrix)
+    widths = (len(case.matrix[0]) for run in runs for case in run.testcases if case.matrix)
     expect_all_gpus(builder, "nvbandwidth", max(widths, default=0))
 
 
@@ -106,13 +114,15 @@ def _transfers(sku: Sku, run: BandwidthTest) -> Iterator[Figure]:
 
 
 def bandwidth_test(builder: ImportBuilder, output: str) -> None:
-    runs = [parse_bandwidth_test(each) for each in bandwidth_test_runs(output)]
-    other_gpus = builder.expect_model([name for run in runs for name in run.devices.values()])
-    for run in runs:
+    runs = [run for _, run in each_parsed(builder, "bandwidthTest", parse_bandwidth_test, bandwidth_test_runs(output))]
+    products = [frozenset(run.devices.values()) for run in runs]
+    other_gpus = {names: builder.expect_model(names) for names in dict.fromkeys(products)}
+    figures = []
+    for run, names in zip(runs, products, strict=True):
         builder.finding("vendor.bandwidthtest_results", "node", tool_output.bandwidth_test(run))
-    figures = [each for run in runs for each in _transfers(builder.sku, run)]
-    for each in figures:
-        each.explanation = other_gpus
+        for each in _transfers(builder.sku, run):
+            each.explanation = other_gpus[names]
+            figures.append(each)
     add_figures(builder, "vendor.bandwidthtest", figures)
     expect_all_gpus(builder, "bandwidthTest", len({gpu for run in runs for gpu in run.devices}), one_at_a_time=True)
 
@@ -145,10 +155,8 @@ def stream(builder: ImportBuilder, output: str) -> None:
     expect_all_gpus(builder, "STREAM", len({run.gpu for run in runs} - {None}), one_at_a_time=True)
 
 
-def _hpl_run(sku: Sku, run: HplRun, runs: Sequence[HplRun], on_gpus: bool) -> Iterator[Figure]:
+def _hpl_run(sku: Sku, run: HplRun, best: HplRun, on_gpus: bool) -> Iterator[Figure]:
     ranks, count = run.p * run.q, sku.declared.gpus.count
-    alike = (each for each in runs if each.mixed_precision == run.mixed_precision)
-    best = max((each for each in alike if not on_gpus or each.p * each.q == ranks), key=lambda each: each.gflops)
     residual = "not checked" if run.residual is None else f"{run.residual:.6g}"
     details: dict[str, str | float] = {"N": run.n, "NB": run.nb, "P": run.p, "Q": run.q, "residual": residual}
     found = Figure("node", "", "hpl.rmax" if on_gpus else "cpu.hpl.rmax", run.gflops / 1e3, None, details, "TFLOPS")
@@ -159,7 +167,7 @@ def _hpl_run(sku: Sku, run: HplRun, runs: Sequence[HplRun], on_gpus: bool) -> It
         found.parameter, found.metric = "mxp", "hpl.mxp.rmax"
         found.not_judged_because = "there is no limit for mixed precision"
     elif run is not best:
-        found.not_judged_because = "the file holds a better run"
+        found.not_judged_because = "this start of HPL has a better run"
     elif on_gpus and ranks != count:
         found.not_judged_because = f"the limit is for all GPUs of one node, and this ran on {counted(ranks, 'rank')}"
     if found.not_judged_because and 2 * run.n >= best.n:  # A much smaller problem is a trial, and may be slow.
@@ -171,12 +179,23 @@ def _hpl_run(sku: Sku, run: HplRun, runs: Sequence[HplRun], on_gpus: bool) -> It
         yield Figure("node", "each", _HPL_ACROSS_NODES, found.value / nodes, details=scale)
 
 
+def _hpl_start(sku: Sku, start: Hpl) -> Iterator[Figure]:
+    """One start tries several settings, and its best run counts. On GPUs, the best for each number of them."""
+
+    def kind(run: HplRun) -> tuple[bool, int | None]:
+        return run.mixed_precision, run.p * run.q if start.on_gpus else None
+
+    best: dict[tuple[bool, int | None], HplRun] = {}
+    for run in sorted(start.runs, key=lambda run: -run.gflops):
+        best.setdefault(kind(run), run)
+    for run in start.runs:
+        yield from _hpl_run(sku, run, best[kind(run)], start.on_gpus)
+
+
 def hpl(builder: ImportBuilder, output: str) -> None:
-    parsed = parse_hpl(output)
-    builder.finding("vendor.hpl_results", "node", tool_output.hpl(parsed))
-    runs = parsed.runs
-    add_figures(
-        builder, "vendor.hpl", [each for run in runs for each in _hpl_run(builder.sku, run, runs, parsed.on_gpus)]
-    )
-    if parsed.on_gpus:
-        expect_all_gpus(builder, "HPL", max((run.p * run.q for run in runs), default=0))
+    starts = [start for _, start in each_parsed(builder, "HPL", parse_hpl, hpl_starts(output))]
+    for start in starts:
+        builder.finding("vendor.hpl_results", "node", tool_output.hpl(start))
+    add_figures(builder, "vendor.hpl", [each for start in starts for each in _hpl_start(builder.sku, start)])
+    ranks = (run.p * run.q for start in starts if start.on_gpus for run in start.runs)
+    expect_all_gpus(builder, "HPL", max(ranks, default=0))

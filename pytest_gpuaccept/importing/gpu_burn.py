@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.coverage import gpu_count, whole_or_not
-from pytest_gpuaccept.judge.finding import Finding, error, passed, warning, wrong_answers
+from pytest_gpuaccept.judge.finding import Finding, error, passed, warning, worst, wrong_answers
 from pytest_gpuaccept.parsers.gpu_burn import Burn, Burned, parse_gpu_burn
 from pytest_gpuaccept.rules.gpu_health import FIELD_DIAGNOSTIC
 from pytest_gpuaccept.rules.slow_figures import too_slow
@@ -19,12 +19,16 @@ _SLOW_SHARE = 0.8  # Of the others' median. One report is a rough figure, so it 
 _AGAIN = "Read the kernel log, and run gpu-burn again on the idle node, for a few minutes or more."
 
 
+def _stopped(run: Burn) -> Finding:
+    return worst(aborted("gpu-burn", said) for said in dict.fromkeys(run.failures))
+
+
 def _of_gpu(run: Burn, index: int, gpu: Burned) -> Finding:
     said = f"gpu-burn calls it {gpu.verdict}, but " if gpu.verdict else ""
     if gpu.wrong or (gpu.verdict == "FAULTY" and not gpu.died):
         return wrong_answers("gpu-burn got wrong results from it.", FIELD_DIAGNOSTIC, f"gpu{index}:answers")
     if gpu.died and run.failures:
-        return aborted("gpu-burn", run.failures[0])
+        return _stopped(run)
     if gpu.died:
         return replace(error("setup", "Its process died, and the output does not say why.", _AGAIN), no_result=True)
     if not gpu.products:
@@ -52,7 +56,7 @@ def gpu_burn(builder: ImportBuilder, output: str) -> None:
     for run in parse_gpu_burn(output):
         other_gpus = builder.expect_model(run.devices.values())
         if run.failures and not any(gpu.died for gpu in run.gpus.values()):
-            builder.finding("vendor.gpu_burn_results", "node", aborted("gpu-burn", run.failures[0]))
+            builder.finding("vendor.gpu_burn_results", "node", _stopped(run))
         whole_or_not(builder, "gpu-burn", run.damage, counted(len(run.gpus), "GPU"))
         if run.gpus:
             gpu_count(builder, "gpu-burn", len(run.gpus), lists_all=False)

@@ -10,6 +10,11 @@ from pytest_gpuaccept.core.text import brief, pci_address
 from pytest_gpuaccept.parsers import NUMBER, first, parser
 from pytest_gpuaccept.parsers.lines import count_numbers, json_objects, unread, without_prefixes
 
+_JSON_OPENING = r'\{\s*"nvbandwidth"'
+_SUM = re.compile(rf"^ *SUM (\w+) +({NUMBER})", re.MULTILINE)
+_RUNNING = re.compile(r"^Running \w+_(ce|sm)\.", re.MULTILINE)
+_ONLY_A_SUM = "there is only the SUM, which can hide a slow GPU. Ask for the whole output, with its matrices"
+
 
 class Testcase(Struct, frozen=True):
     name: str
@@ -42,25 +47,51 @@ def _matrix(name: str, cells: list[list[str]], total: float | None) -> Testcase:
     return Testcase(name, matrix)
 
 
-def _text_testcase(name: str, body: str) -> Testcase:
-    if re.search(r"^\s*Waiv(ed|ing)", body, re.MULTILINE):
-        return Testcase(name, waived=True)
-    # Tests in both directions print three matrices, and the last is the total.
-    matrices, strange = [], []
+def _text_testcases(name: str, body: str) -> list[Testcase]:
+    """The test that was announced, if any, and those that only their SUM names."""
+    own: Testcase | None = None
+    others, strange = [], []
     rows: list[list[str]] = []
     for line in body.splitlines():
         if re.fullmatch(r" *\d+(?: +(?:\d+\.\d+|N/A))+ *", line):
             rows.append(line.split()[1:])
-        elif total := first(rf"^SUM \S+ ({NUMBER})", line):
-            matrices.append(_matrix(name, rows, float(total)))
+        elif total := _SUM.match(line):
+            if not rows:
+                others.append(Testcase(total[1], problem=_ONLY_A_SUM))
+            elif name and (own is None or total[1].startswith(name)):
+                # Tests in both directions print three matrices, and the last is the total.
+                own = _matrix(name, rows, float(total[2]))
+            else:
+                others.append(_matrix(total[1], rows, float(total[2])))
             rows = []
         elif re.search(r"bandwidth \(GB/s\)|latency \(ns\)", line):
             rows = []
-        elif (rows or not matrices) and re.match(r" *\d+ .*\d\.\d", line) and count_numbers(line) > 1:
+        elif (rows or not own) and re.match(r" *\d+ .*\d\.\d", line) and count_numbers(line) > 1:
             strange.append(line)
+    if not name:
+        return others
+    if re.search(r"^[ \t]*Waiv(ed|ing)", body, re.MULTILINE):
+        return [Testcase(name, waived=True), *others]
     if strange:
-        return Testcase(name, problem=unread(strange))
-    return matrices[-1] if matrices and not rows else _matrix(name, rows, None)
+        return [Testcase(name, problem=unread(strange)), *others]
+    if own is None:
+        return [*others, _matrix(name, rows, None)]
+    return [own, _matrix(name, rows, None), *others] if rows else [own, *others]
+
+
+def _without_repeated_sums(output: str) -> str:
+    """A job's script often ends with a list of the SUM lines that stood below the matrices."""
+    kept, seen, has_rows = [], set(), False
+    for line in output.splitlines():
+        if total := _SUM.match(line):
+            if total.groups() in seen and not has_rows:
+                continue
+            seen.add(total.groups())
+            has_rows = False
+        elif re.match(r" *\d+ ", line):
+            has_rows = True
+        kept.append(line)
+    return "\n".join(kept)
 
 
 def _json_testcase(case: dict[str, object]) -> Testcase:
@@ -73,10 +104,23 @@ def _json_testcase(case: dict[str, object]) -> Testcase:
 
 
 @parser("nvbandwidth")
+def nvbandwidth_runs(output: str) -> list[str]:
+    """The output of each run, as text or JSON."""
+    opening = rf'(?={_JSON_OPENING}|(?<!")nvbandwidth Version)'
+    before, *starts = re.split(opening, without_prefixes(output))
+    runs = [before] if not starts or _RUNNING.search(before) or _SUM.search(before) else []
+    for start in starts:
+        # Text without a banner may follow a JSON document.
+        text = re.search(r"^(?:Running \w+\.|memcpy |SUM )", start, re.MULTILINE) if start.startswith("{") else None
+        runs += [start[: text.start()], start[text.start() :]] if text else [start]
+    return runs
+
+
+@parser("nvbandwidth")
 def parse_nvbandwidth(output: str) -> Nvbandwidth:
     output = without_prefixes(output)
     mismatch = first(r"(Invalid value when checking the pattern[^\n\"]*|h_errorFlag == 0)", output)
-    if documents := [document for document, _ in json_objects(output, r'\{\s*"nvbandwidth"')]:
+    if documents := [document for document, _ in json_objects(output, _JSON_OPENING)]:
         whole = [document["nvbandwidth"] for document in documents if document]
         testcases = [_json_testcase(case) for each in whole for case in each.get("testcases", [])]
         if len(whole) < len(documents):
@@ -84,11 +128,10 @@ def parse_nvbandwidth(output: str) -> Nvbandwidth:
         listed = dict.fromkeys(str(line) for each in whole for line in each.get("GPU Device list", []))
         devices = [line.partition(": ")[2] for line in listed]
         error = next((brief(str(each["error"])) for each in whole if each.get("error")), None)
-    elif "nvbandwidth Version" in output or re.search(r"^Running \w+_(ce|sm)\.", output, re.MULTILINE):
-        _, *parts = re.split(r"^Running (\w+)\.", output, flags=re.MULTILINE)
-        testcases = [_text_testcase(name, body) for name, body in zip(parts[::2], parts[1::2], strict=True)]
-        if any("Running " not in run for run in output.split("nvbandwidth Version")[1:]) and testcases:
-            testcases.append(Testcase("one of its runs", problem="no test was started"))
+    elif "nvbandwidth Version" in output or _RUNNING.search(output) or _SUM.search(output):
+        parts = ["", *re.split(r"^Running (\w+)\.", _without_repeated_sums(output), flags=re.MULTILINE)]
+        tests = zip(parts[::2], parts[1::2], strict=True)
+        testcases = [case for name, body in tests for case in _text_testcases(name, body)]
         named = re.findall(r"^((?:Process \d+ \(.*\): d|D)evice \d+): (.*)", output, re.MULTILINE)
         devices = list(dict(named).values())
         error = first(r"^(.*(?:ASSERT in|CUDA_ERROR|ERROR|\[cudaError).*)", output)
@@ -151,8 +194,15 @@ def _transfers(output: str) -> tuple[list[Transfer], list[str]]:
 
 def bandwidth_test_runs(output: str) -> list[str]:
     """The output of each run. One run measures one GPU, so a file often holds several."""
-    before, *runs = re.split(r"(?=\[CUDA Bandwidth Test\])", without_prefixes(output))
-    return [before, *runs] if not runs or any(_transfers(before)) else runs
+    runs: list[list[str]] = []
+    for start in re.split(r"(?=\[CUDA Bandwidth Test\])", without_prefixes(output)):
+        # A run whose banner is lost begins after the result of the one before.
+        for piece in re.split(r"(?<=^Result = (?:PASS|FAIL))", start, flags=re.MULTILINE):
+            if piece.startswith("[CUDA Bandwidth Test]") or any(_transfers(piece)):
+                runs.append([piece])
+            elif runs:
+                runs[-1].append(piece)
+    return ["".join(run) for run in runs] or [output]
 
 
 @parser("bandwidthTest")

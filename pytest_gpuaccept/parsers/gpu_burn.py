@@ -7,9 +7,10 @@ from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.parsers import parser
 from pytest_gpuaccept.parsers.lines import unread
 
-_PROGRESS = re.compile(r"(\d+\.?\d*)% +proc'd: (.*?) +errors: (.*?) +temps:")
+_PROGRESS = re.compile(r"(?<![\d.])(\d+(?:\.\d*)?)% proc'd: (.*?) errors: (.*?) temps:")
 _WORK = re.compile(r"(-?\d+)(?: \((\d+|-?inf|-?nan) Gflop/s\))?")
 _ERRORS = re.compile(r"(-?\d+) *(\(DIED!\)|\(WARNING!\))?")
+_DEVICE = re.compile(r"GPU (\d{1,3}): (.+) \(UUID")
 _FAILURE = re.compile(r"Couldn't init .*|Failure during compute.*|No clients are alive.*|No CUDA devices.*")
 
 
@@ -29,6 +30,7 @@ class Burned:
 class Burn:
     gpus: dict[int, Burned] = field(default_factory=dict)
     devices: dict[int, str] = field(default_factory=dict)  # The machine's GPUs, whether tested or not.
+    has_started: bool = False
     percent: float = 0
     tested: int | None = None
     failures: list[str] = field(default_factory=list)
@@ -41,6 +43,15 @@ class Burn:
         if sum(bool(gpu.verdict) for gpu in self.gpus.values()) != max(self.tested, len(self.gpus)):
             return "its summary does not name every GPU"
         return unread(self.unread)
+
+    def is_over_at(self, line: str) -> bool:
+        """Whether the line is of the next run."""
+        if _DEVICE.match(line):
+            return bool(self.has_started or self.gpus or self.failures) or self.tested is not None
+        if self.tested is not None:
+            return "proc'd" in line or line.startswith("Tested ")
+        progress = _PROGRESS.search(line)
+        return progress is not None and float(progress[1]) < self.percent
 
     def progress(self, line: str) -> bool:
         if not (found := _PROGRESS.search(line)):
@@ -64,22 +75,23 @@ class Burn:
 @parser("gpu-burn")
 def parse_gpu_burn(output: str) -> list[Burn]:
     runs = [run := Burn()]
-    for line in map(str.strip, re.split(r"[\r\n]|(?<![\d.])(?=\d+\.\d% +proc'd)", output)):
-        device = re.match(r"GPU (\d{1,3}): (.+) \(UUID", line)
-        if (run.tested is not None and (device or "proc'd" in line or line.startswith("Tested "))) or (
-            device and run.gpus
-        ):
+    for spaced in re.split(r"[\r\n]|(?<![\d.])(?=\d+\.\d% +proc'd)", output):
+        line = " ".join(spaced.split())
+        if run.is_over_at(line):
             runs.append(run := Burn())
+        run.has_started |= line.startswith("Initialized device")
         if failure := _FAILURE.search(line):
             run.failures.append(failure[0])
-        if device:
+        if device := _DEVICE.match(line):
             run.devices[int(device[1])] = device[2]
         elif tested := re.match(r"Tested (\d+) GPUs", line):
             run.tested = int(tested[1])
         elif verdict := re.fullmatch(r"GPU (\d{1,3}): (OK|FAULTY)", line):
-            run.gpus.setdefault(int(verdict[1]), Burned()).verdict = verdict[2]
+            gpu = run.gpus.setdefault(int(verdict[1]), Burned())
+            if gpu.verdict != "FAULTY":
+                gpu.verdict = verdict[2]
         elif re.search(r"proc'd|Gflop/s\)|\(WARNING!\)|\(DIED!\)", line) and not run.progress(line):
             run.unread.append(line)
-    if not (runs := [run for run in runs if run.gpus or run.failures or run.unread]):
+    if not (runs := [run for run in runs if run.has_started or run.gpus or run.failures or run.unread]):
         raise ParseError("it has neither the progress lines of gpu-burn nor its summary")
     return runs

@@ -7,7 +7,6 @@ from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
 from msgspec import Struct
-from msgspec.structs import replace
 
 from pytest_gpuaccept.core import facts
 from pytest_gpuaccept.core.errors import ParseError
@@ -15,10 +14,10 @@ from pytest_gpuaccept.core.facts import Driver, Fabric, FabricSummary, FabricSym
 from pytest_gpuaccept.core.text import pci_address
 from pytest_gpuaccept.parsers import first, parser
 
-_LOST = re.compile(r"GPU is lost|requires reset|Unknown Error", re.IGNORECASE)
+LOST = re.compile(r"GPU is lost|requires reset|Unknown Error", re.IGNORECASE)
 _CORRUPT_INFOROM = re.compile(r"infoROM is corrupted at gpu (\w+:\w\w:\w\w\.\d)")
 _FLAGS = {"enabled": True, "yes": True, "active": True, "disabled": False, "no": False, "not active": False}
-_CLOCK_EVENTS = {
+CLOCK_EVENTS = {
     "hw_slowdown": facts.HARDWARE_SLOWDOWN,
     "sw_thermal_slowdown": facts.SOFTWARE_THERMAL,
     "hw_thermal_slowdown": facts.HARDWARE_THERMAL,
@@ -38,6 +37,18 @@ _FABRIC_SYMPTOMS: dict[FabricSymptom, tuple[str, str]] = {  # The tag, and the v
 class SmiLog(Struct, frozen=True):
     driver: Driver
     damage: str | None = None
+
+
+class SmiPart(Struct, frozen=True):
+    """A form that shows only some readings, or only some GPUs: `-q -d`, `--query-gpu` or `-L`."""
+
+    samples: tuple[tuple[GpuStatus, ...], ...]  # For each GPU, one or more.
+    is_numbered: bool  # Otherwise an index is only a place in this output.
+    attached: int | None = None  # How many GPUs the driver has, if it says so.
+    version: str | None = None
+    cuda_version: str | None = None
+    damage: str | None = None
+    is_a_list: bool = False  # It has an entry for each GPU, unless it was cut or `-i` left some out.
 
 
 class _Absent(Exception):
@@ -89,13 +100,13 @@ def _health(gpu: Element, tag: str) -> str | None:
         value = _text(gpu, f"fabric/health/{tag}")
     except _Absent:
         return None
-    if _LOST.search(value):
+    if LOST.search(value):
         raise ValueError(value)
     return value.lower()
 
 
 def _recovery(gpu: Element) -> str | None:
-    if _LOST.search(action := _text(gpu, "gpu_recovery_action")):
+    if LOST.search(action := _text(gpu, "gpu_recovery_action")):
         raise ValueError(action)
     return None if action == "None" else action
 
@@ -119,9 +130,7 @@ def _clock_events(gpu: Element) -> int:
     }
     if set(reasons.values()) <= {"n/a"}:
         raise _Absent(Gap("unsupported"))
-    return sum(
-        bit for name, bit in _CLOCK_EVENTS.items() if reasons.get(name, "n/a") != "n/a" and _FLAGS[reasons[name]]
-    )
+    return sum(bit for name, bit in CLOCK_EVENTS.items() if reasons.get(name, "n/a") != "n/a" and _FLAGS[reasons[name]])
 
 
 def _inforom(gpu: Element) -> bool:
@@ -130,12 +139,20 @@ def _inforom(gpu: Element) -> bool:
     raise _Absent(Gap("unsupported"))  # nvidia-smi shows versions, and validates nothing.
 
 
+def _slowdown_temperature(gpu: Element) -> int:
+    try:
+        return int(_number(gpu, "temperature/gpu_temp_slow_threshold"))
+    except _Absent:  # From Hopper on, it gives margins to the limit, which fall as the GPU heats up.
+        limit = _number(gpu, "temperature/gpu_temp") + _number(gpu, "temperature/gpu_temp_tlimit")
+        return int(limit - _number(gpu, "temperature/gpu_temp_slow_tlimit_threshold"))
+
+
 def _whole(*paths: str, scale: int = 1) -> Callable[[Element], int]:
     return lambda gpu: int(_number(gpu, *paths) * scale)
 
 
 _LINK = "pci/pci_gpu_link_info/"
-_POWER, _OLD_POWER = "gpu_power_readings/", "power_readings/"
+_POWER, _OLD_POWER = "gpu_power_readings//", "power_readings/"  # Driver 610 puts the limits one level deeper.
 _RETIRED = [f"retired_pages/{kind}_bit_retirement/retired_count" for kind in ("multiple_single", "double")]
 _READERS: dict[str, Callable[[Element], Any]] = {
     "pci_address": lambda gpu: pci_address(gpu.get("id") or _text(gpu, "pci/pci_bus_id")),
@@ -170,13 +187,13 @@ _READERS: dict[str, Callable[[Element], Any]] = {
         gpu, _POWER + "default_power_limit", _OLD_POWER + "default_power_limit"
     ),
     "temperature_c": _whole("temperature/gpu_temp"),
-    "slowdown_temperature_c": _whole("temperature/gpu_temp_slow_threshold"),
+    "slowdown_temperature_c": _slowdown_temperature,
     "max_sm_clock_mhz": _whole("max_clocks/sm_clock"),
     "clock_events": _clock_events,
 }
 
 
-def _gpu(index: int, element: Element) -> GpuStatus:
+def status_of(index: int, element: Element) -> GpuStatus:
     readings: dict[str, Any] = {}
     gaps = {}
     for name, read in _READERS.items():
@@ -187,11 +204,15 @@ def _gpu(index: int, element: Element) -> GpuStatus:
         except (ValueError, KeyError, OverflowError) as error:
             gaps[name] = Gap("failed", f"unreadable value: {error}")
     # One "Unknown Error" can be a single sensor. A lost GPU gives it for nearly everything.
-    errors = _LOST.findall("\n".join(element.itertext()))
+    errors = LOST.findall("\n".join(element.itertext()))
     lost = next((error for error in errors if len(errors) > 5 or error != "Unknown Error"), None)
     if (element.findtext("gpu_reset_status/reset_required") or "").strip() == "Yes":
         lost = "GPU requires reset"
     return GpuStatus(index, lost, **readings, gaps=gaps)
+
+
+def xml_documents(output: str) -> list[str]:
+    return re.split("(?=<nvidia_smi_log>)", output)[1:]
 
 
 @parser("nvidia-smi -q -x")
@@ -203,7 +224,7 @@ def parse_nvidia_smi(output: str) -> SmiLog:
         root = ElementTree.fromstring(output[start:end] + "</nvidia_smi_log>" if end > 0 else output[start:])
     except ElementTree.ParseError as error:
         raise ParseError(f"the XML of nvidia-smi is cut off or damaged: {error}") from None
-    return log_of(root, output)
+    return log_of(root)
 
 
 def corrupt_inforoms(output: str) -> set[str]:
@@ -211,18 +232,23 @@ def corrupt_inforoms(output: str) -> set[str]:
     return set(map(pci_address, _CORRUPT_INFOROM.findall(output)))
 
 
-def log_of(root: Element, output: str) -> SmiLog:
+def versions(root: Element) -> tuple[str | None, str | None]:
+    """Of the driver and of CUDA. New drivers put a remark behind each."""
+    driver = root.findtext("driver_version") or root.findtext("kmd_version") or ""
+    cuda = root.findtext("cuda_version") or root.findtext("cuda_umd_version") or ""
+    return first(r"(\S+)", driver), first(r"(\S+)", cuda)
+
+
+def log_of(root: Element) -> SmiLog:
     elements = root.findall("gpu")
     attached = int(root.findtext("attached_gpus") or -1)
     damage = None
-    if attached != len(elements) or not elements:
+    if attached < 0:
+        damage = "it does not say how many GPUs are attached"
+    elif attached != len(elements) or not elements:
         damage = f"it describes {len(elements)} GPUs, but says that {attached} are attached"
     for index, element in enumerate(elements):
         if lacking := [tag for tag in ("pci", "fb_memory_usage", "ecc_errors") if element.find(tag) is None]:
-            damage = f"GPU {index} has no <{lacking[0]}>: it is trimmed, or from a query with -d"
-    corrupt = corrupt_inforoms(output)
-    gpus = tuple(
-        replace(gpu, inforom_valid=False) if (gpu := _gpu(index, element)).pci_address in corrupt else gpu
-        for index, element in enumerate(elements)
-    )
-    return SmiLog(Driver(None, "", root.findtext("driver_version"), root.findtext("cuda_version"), gpus), damage)
+            damage = f"GPU {index} has no <{lacking[0]}>: it is trimmed"
+    gpus = tuple(status_of(index, element) for index, element in enumerate(elements))
+    return SmiLog(Driver(None, "", *versions(root), gpus), damage)

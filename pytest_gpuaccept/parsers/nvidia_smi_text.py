@@ -1,4 +1,4 @@
-"""What nvidia-smi prints for people: `-q`, its table, and its errors."""
+"""What nvidia-smi prints for people: `-q` with or without `-d`, its table, and its errors."""
 
 import re
 from typing import Literal
@@ -12,7 +12,7 @@ from pytest_gpuaccept.core.facts import Driver, GpuStatus
 from pytest_gpuaccept.core.text import brief, pci_address
 from pytest_gpuaccept.parsers import first, parser
 from pytest_gpuaccept.parsers.lines import unread
-from pytest_gpuaccept.parsers.nvidia_smi import SmiLog, corrupt_inforoms, log_of
+from pytest_gpuaccept.parsers.nvidia_smi import SmiLog, SmiPart, log_of, status_of, versions
 
 _ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 # The XML's tag is the text's label in lower case, but for these. A key is `label`, or `parent/label`.
@@ -39,6 +39,10 @@ _TAGS = {
     "remapped_rows/remapping_failure_occurred": "remapped_row_failure",
     "gpu_current_temp": "gpu_temp",
     "gpu_slowdown_temp": "gpu_temp_slow_threshold",
+    "gpu_t_limit_temp": "gpu_temp_tlimit",
+    "gpu_current_t_limit_temp": "gpu_temp_tlimit",
+    "gpu_slowdown_t_limit_temp": "gpu_temp_slow_tlimit_threshold",
+    "gpu_slowdown_t_limit_temp_specification": "gpu_temp_slow_tlimit_threshold",
     "max_clocks/sm": "sm_clock",
 }
 # What a section holds, if it holds anything: one of these paths.
@@ -47,7 +51,26 @@ _EXPECTED = (
     ("remapped_rows", ("remapped_row_failure",)),
     ("ecc_errors", ("volatile/dram_uncorrectable", "volatile/double_bit/total")),
 )
-_QUERY = re.compile(r"(?=^ *Driver Version +:)", re.MULTILINE)
+# With -d nothing marks the end of a GPU, so each section must reach the last line that is judged.
+_EXPECTED_WITH_D = (
+    *_EXPECTED,
+    ("ecc_errors", ("aggregate/dram_uncorrectable", "aggregate/double_bit/total")),
+    ("ecc_mode", ("../ecc_errors",)),
+    ("retired_pages", ("pending_retirement", "pending_blacklist")),
+    ("clocks_event_reasons", ("clocks_event_reason_sw_thermal_slowdown",)),
+    ("clocks_throttle_reasons", ("clocks_event_reason_sw_thermal_slowdown", "clocks_event_reason_unknown")),
+    ("temperature", ("gpu_temp_slow_threshold", "gpu_temp_slow_tlimit_threshold")),
+    ("gpu_power_readings", ("default_power_limit", "gpu_ceiling_power_limit/default_power_limit")),
+    ("power_readings", ("default_power_limit",)),
+    ("fb_memory_usage", ("total",)),
+)
+_NEVER_WITH_D = {"product_brand", "product_architecture", "display_mode", "persistence_mode", "serial", "uuid", "pci"}
+_GPU_HEADING = re.compile(rf"GPU ({_ADDRESS})")
+_LOG_HEADING = re.compile(r"=+NVSMI LOG|(?:Driver Version|Attached GPUs) +:")
+# A last line without its line break is taken only if it ends so. Half a number or name would be a wrong one.
+_WHOLE_LINE = re.compile(r"Processes|(?:: (?:Yes|No|N/A|0|Active|Not Active)|\d (?:MiB|MHz|W|C)|orrectable +: \d+)$")
+_REMARK = re.compile(r"  | [#<←]")  # That the sender put behind a value.
+_WIDEST_TABLE = 200
 _TABLE_ROW = re.compile(rf"\| *(\d+) +(.+?) +(On|Off|N/A|ERR!|TCC|WDDM) *\| *({_ADDRESS}) +\S+ *\| *([^\s*]+)\*? *\|")
 _TABLE_READINGS = re.compile(r"\| *(\S+) +(?:(\d+)C|N/A|ERR!) +\S+ +\S+ */ *(\S+) *\|(.*)\|.*\|")
 _NO_HANDLE = re.compile(
@@ -98,39 +121,83 @@ def _tree(output: str) -> Element:
     for line in filter(str.strip, output.expandtabs(4).splitlines()):
         depth = len(line) - len(line.lstrip())
         label, colon, value = line.partition(":")
-        while headings and headings[-1][0] >= depth:
-            headings.pop()
-        if address := first(rf"^ *GPU ({_ADDRESS}) *$", line):
-            headings = [(depth, SubElement(root, "gpu", id=address))]
-        elif colon:
-            _add(headings[-1][1] if headings else root, label).text = value.strip()
-        elif headings:
-            headings.append((depth, _add(headings[-1][1], label)))
+        if gpu := _GPU_HEADING.fullmatch(line.strip()):
+            headings = [(depth, SubElement(root, "gpu", id=gpu[1]))]
+        elif not headings or depth <= headings[0][0]:  # The log's heading, or another program's line.
+            if colon and label.strip().lower() != "gpu":
+                _add(root, label).text = value.strip()
+        else:
+            while headings[-1][0] >= depth:
+                headings.pop()
+            element = _add(headings[-1][1], label)
+            if colon:
+                element.text = _REMARK.split(value.strip())[0]
+            else:
+                headings.append((depth, element))
     return root
 
 
-def _query(output: str) -> SmiLog:
-    whole_lines, _, last_line = output.rpartition("\n")
-    root = _tree(output if "Processes" in last_line else whole_lines)  # Half a number would be a wrong one.
-    gpus = root.findall("gpu")
-    if gpus and not any(len(gpu) for gpu in gpus):
-        raise ParseError("the text of `nvidia-smi -q` has lost its indentation, which says what each line belongs to")
-    log = log_of(root, output)
+def _missing_line(gpus: list[Element], expected: tuple[tuple[str, tuple[str, ...]], ...]) -> str | None:
+    for index, gpu in enumerate(gpus):
+        for section, paths in expected:
+            is_heading = gpu.findtext(section) == ""  # And not a line such as "Remapped Rows : N/A".
+            if is_heading and all(gpu.find(f"{section}/{path}") is None for path in paths):
+                return f"a line is missing from the {section.replace('_', ' ')} of GPU {gpu.get('id', index)}"
+    return None
+
+
+def _whole_query(root: Element) -> SmiLog:
+    log, gpus = log_of(root), root.findall("gpu")
     for index, gpu in enumerate(gpus):
         if gpu.find("processes") is None:
             driver = replace(log.driver, gpus=tuple(each for each in log.driver.gpus if each.uuid or each.lost))
             return SmiLog(driver, log.damage or f"GPU {index} ends before its list of processes")
-        for section, paths in _EXPECTED:
-            if gpu.find(f"{section}/*") is not None and all(gpu.find(f"{section}/{path}") is None for path in paths):
-                return replace(log, damage=f"a line is missing from the {section.replace('_', ' ')} of GPU {index}")
-    return log
+    return replace(log, damage=_missing_line(gpus, _EXPECTED) or log.damage)
+
+
+def _sections(root: Element) -> SmiPart:
+    gpus, said = root.findall("gpu"), root.findtext("attached_gpus")
+    attached = int(said) if said else None
+    damage = _missing_line(gpus, _EXPECTED_WITH_D)
+    if {part.tag for part in gpus[-1]} < {part.tag for part in gpus[0]}:
+        damage = damage or f"GPU {gpus[-1].get('id')} has fewer sections than the first"
+    if attached and len(gpus) not in (1, attached):  # With -i it shows one.
+        damage = damage or f"it describes {len(gpus)} GPUs, but says that {attached} are attached"
+    samples = tuple((status_of(index, gpu),) for index, gpu in enumerate(gpus))
+    is_one_query = len({part.tag for gpu in gpus for part in gpu[:1]}) == 1
+    return SmiPart(samples, is_one_query and len(gpus) == attached, attached, *versions(root), damage)
+
+
+def query_outputs(output: str) -> list[str]:
+    """One for each time that `-q` was run, also where its heading was left out. `-q --unit` has no GPUs."""
+    outputs: list[list[str]] = [[]]
+    addresses: set[str] = set()
+    attached = None
+    for line in output.splitlines(keepends=True):
+        gpu, heading = _GPU_HEADING.fullmatch(line.strip()), _LOG_HEADING.match(line.strip())
+        is_one_too_many = gpu and (gpu[1] in addresses or len(addresses) == attached)
+        if is_one_too_many or (heading and (addresses or attached is not None)):
+            outputs.append([])
+            addresses, attached = set(), None
+        if gpu:
+            addresses.add(gpu[1])
+        elif heading and (count := first(r"Attached GPUs +: (\d{1,4})", line)):
+            attached = int(count)
+        outputs[-1].append(line)
+    sign = re.compile(rf"^[ \t]*(?:Attached GPUs +:|GPU {_ADDRESS}[ \t]*$)", re.MULTILINE)
+    return [text for text in map("".join, outputs) if sign.search(text)]
 
 
 @parser("nvidia-smi -q")
-def parse_queries(output: str) -> list[SmiLog]:
-    """One for each time that it was run. `-q --unit` has the same heading, but no GPUs."""
-    parts = [part for part in _QUERY.split(output) if re.search(rf"Attached GPUs|^ *GPU {_ADDRESS} *$", part, re.M)]
-    return list(map(_query, parts))
+def parse_query(output: str) -> SmiLog | SmiPart:
+    """A part, if `-d` chose its sections."""
+    whole_lines, _, last_line = output.rpartition("\n")
+    root = _tree(output if _WHOLE_LINE.search(last_line.rstrip()) else whole_lines)
+    gpus = root.findall("gpu")
+    if root.find("product_name") is not None or (gpus and not any(len(gpu) for gpu in gpus)):
+        raise ParseError("the text of `nvidia-smi -q` is cut off, or has lost the indentation that gives its structure")
+    tags = {part.tag for gpu in gpus for part in gpu} - {"product_name"}
+    return _sections(root) if tags and not tags & _NEVER_WITH_D else _whole_query(root)
 
 
 def _table_gpu(row: re.Match[str], readings: re.Match[str], third_line: str) -> GpuStatus:
@@ -150,17 +217,23 @@ def _table_gpu(row: re.Match[str], readings: re.Match[str], third_line: str) -> 
     )
 
 
-def _table(output: str) -> SmiTable:
+def table_outputs(output: str) -> list[str]:
+    return re.split(r"(?=\| NVIDIA-SMI \d)", output)[1:]
+
+
+@parser("nvidia-smi")
+def parse_table(output: str) -> SmiTable:
     body, processes, _ = output.partition("| Processes:")
-    lines = [line.strip() for line in body.splitlines() if line.strip()] + ["", ""]
-    gpus, odd, corrupt = [], [], corrupt_inforoms(output)
+    squeezed = (" ".join(line.split())[:_WIDEST_TABLE] for line in body.splitlines())
+    lines = [line for line in squeezed if line.startswith(("|", "+-"))] + ["", ""]
+    gpus, odd = [], []
     sensor_errors, other_errors = set(), set()
     for n, line in enumerate(lines):
         row = _TABLE_ROW.match(line)
         has_no_first_row = _TABLE_READINGS.match(line) and not _TABLE_ROW.match(lines[n - 1])
         if row and (readings := _TABLE_READINGS.match(lines[n + 1])) and re.fullmatch(r"\d+|On|Off|N/A|ERR!", row[5]):
             gpu = _table_gpu(row, readings, lines[n + 2])
-            gpus.append(replace(gpu, inforom_valid=False) if gpu.pci_address in corrupt else gpu)
+            gpus.append(gpu)
             errors = (line + lines[n + 1]).count("ERR!")
             if errors == 1 and re.search(r"^\| *ERR!|ERR! */", lines[n + 1]):
                 sensor_errors.add(gpu.index)
@@ -174,11 +247,6 @@ def _table(output: str) -> SmiTable:
     version = first(r"(?:Driver|KMD) Version: *([\d.]+)", body)
     driver = Driver(None, "", version, first(r"CUDA (?:UMD )?Version: *([\d.]+)", body), tuple(gpus))
     return SmiTable(driver, sensor_errors, other_errors, bool(processes), damage)
-
-
-@parser("nvidia-smi")
-def parse_tables(output: str) -> list[SmiTable]:
-    return list(map(_table, re.split(r"\| NVIDIA-SMI \d", output)[1:]))
 
 
 @parser("nvidia-smi")

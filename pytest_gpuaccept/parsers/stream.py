@@ -9,8 +9,8 @@ from pytest_gpuaccept.parsers import NUMBER, first, parser
 from pytest_gpuaccept.parsers.lines import unread, without_prefixes
 
 _KERNEL = re.compile(r"^.*\b(?:Copy|Scale|Add|Triad):[ \t]+\S.*", re.MULTILINE)
-_ROW = re.compile(rf"(Copy|Scale|Add|Triad):\s+({NUMBER})(?:[ \t]+{NUMBER}){{3}}")
-_HEADER = re.compile(r"^\s*Function\s.*Rate", re.MULTILINE)
+_ROW = re.compile(rf"(Copy|Scale|Add|Triad):[ \t]+({NUMBER})(?:[ \t]+{NUMBER}){{3}}")
+_HEADER = re.compile(r"^[ \t]*Function[ \t].*Rate", re.MULTILINE)
 
 
 class StreamRun(Struct, frozen=True):
@@ -24,7 +24,7 @@ class StreamRun(Struct, frozen=True):
 
 def _run(output: str) -> StreamRun:
     rows = sorted(_ROW.findall(output), key=lambda row: -float(row[1]))  # Of a kernel's rows, the slowest counts.
-    per_gb = 1.0 if re.search(r"Function.*GB/s", output) else 1e3
+    per_gb = 1.0 if re.search(r"^[ \t]*Function.*GB/s", output, re.MULTILINE) else 1e3
     slowest = {kernel.lower(): float(rate) / per_gb for kernel, rate in rows}
     rates = {kernel: slowest[kernel] for kernel in ("copy", "scale", "add", "triad") if kernel in slowest}
     on_gpu = "implementation in CUDA" in output or "supporting CUDA" in output or "Device Selected" in output
@@ -46,11 +46,19 @@ def _run(output: str) -> StreamRun:
     return StreamRun(rates, validated, int(threads) if threads else None, gpu, damage, array_bytes)
 
 
+def _by_device(output: str) -> list[str]:
+    """NVIDIA's STREAM may measure several GPUs below one banner."""
+    banner, *devices = re.split(r"^(?= *Device Selected)", output, flags=re.MULTILINE)
+    if not devices or _KERNEL.search(banner):
+        return [banner, *devices]
+    return [banner + devices[0], *devices[1:]]
+
+
 @parser("STREAM")
 def parse_stream(output: str) -> list[StreamRun]:
-    output = without_prefixes(output)
-    starts = (r"^(?=STREAM version|NVIDIA-STREAM )", r"^(?= *Device Selected)")
-    before, *runs = max((re.split(start, output, flags=re.MULTILINE) for start in starts), key=len)
-    if not runs and not _HEADER.search(output):
+    before, *starts = re.split(r"^(?=STREAM version|NVIDIA-STREAM )", without_prefixes(output), flags=re.MULTILINE)
+    if _HEADER.search(before) or "Device Selected" in before or (starts and _KERNEL.search(before)):
+        starts.insert(0, before)
+    if not starts:
         raise ParseError("not the output of STREAM. We read all that `stream` or NVIDIA's `stream_test` prints")
-    return [_run(run) for run in ([before, *runs] if not runs or _KERNEL.search(before) else runs)]
+    return [_run(run) for start in starts for run in _by_device(start)]

@@ -1,7 +1,7 @@
 """A GPU's clocks and temperature, at rest and under load."""
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
@@ -42,11 +42,23 @@ def _too_hot(gpu: Gpu, temperature_c: int | None) -> list[Finding]:
 
 @rule
 def idle_clocks(gpu: Gpu) -> Finding:
+    if gpu.status.clock_events is None and (hot := _too_hot(gpu, gpu.status.temperature_c)):
+        return hot[0]
     bits = reading(gpu.status, "clock_events", gpu.status.clock_events)
     harmful = [
         _slowed(gpu, bit, "at rest", fails=bit != facts.SOFTWARE_THERMAL) for bit in HARMFUL_CLOCK_EVENTS if bits & bit
     ]
     return worst([*harmful, *_too_hot(gpu, gpu.status.temperature_c), passed("No harmful clock event.")])
+
+
+def sampled_clocks(gpu: Gpu, clock_events: Sequence[int]) -> Finding:
+    """Samples that may be seconds apart, under a load that is not known. So even one is worth a warning."""
+    findings = [passed("No harmful clock event.")]
+    for bit in HARMFUL_CLOCK_EVENTS:
+        if count := sum(bool(bits & bit) for bits in clock_events):
+            fails = count >= _LASTING_SHARE * len(clock_events) and bit != facts.SOFTWARE_THERMAL
+            findings.append(_slowed(gpu, bit, f"in {count} of {len(clock_events)} samples", fails=fails))
+    return worst(findings)
 
 
 @dataclass

@@ -21,6 +21,7 @@ MEMORY_TOLERANCE = 0.07  # ECC takes a sixteenth of GDDR memory.
 CORRECTED_ERRORS_WARN = 100
 FIELD_DIAGNOSTIC = "Have the vendor run NVIDIA's Field Diagnostic, and replace the GPU if it confirms this."
 _VGPU_PROFILE = re.compile(r"-\d+[ABCQ]$")  # As in "NVIDIA A10-8Q".
+_WATCH_THE_COUNT = "Run the burn-in plan, and see whether the count grows."
 _UNREPAIRABLE = "The GPU has memory that cannot be repaired."
 
 
@@ -50,6 +51,10 @@ def unread(status: GpuStatus, name: str) -> Finding:
 def _unexcused_gap(status: GpuStatus, name: str) -> Finding | None:
     gap = unread(status, name)
     return gap if getattr(status, name) is None and gap.outcome != "skipped" else None
+
+
+def _is_not_offered(status: GpuStatus, name: str) -> bool:
+    return getattr(status, name) is None and unread(status, name).outcome == "skipped"
 
 
 def no_longer_readable(before: GpuStatus, after: GpuStatus, *names: str) -> list[Finding]:
@@ -138,7 +143,7 @@ def memory_size(gpu: Gpu, sku: Sku) -> Finding:
 @rule
 def ecc_mode(gpu: Gpu, sku: Sku) -> Finding:
     expected, action = sku.declared.gpus.ecc, f"Run `sudo nvidia-smi -i {gpu.handle} -e 1`, and reboot."
-    if expected and gpu.status.ecc is None and unread(gpu.status, "ecc").outcome == "skipped":
+    if expected and _is_not_offered(gpu.status, "ecc"):
         return not_examined("nvml", "the SKU expects ECC, but the GPU reports no ECC mode.", action, "ecc-mode")
     if reading(gpu.status, "ecc", gpu.status.ecc):
         return passed("ECC is on.").judging("gpus.ecc", "on")
@@ -152,6 +157,9 @@ def ecc_mode(gpu: Gpu, sku: Sku) -> Finding:
 @rule
 def ecc_errors(gpu: Gpu) -> Finding:
     status = gpu.status
+    if status.lifetime_uncorrected_errors and _is_not_offered(status, "uncorrected_errors"):
+        message = f"{status.lifetime_uncorrected_errors} uncorrectable ECC errors in its lifetime, of unknown age."
+        return _doubtful_memory(gpu, message, _WATCH_THE_COUNT)
     if count := reading(status, "uncorrected_errors", status.uncorrected_errors):
         message = f"{count} uncorrectable ECC errors since the driver was loaded; needs 0."
         return _bad_memory(gpu, message, f"{reset(gpu)} If they come back: {FIELD_DIAGNOSTIC}")
@@ -160,7 +168,7 @@ def ecc_errors(gpu: Gpu) -> Finding:
             f"{status.lifetime_uncorrected_errors} uncorrectable ECC errors in its lifetime, none since "
             "the driver was loaded."
         )
-        return _doubtful_memory(gpu, message, "Run the burn-in plan, and see whether the count grows.")
+        return _doubtful_memory(gpu, message, _WATCH_THE_COUNT)
     return passed("No uncorrectable ECC error.")
 
 

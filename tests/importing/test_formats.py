@@ -185,7 +185,7 @@ def test_one_unreadable_sensor_is_no_lost_gpu(sent):
 def test_two_runs_of_the_xml_are_both_read(sent):
     xml = (SAMPLES / "nvidia-smi.xml").read_text()
 
-    assert len(sent(xml * 2).checks) == 2 * len(sent(xml).checks)
+    assert found(sent(xml.replace("failure>Yes", "failure>No") + xml)) == found(sent(xml)) != []
 
 
 def test_gpu_burn_that_is_slow_on_every_gpu_warns(sent):
@@ -280,7 +280,7 @@ def test_a_terminal_with_several_tools_is_judged_by_each(sent):
 @pytest.mark.parametrize(
     ("tool", "text", "advice"),
     [
-        ("nvidia-smi", "index, name\n0, NVIDIA H200\n", "`nvidia-smi -q -x`"),
+        ("nvidia-smi", "0, NVIDIA H200\n", "`nvidia-smi -q -x`"),
         ("ibstat", "hca_id:\tmlx5_0\n", "ibv_devinfo and ibstatus are not read"),
         ("dcgm", sample("ibstat"), "looks like the output of ibstat"),
         ("lspci", "bash: lspci: command not found\n", "`sudo lspci -nnvvv`"),
