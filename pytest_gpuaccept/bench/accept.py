@@ -16,6 +16,7 @@ from pytest_gpuaccept.judge.finding import Finding, Stop, passed
 from pytest_gpuaccept.judge.measurement import judge, measurement
 from pytest_gpuaccept.loads.model import Series
 from pytest_gpuaccept.record.model import Measurement
+from pytest_gpuaccept.rules import nccl_causes
 from pytest_gpuaccept.rules.parts import Gpu
 from pytest_gpuaccept.spec import units
 from pytest_gpuaccept.spec.metrics import METRICS, SITE_PREFIX, fault_of
@@ -74,17 +75,20 @@ class Accept:
             where = f" The pair is {run.details['pair']}." if "pair" in run.details else ""
             found = replace(found, message=found.message + where, fault=fault_of(self._builder.component, metric))
         try:
-            self.finding(*filter(None, (run.remark, *self._explained(metric, found, run.lag))))
+            self.finding(*filter(None, (run.remark, *self._explained(metric, run, found, run.lag))))
         except Stop:
             if not self._builder.goes_on:
                 self._builder.cut_short = CheckId.parse(self._builder.id).name not in shipped_checks()
                 raise
 
-    def _explained(self, metric: str, *findings: Finding | None) -> list[Finding]:
+    def _explained(self, metric: str, run: Run, *findings: Finding | None) -> list[Finding]:
         """What would blame the hardware takes the cause of whatever explains it. That is said once."""
         explained = [found for found in findings if found and found.cause != "hardware"]
         slow = [found for found in findings if found and found.cause == "hardware"]
-        reason = explain.of_shortfall(self._bench, metric, self._gpu) if slow else None
+        reason = None
+        if slow:
+            by_its_log = nccl_causes.no_gpudirect(nccl_causes.hosts_lacking_gpudirect(run.details))
+            reason = explain.of_shortfall(self._bench, metric, self._gpu) or by_its_log
         for found in slow:
             if found.is_bad:
                 self._bench.slow_results.append((metric, reason or found))

@@ -34,8 +34,8 @@ from pytest_gpuaccept.loads.model import (
     Result,
     disjoint_rounds,
 )
-from pytest_gpuaccept.parsers.nccl import parse_transports
-from pytest_gpuaccept.rules import error_messages, image
+from pytest_gpuaccept.parsers.nccl_log import hosts_without_gpudirect, parse_transports
+from pytest_gpuaccept.rules import error_messages, image, nccl_causes
 from pytest_gpuaccept.rules.parts import ALLOCATION, Gpu
 from pytest_gpuaccept.spec.metrics import LOADS
 
@@ -93,6 +93,17 @@ def lone_suspect(failures: dict[str, Failure]) -> str | None:
     return suspects[0] if alone else None
 
 
+def _with_nccls_reason(
+    bench: Bench, failures: dict[str, Failure], placements: dict[str, Placement]
+) -> dict[str, Failure]:
+    told = dict(failures)
+    for name, failure in failures.items():
+        log = bench.folder.evidence / f"load-{placements[name].name}.log"
+        if log.exists() and (said := nccl_causes.failure_in([log.read_text(errors="replace")])):
+            told[name] = failure._replace(message=f"{said.message}. {failure.message}")
+    return told
+
+
 def _stop_for(bench: Bench, load: str, failures: dict[str, Failure]) -> Stop:
     """Healthy ranks fail along with the bad one, so a rank is named only on other evidence."""
     if lost := lost_since(bench, list(failures) if len(failures) > 1 else [gpu.name for gpu in bench.present_gpus]):
@@ -147,7 +158,7 @@ def run_group(
     answers = dict(zip(placements, run_jobs(bench, load, jobs), strict=True))
     if failures := {name: answer for name, answer in answers.items() if isinstance(answer, Failure)}:
         bench.machine.loads.close(placements.values())
-        raise _stop_for(bench, load, failures)
+        raise _stop_for(bench, load, _with_nccls_reason(bench, failures, placements))
     return {name: answer for name, answer in answers.items() if isinstance(answer, Result)}
 
 
@@ -182,6 +193,7 @@ def _collective(bench: Bench, name: str, metric: str, placements: dict[str, Plac
         for size, series in first.series.items()
         if size != "rate"
     }
+    details |= nccl_causes.gpudirect_details(hosts_without_gpudirect("\n".join(each.log for each in results.values())))
     details |= {} if bench.sku.cpu_only else bench.node.image.nccl_settings
     evidence = tuple(f"evidence/load-{placements[rank].name}.log" for rank, result in results.items() if result.log)
     run = Run(first.series["rate"], details, evidence, partial_group(bench))

@@ -13,7 +13,7 @@ from pytest_gpuaccept.loads.hpl_input import hpl_input, hpl_size
 from pytest_gpuaccept.loads.model import Details, Series
 from pytest_gpuaccept.parsers.copies import Nvbandwidth, parse_nvbandwidth
 from pytest_gpuaccept.parsers.hpl import parse_hpl
-from pytest_gpuaccept.parsers.nccl import parse_nccl_tests
+from pytest_gpuaccept.parsers.nccl import NcclTest, parse_nccl_tests
 from pytest_gpuaccept.probes.local import is_root
 from pytest_gpuaccept.probes.tools import Command
 from pytest_gpuaccept.rules import tool_output
@@ -25,6 +25,12 @@ NVBANDWIDTH_TESTS = {"h2d": "host_to_device_memcpy_ce", "d2h": "device_to_host_m
 _HPL_CPU_SECONDS, _HPL_GFLOPS_PER_CORE = 30, 20
 
 
+def _one_nccl_test(output: str) -> NcclTest:
+    """An error after the closing lines reads as a run of its own."""
+    tests = parse_nccl_tests(output)
+    return next((test for test in tests if tool_output.nccl_test(test).is_bad), tests[0])
+
+
 def nccl_test(bench: Bench, collective: str) -> Run:
     if bench.sku.cpu_only or len(bench.gpus) < 2:
         raise Stop(skipped("It needs two GPUs."))
@@ -34,7 +40,7 @@ def nccl_test(bench: Bench, collective: str) -> Run:
     argv = [tool, "-b", str(size_bytes), "-e", str(size_bytes), "-g", str(len(gpus)), "-c", "1"]
     command = Command(argv, timing.deadline_s(bench, "vendor.nccl_tests"), visible(gpus))
     load, judge = f"nccl-tests-{collective}", tool_output.nccl_test
-    test, evidence = drive(bench, load, gpus, [command], lambda text: parse_nccl_tests(text)[0], judge)
+    test, evidence = drive(bench, load, gpus, [command], _one_nccl_test, judge)
     details: Details = {"size_bytes": size_bytes, "ranks": test.ranks}
     return Run(Series([[test.rows[-1].busbw]]), details, (evidence,), partial_group(bench))
 

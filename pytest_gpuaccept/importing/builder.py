@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import printable, some
@@ -16,6 +14,7 @@ from pytest_gpuaccept.judge.finding import Finding, warning
 from pytest_gpuaccept.judge.measurement import ceiling_by_sku, imported_limit, judge, measurement
 from pytest_gpuaccept.record.model import Measurement, NodeIdentity, Record, SkuIdentity
 from pytest_gpuaccept.record.verdict import add_check
+from pytest_gpuaccept.rules.slow_figures import explained
 from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
 
@@ -26,11 +25,29 @@ _SLOW = (
 )
 
 
-def _explained(found: Finding, reason: Finding | None) -> Finding:
-    if reason is None or found.outcome == "passed":
-        return found
-    message = f"{found.message} {reason.message}"
-    return replace(found, message=message, cause=reason.cause, action=reason.action, fault=reason.fault)
+def judged_value(
+    sku: Sku,
+    metric: str,
+    value: float,
+    not_judged_because: str | None,
+    details: Mapping[str, str | float],
+    unit: str,
+    remarks: Sequence[Finding],
+    explanation: Finding | None,
+) -> tuple[Measurement, list[Finding]]:
+    """The record's entry, and what its limit and then the `remarks` say of it."""
+    entry = measurement(
+        metric,
+        [[value]],
+        imported_limit(sku, metric, details),
+        unit=unit,
+        ceiling=None if not_judged_because else ceiling_by_sku(sku, metric),
+        details=details,
+        not_judged_because=not_judged_because,
+    )
+    if unit in ("us", "ns"):
+        entry.higher_is_better = False
+    return entry, [explained(each, explanation) for each in (judge(entry), *remarks)]
 
 
 @dataclass
@@ -90,18 +107,9 @@ class ImportBuilder:
 
         `remarks` are what other rules found of it. If it is slow, `explanation` takes the blame from the hardware.
         """
-        entry = measurement(
-            metric,
-            [[value]],
-            imported_limit(self.sku, metric, details or {}),
-            unit=unit,
-            ceiling=None if not_judged_because else ceiling_by_sku(self.sku, metric),
-            details=details,
-            not_judged_because=not_judged_because,
+        entry, (found, *others) = judged_value(
+            self.sku, metric, value, not_judged_because, details or {}, unit, remarks, explanation
         )
-        if unit in ("us", "ns"):
-            entry.higher_is_better = False
-        found, *others = (_explained(each, explanation) for each in (judge(entry), *remarks))
         self.finding(check, component, found, parameter, "", entry, remarks=others)
 
     def expect_model(self, devices: Collection[str]) -> Finding | None:

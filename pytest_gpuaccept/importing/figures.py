@@ -4,14 +4,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 from pytest_gpuaccept.core.text import counted
-from pytest_gpuaccept.importing.builder import ImportBuilder
+from pytest_gpuaccept.importing.builder import ImportBuilder, judged_value
 from pytest_gpuaccept.judge.finding import Finding, warning
 from pytest_gpuaccept.judge.measurement import ceiling_by_sku, is_impossible
 from pytest_gpuaccept.judge.siblings import far_behind
+from pytest_gpuaccept.record.model import Measurement
 from pytest_gpuaccept.rules.slow_figures import behind_siblings
 from pytest_gpuaccept.spec.metrics import METRICS
-
-_MOST_COMPARED = 512
+from pytest_gpuaccept.spec.sku import Sku
 
 
 @dataclass
@@ -27,12 +27,18 @@ class Figure:
     settings: Hashable = None  # Figures of one metric with the same settings are siblings. None has no sibling.
     explanation: Finding | None = None  # What is to blame, rather than the hardware, if it is slow.
 
+    def judged(self, sku: Sku, lag: Finding | None = None) -> tuple[Measurement, list[Finding]]:
+        remarks = [remark for remark in (*self.remarks, lag) if remark]
+        why_not = self.not_judged_because
+        return judged_value(sku, self.metric, self.value, why_not, self.details, self.unit, remarks, self.explanation)
 
-def _lags(builder: ImportBuilder, figures: Sequence[Figure]) -> dict[int, Finding]:
+
+def lags_among(sku: Sku, figures: Sequence[Figure]) -> dict[int, Finding]:
+    """Of those that are far behind their siblings, by their place."""
     alike: dict[Hashable, dict[str, list[float]]] = {}
-    for n, each in enumerate(figures[:_MOST_COMPARED]):
+    for n, each in enumerate(figures):
         # A sibling with an impossible figure would make a healthy part look slow.
-        if each.settings is not None and not is_impossible(each.value, ceiling_by_sku(builder.sku, each.metric)):
+        if each.settings is not None and not is_impossible(each.value, ceiling_by_sku(sku, each.metric)):
             alike.setdefault((each.metric, each.settings), {})[str(n)] = [each.value]
     lags = {}
     for siblings in alike.values():
@@ -44,20 +50,10 @@ def _lags(builder: ImportBuilder, figures: Sequence[Figure]) -> dict[int, Findin
 
 
 def add_figures(builder: ImportBuilder, check: str, figures: Sequence[Figure]) -> None:
-    lags = _lags(builder, figures)
+    lags = lags_among(builder.sku, figures)
     for n, each in enumerate(figures):
-        builder.value(
-            check,
-            each.component,
-            each.parameter,
-            each.metric,
-            each.value,
-            each.not_judged_because,
-            each.details,
-            each.unit,
-            remarks=[remark for remark in (*each.remarks, lags.get(n)) if remark],
-            explanation=each.explanation,
-        )
+        entry, (found, *remarks) = each.judged(builder.sku, lags.get(n))
+        builder.finding(check, each.component, found, each.parameter, "", entry, remarks=remarks)
 
 
 def expect_all_gpus(builder: ImportBuilder, tool: str, covered: int, *, one_at_a_time: bool = False) -> None:

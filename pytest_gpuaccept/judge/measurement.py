@@ -10,6 +10,7 @@ from pytest_gpuaccept.core.stats import robust_sigma
 from pytest_gpuaccept.core.text import figure, printable
 from pytest_gpuaccept.judge.finding import NO_LIMITS, Finding, error, failed, passed, warning
 from pytest_gpuaccept.record.model import Measurement, Outcome
+from pytest_gpuaccept.spec.job_limits import limit_of_job
 from pytest_gpuaccept.spec.limits import Limit
 from pytest_gpuaccept.spec.metrics import METRICS
 from pytest_gpuaccept.spec.nvls import limit_as_measured
@@ -34,7 +35,23 @@ def ceiling_by_sku(sku: Sku, metric: str) -> float | None:
     return sku.gpu_model.ceiling(metric) if sku.gpu_model else None
 
 
+def is_large_enough(size_bytes: float, wanted_bytes: int) -> bool:
+    """Whether an imported row may be held to a limit for that size. A larger message is no slower.
+
+    nccl-tests trims a size to a multiple of its ranks.
+    """
+    return size_bytes >= 0.99 * wanted_bytes
+
+
+def is_near_enough(size_bytes: float, wanted_bytes: int) -> bool:
+    """Half the size will do from 4 GiB on. Published sweeps gain under 4% after that."""
+    return is_large_enough(size_bytes, min(wanted_bytes, max(wanted_bytes // 2, 4 << 30)))
+
+
 def imported_limit(sku: Sku, metric: str, details: Mapping[str, str | float]) -> Limit | None:
+    if LIMIT_OF in details and metric.startswith("nccl."):
+        collective = metric.split(".")[1]
+        return limit_of_job(sku, collective, str(details[LIMIT_OF]), int(details["hosts"]), int(details["ranks"]))
     if LIMIT_OF in details:
         return sku.limit_at(str(details[LIMIT_OF]), int(details["hosts"]))
     return limit_as_measured(sku, sku.gpu_model, metric, sku.limit(metric), details)

@@ -1,17 +1,19 @@
-"""nccl-tests' tables and JSON, and NCCL's own log and settings."""
+"""nccl-tests' tables and JSON."""
 
-import math
+import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from pytest_gpuaccept.core.errors import ParseError
-from pytest_gpuaccept.core.text import brief, pci_address
+from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.parsers import NUMBER, first, parser
 from pytest_gpuaccept.parsers.lines import count_numbers, is_like_a_row, json_objects, unread, without_prefixes
+from pytest_gpuaccept.parsers.nccl_collective import Marks, collective, is_hypercubes, names_in, spelled
+from pytest_gpuaccept.parsers.nccl_log import hosts_without_gpudirect, parse_transports, parse_warnings, used_mnnvl
 
 # It can start in the middle of a row, even without a space.
 _LOG_LINE = re.compile(r"(?:\[[^\[\]]{1,60}\] )?(?<![^\s\]])([^\s\]]{1,255}):\d+:\d+ \[\d+\] .*?NCCL [A-Z]{4,5}\b.*")
@@ -19,7 +21,14 @@ _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d")
 _RANK = re.compile(r"#\s+Rank\s+(\d+)\s+(?:Group\s+(\d+)\s)?.*?\bon\s+(\S+)\s+device(?: +\d+ \[.*?\] (.+))?")
 _HEADER = re.compile(r"#\s+(?:timestamp\s+)?(size\s+count\s.*)")
 _ROW = re.compile(r"(?<!\S)\d+\s+\d+\s+(?:u?int\d+|half|b?float\d*|double|f8e\dm\d)\s")
-_FAILURE = re.compile(r"^.*(?:Test (?:CUDA |NCCL |timeout|failure)|Invalid number of GPUs).*$", re.MULTILINE)
+_FAILURE = re.compile(r"Test (?:CUDA |NCCL |timeout|failure)|Invalid number of GPUs")
+# A row is printed in three pieces, and a launcher may label each. srun's "0: " then follows a number with no space.
+_INNER_PREFIX = re.compile(r"\[[^\[\]\s]+\](?:<std(?:out|err)>)?:?|(?:(?<=-1)0+|(?<=N/A)0+|0):(?= |$)")
+# The lines that open a run, in their order. Any of them may be missing.
+_OPENINGS = [
+    re.compile(pattern)
+    for pattern in ("# nccl-tests version", "Collective test starting", r"# nThread \d+", r"#\s+Rank\s+0\s")
+] + [_HEADER]
 _JSON = r'\{\s*"(?:version|start_time|end_time|args|env|config|results|out_of_bounds|average_bus_band\w+|errors)"'
 _CUT_OFF = "it is cut off: the table or the closing lines are missing"
 
@@ -35,8 +44,7 @@ class NcclRow(Struct, frozen=True):
     busbw: float
     in_place_busbw: float
     wrong: int | None  # None where the results were not checked.
-    factor: float | None  # busbw over algbw.
-    labels: tuple[str, ...]  # The type, and the operation and the root where they are printed.
+    marks: Marks
 
 
 class NcclTest(Struct, frozen=True):
@@ -55,6 +63,8 @@ class NcclTest(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     transports: tuple[str, ...] = ()
     over_mnnvl: bool = False
+    without_gpudirect: tuple[str, ...] = ()  # The hosts of which NCCL's log says so.
+    skipped: bool = False  # hypercube_perf runs only on a power of two of ranks.
 
 
 def _row(tokens: list[str], header: list[str]) -> NcclRow:
@@ -66,34 +76,26 @@ def _row(tokens: list[str], header: list[str]) -> NcclRow:
     cells = list(zip(figures, tokens[-len(figures) :], strict=True))
     algbw, _ = (float(value) for name, value in cells if name == "algbw")
     busbw, in_place = (float(value) for name, value in cells if name == "busbw")
-    comparable = figures[0] == "time" and algbw > 0.5
-    if comparable and not math.isclose(int(tokens[0]) / float(cells[0][1]) / 1e3, algbw, rel_tol=0.1):
-        raise ValueError("size, time and rate disagree")
+    size_bytes, labels = int(tokens[0]), tuple(tokens[2 : -len(figures)])
+    if figures[0] == "time" and algbw > 0.5:
+        share = algbw / (size_bytes / float(cells[0][1]) / 1e3)
+        least = 0.45 if is_hypercubes(labels) else 0.9  # Its rate leaves out the rank's own part of the message.
+        if not least <= share <= 1.11:
+            raise ValueError("size, time and rate disagree")
     checked = [(name, float(value)) for name, value in cells if name in ("#wrong", "error") and value != "N/A"]
     # The old `error` column holds the rounding error, which only the footer judges.
-    wrong = sum(int(value) for name, value in checked if name == "#wrong") if checked else None
-    labels = tuple(tokens[2 : -len(figures)])
-    return NcclRow(int(tokens[0]), busbw, in_place, wrong, busbw / algbw if algbw > 0.5 else None, labels)
+    counts = [int(value) for name, value in checked if name == "#wrong"]
+    factor, checks_in_place = busbw / algbw if algbw > 0.5 else None, len(counts) == 2 if counts else None
+    marks = Marks(size_bytes, int(tokens[1]), labels, factor, checks_in_place)
+    return NcclRow(size_bytes, busbw, in_place, sum(counts) if checked else None, marks)
 
 
-def _collective(name: str | None, header: list[str], rows: Sequence[NcclRow], ranks: int) -> str:
-    if name:
-        return name.removesuffix("_mpi").removesuffix("_perf").replace("_", "")
-    if not rows or ranks == 1 or not (factor := rows[-1].factor):
-        return "other"
-    reduces = bool({"sum", "prod", "max", "min", "avg"} & set(rows[-1].labels))
-    if any(label.isdigit() for label in rows[-1].labels):  # It has a root.
-        return "broadcast" if not reduces and abs(factor - 1) < 0.03 else "other"
-    if not ranks:
-        return "allreduce" if reduces and factor > 1.2 else "other"
-    if reduces and abs(factor - 2 * (ranks - 1) / ranks) < 0.05:
-        return "allreduce"
-    if abs(factor - (ranks - 1) / ranks) < 0.03:
-        if reduces:
-            return "reducescatter"
-        if len(rows[-1].labels) == 1:  # Newer builds print the same columns for all-gather and all-to-all.
-            return "alltoall" if "redop" in header else "allgather"
-    return "other"
+def _collective(program: str | None, banner: str | None, header: list[str], rows: Sequence[NcclRow], ranks: int) -> str:
+    """`program` is the name that the run itself gives."""
+    if program:
+        return spelled(program)
+    largest = max(rows, key=lambda row: row.size_bytes, default=None)
+    return collective(largest.marks if largest else None, header, ranks, banner)
 
 
 def _layout(ranks: Sequence[_Rank]) -> dict[str, Any]:
@@ -124,7 +126,7 @@ def _table(output: str, hosts: set[str]) -> tuple[list[str], list[NcclRow], list
     cells: list[list[str]] = []
     strange, is_open = [], False
     for whole in output.splitlines():
-        line = _TIMESTAMP.sub("", _without_log(whole, hosts))
+        line = _INNER_PREFIX.sub(" ", _TIMESTAMP.sub("", _without_log(whole, hosts)))
         numbers = count_numbers(line)
         if found := _HEADER.search(line):
             header, is_open = found[1].split(), True
@@ -145,7 +147,7 @@ def _table(output: str, hosts: set[str]) -> tuple[list[str], list[NcclRow], list
     return header, rows, strange
 
 
-def _test(output: str) -> NcclTest:
+def _test(output: str, banner: str | None) -> NcclTest:
     listed = {int(number): _Rank(*rest) for number, *rest in _RANK.findall(output)}
     layout = _layout(list(listed.values()))
     if sorted(listed) != list(range(len(listed))):
@@ -153,8 +155,9 @@ def _test(output: str) -> NcclTest:
     header, rows, strange = _table(output, set(layout["hosts"]))
     average = re.search(rf"Avg bus bandwidth\s*:\s*({NUMBER})[ \t]*(FAILED)?", output)
     footer = re.search(r"Out of bounds values\s*:\s*(\d+) (OK|FAILED)", output)
+    program = first(r"Collective test \w+: (\w+)", output)
     return NcclTest(
-        collective=_collective(first(r"Collective test \w+: (\w+)", output), header, rows, layout["ranks"]),
+        collective=_collective(program, banner, header, rows, layout["ranks"]),
         rows=tuple(rows),
         average_busbw=float(average[1]) if average else None,
         out_of_bounds=max(int(footer[1]), footer[2] == "FAILED") if footer else None,
@@ -164,41 +167,82 @@ def _test(output: str) -> NcclTest:
         warnings=parse_warnings(output),
         transports=tuple(parse_transports(output)),
         over_mnnvl=used_mnnvl(output),
+        without_gpudirect=hosts_without_gpudirect(output),
+        skipped=not rows and bool(footer) and "is not a power of 2, skipping" in output,
         **layout,
     )
 
 
 def _failures(output: str) -> tuple[str, ...]:
     """A bare 'Test failure' is only the way up the stack, if another line names the error."""
-    lines = [brief(line) for line in _FAILURE.findall(output)]
+    lines = [brief(line) for line in output.splitlines() if _FAILURE.search(line)]
     return tuple([line for line in lines if "Test failure" not in line] or lines)
 
 
-def _runs(output: str) -> list[str]:
-    """A run opens with its name, its settings, its ranks and its header. Any of them may be missing."""
-    marks = ("Collective test starting", r"# nThread \d+ nGpus", r"#\s+Rank\s+0\s", _HEADER.pattern)
-    starts, latest = [], len(marks)
-    for found in re.finditer("|".join(f"(?P<mark{n}>{mark})" for n, mark in enumerate(marks)), output):
-        if (place := int(str(found.lastgroup)[-1])) <= latest:
-            starts.append(found.start())
-        latest = place
-    if not starts:
-        return []
-    # What stands before the first is its log, or else the end of a run whose start is lost.
-    before = output[: starts[0]]
-    cuts = [0, *starts] if "Out of bounds values" in before else [0, *starts[1:]]
-    return [output[start:end] for start, end in zip(cuts, [*cuts[1:], None], strict=True)]
+class _Run:
+    """The lines of one run, as they are gathered."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = lines
+        self.own = 0  # How many of them are surely its own. Those after them may lead up to the next run.
+        self.opening = -1  # The latest of _OPENINGS that it has had.
+        self.has_rows = self.has_failed = self.is_closed = False
+        self.banner: str | None = None
+
+    def takes(self, opening: int | None, line: str) -> bool:
+        if opening is not None:
+            return opening > self.opening and not (self.has_failed or self.is_closed)
+        return not self.is_closed or not (_FAILURE.search(line) or "Out of bounds values" in line)
+
+    def hand_over(self) -> list[str]:
+        """The lines that lead up to the next run. NCCL's warnings stay with one that broke off, and may tell why."""
+        rest = range(self.own, len(self.lines))
+        start = next((n for n in rest if names_in(self.lines[n])), len(self.lines))
+        if self.is_closed:
+            start = self.own
+        elif self.has_failed or self.has_rows:
+            start = 1 + max((n for n in range(self.own, start) if "NCCL WARN" in self.lines[n]), default=self.own - 1)
+        self.lines, others = self.lines[:start], self.lines[start:]
+        return others
+
+    def add(self, opening: int | None, line: str) -> None:
+        has_failed, is_row = bool(_FAILURE.search(line)), bool(_ROW.search(line))
+        closes = "Avg bus bandwidth" in line or "Collective test concluded" in line
+        if opening is not None or has_failed or closes or "Out of bounds values" in line or is_row:
+            if not self.own:
+                names = next(filter(None, map(names_in, reversed(self.lines))), set())
+                self.banner = names.pop() if len(names) == 1 else None
+            self.own = len(self.lines) + 1
+        self.lines.append(line)
+        self.opening = self.opening if opening is None else opening
+        self.has_rows |= is_row
+        self.has_failed |= has_failed
+        self.is_closed |= closes
+
+
+def _from_text(output: str) -> list[NcclTest]:
+    runs = [_Run([])]
+    for line in filter(str.strip, output.splitlines()):
+        opening = next((n for n, pattern in enumerate(_OPENINGS) if pattern.search(line)), None)
+        if not runs[-1].takes(opening, line):
+            runs.append(_Run(runs[-1].hand_over()))
+        runs[-1].add(opening, line)
+    texts = ((run, "\n".join(run.lines)) for run in runs)
+    return [
+        _test(text, run.banner)
+        for run, text in texts
+        if run.opening >= 0 or run.has_failed or "Out of bounds values" in text
+    ]
 
 
 def _json_row(result: dict[str, Any]) -> NcclRow:
     in_place = result["in_place"]
     ways = [result.get("out_of_place") or in_place, in_place]
     checked = [int(way["nwrong"]) for way in ways if way.get("nwrong") is not None]
-    algbw, busbw = float(ways[0]["alg_bw"]), float(ways[0]["bus_bw"])
-    labels = tuple(str(result.get(key, "")).strip() for key in ("type", "redop", "root"))
-    factor = busbw / algbw if algbw > 0.5 else None
-    wrong = sum(checked) if checked else None
-    return NcclRow(int(result["size"]), busbw, float(in_place["bus_bw"]), wrong, factor, labels)
+    size_bytes, algbw, busbw = int(result["size"]), float(ways[0]["alg_bw"]), float(ways[0]["bus_bw"])
+    labels = tuple(filter(None, (str(result.get(key, "")).strip() for key in ("type", "redop", "root"))))
+    marks = Marks(size_bytes, int(result.get("count", 0)), labels, busbw / algbw if algbw > 0.5 else None, None)
+    return NcclRow(size_bytes, busbw, float(in_place["bus_bw"]), sum(checked) if checked else None, marks)
 
 
 def _json_test(document: dict[str, Any], damage: str | None = None) -> NcclTest:
@@ -220,7 +264,7 @@ def _json_test(document: dict[str, Any], damage: str | None = None) -> NcclTest:
     average: dict[str, Any] = next((value for key, value in document.items() if key.startswith("average_bus_band")), {})
     rate = next((float(value) for key, value in average.items() if key.startswith("band")), None)
     return NcclTest(
-        collective=_collective(program, ["redop"], rows, layout["ranks"]),
+        collective=_collective(program, None, [], rows, layout["ranks"]),
         rows=tuple(rows),
         average_busbw=rate,
         out_of_bounds=max(int(bounds["count"]), bounds.get("okay") in (False, "false")) if bounds else None,
@@ -232,73 +276,36 @@ def _json_test(document: dict[str, Any], damage: str | None = None) -> NcclTest:
     )
 
 
-def _from_json(output: str) -> list[NcclTest]:
-    tests = []
-    for document, start in json_objects(output, _JSON):
-        if document is not None:
-            tests.append(_json_test(document))
+def _salvaged(part: str) -> NcclTest:
+    document = {
+        "args": [first(r'"args"\s*:\s*\[\s*"([^"]*)"', part) or ""],
+        "config": next((each or {} for each, _ in json_objects(part, r'\{\s*"nthreads"')), {}),
+        "results": [each for each, _ in json_objects(part, r'\{\s*"size"') if each],
+    }
+    return _json_test(document, "it is not a whole JSON document: it is cut off, or damaged")
+
+
+def _from_json(output: str) -> Iterator[NcclTest]:
+    """A document that is cut off ends where the next begins."""
+    starts, end = [found.start() for found in re.finditer(_JSON, output)], 0
+    for start, following in zip(starts, [*starts[1:], None], strict=False):
+        if start < end:
             continue
-        rest = output[start:]
-        salvaged = {
-            "args": [first(r'"args"\s*:\s*\[\s*"([^"]*)"', rest) or ""],
-            "config": next((each or {} for each, _ in json_objects(rest, r'\{\s*"nthreads"')), {}),
-            "results": [each for each, _ in json_objects(rest, r'\{\s*"size"') if each],
-        }
-        tests.append(_json_test(salvaged, "it is not a whole JSON document: it is cut off, or damaged"))
-    return tests
+        try:
+            document, end = json.JSONDecoder().raw_decode(output, start)
+        except json.JSONDecodeError:
+            yield _salvaged(output[start:following])
+        else:
+            yield _json_test(document)
 
 
 @parser("nccl-tests")
 def parse_nccl_tests(output: str) -> list[NcclTest]:
     output = without_prefixes(output)
-    tests = _from_json(output) if re.search(r'"(?:nthreads|bus_bw|args)"\s*:', output) else []
-    runs = _runs(output)
-    if not runs and (_FAILURE.search(output) or "Out of bounds values" in output):
-        runs = [output]
-    if not (tests := tests + [_test(run) for run in runs]):
+    tests = list(_from_json(output)) if re.search(r'"(?:nthreads|bus_bw|args)"\s*:', output) else []
+    if not (tests := tests + _from_text(output)):
         raise ParseError(
             "not the output of nccl-tests: it has neither the table's header nor the JSON of -J. "
             "We read all that `all_reduce_perf -b 8 -e 8G -f 2 -g 8` prints"
         )
     return tests
-
-
-def parse_warnings(log: str) -> tuple[str, ...]:
-    """NCCL's WARN lines, each once, and the last error as nccl-tests repeats it."""
-    return tuple(dict.fromkeys(map(brief, re.findall(r"NCCL WARN .*|(?<=^# error: ).+", log, re.MULTILINE))))
-
-
-def _may_choose_nvls(log: str) -> bool:
-    """Some releases go on without it if its memory cannot be bound. NCCL_ALGO counts only if it names NVLS alone."""
-    algorithms = re.findall(r"NCCL_ALGO set by environment to (\S+)", log)
-    return "Proceeding without NVLS" not in log and all(each.upper() == "NVLS" for each in algorithms)
-
-
-def parse_transports(log: str) -> list[str]:
-    """What carried the data, from the `via` lines of NCCL_DEBUG=INFO: P2P, SHM, NET/IB, NET/Socket.
-
-    NVLS has no such line. It is listed where NCCL has set it up and may choose it, as it does on eight GPUs.
-    """
-    found = set(re.findall(r"NCCL INFO .* via (NET/[^/\n]+|P2P|SHM|COLLNET)", log))
-    if re.search(r"NCCL INFO .*(?:NVLS comm|Connected NVLS| [1-9]\d* nvls channels)", log) and _may_choose_nvls(log):
-        found.add("NVLS")
-    return sorted(name.strip() for name in found)
-
-
-def used_mnnvl(log: str) -> bool:
-    """Whether NVLink carried data between nodes."""
-    return "via P2P/MNNVL" in log
-
-
-def parse_settings(conf: str) -> dict[str, str]:
-    """/etc/nccl.conf."""
-    return {key: value.strip() for key, value in re.findall(r"^(NCCL_\w+)=(.*)$", conf, re.MULTILINE)}
-
-
-@parser("an NCCL topology file")
-def parse_topology_gpus(xml: str) -> tuple[str, ...]:
-    """The PCI addresses of the GPUs in NCCL_TOPO_FILE. NCCL's own reader is laxer than XML, so this is too."""
-    if "<system" not in xml or "</system>" not in xml:
-        raise ParseError("it is not an NCCL topology file")
-    tags = re.findall(r"<pci\b[^>]*>", re.sub(r"<!--.*?-->", "", xml, flags=re.DOTALL))
-    return tuple(pci_address(first(r'busid="([^"]*)"', tag) or "") for tag in tags if 'class="0x03' in tag)

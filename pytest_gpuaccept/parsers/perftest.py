@@ -3,8 +3,10 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.parsers import NUMBER, first, parser
@@ -17,10 +19,16 @@ _COLUMN = re.compile(r"#\w+|tps average|\S[^\[]*\[[^\]]*\]")
 _ON_GPU = re.compile(r'initializing CUDA|cuMemAlloc|allocated GPU buffer|cuda_device"?\s*:')
 _ERROR = r"^(.*(?:[Cc]ompletion with [Ee]rror|Failed status|Couldn't|Unable to|Failed to|Found Incompatibility).*)"
 REFUSAL = r"^ *Couldn't (?:allocate MR|create IB resources)|^ *Unable to init the socket connection"  # Only its own.
-_BEFORE_THE_TITLE = re.compile(
-    r"Couldn't (?:connect to|allocate MR|create IB resources|get context)|Unable to (?:init the socket|find the Infini)"
-    r"|IB device \S+ not found|Did not detect devices|Port number \d+ state is|Completion with error at"
+_FIRST_REFUSAL = re.compile(
+    r"Couldn't (?:connect to|allocate MR)|IB device \S+ not found|Did not detect devices|Port number \d+ state is"
 )
+_BEFORE_THE_TITLE = re.compile(
+    rf"{_FIRST_REFUSAL.pattern}|Couldn't (?:create IB resources|get context)"
+    r"|Unable to (?:init the socket|find the Infini)|Completion with error at"
+)
+_RULE, _NOT_CLOSED = "-" * 20, "it is cut off: the table has no closing rule"
+_STATUS = r"Failed status(?:-[^(\n]*\(| )(\d+)"
+_END_OF_JSON = re.compile(r"(?<=\})[\s,]*\}|^(?=-{20})", re.MULTILINE)
 
 
 class Perftest(Struct, frozen=True):
@@ -65,7 +73,7 @@ def _table(output: str) -> tuple[list[tuple[int, float]], str | None]:
     for line in output.splitlines():
         if "#bytes" in line:
             columns, closed = _COLUMN.findall(line[line.index("#bytes") :]), False
-        elif line.lstrip().startswith("-" * 20):
+        elif line.lstrip().startswith(_RULE):
             closed = bool(rows or strange)
         elif (
             columns and is_like_a_row(line) and (not closed or count_numbers(line) == len(line.split()) == len(columns))
@@ -76,12 +84,12 @@ def _table(output: str) -> tuple[list[tuple[int, float]], str | None]:
                 strange.append(line)
     if strange or closed:
         return rows, unread(strange)
-    return rows, "it is cut off: " + ("the table has no closing rule" if rows else "it holds no row")
+    return rows, _NOT_CLOSED if rows else "it is cut off: it holds no row"
 
 
 def _run(title: str, output: str, gpu_memory: bool, rows: list[tuple[int, float]], damage: str | None) -> Perftest:
     """The settings have the same names in the table's heading and in the JSON, but for underscores and quotes."""
-    status = first(r"Failed status(?:-[^(\n]*\(| )(\d+)", output)
+    status = first(_STATUS, output)
     gid_index = first(r'GID[ _]index"?\s*: ?(\d+)', output)
     refusal = _BEFORE_THE_TITLE.search(output)
     return Perftest(
@@ -126,19 +134,58 @@ def _json_run(output: str) -> Perftest:
     return _run(first(r'\btest"?\s*:([^,\n]*)', output) or "", output, bool(_ON_GPU.search(output)), rows, damage)
 
 
+def _without_opening_rule(text: str) -> str:
+    """The rule above the next title or table must not close a table that was cut off."""
+    rest, _, last = text.rstrip().rpartition("\n")
+    return f"{rest}\n" if last.lstrip().startswith(_RULE) else text
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """What follows one title may hold other runs that have none: one that never began, or a table alone."""
+    lines: list[str] = []
+    header = status = None
+    was_refused = False
+    for line in text.splitlines(keepends=True):
+        own_header = line[line.index("#bytes") :].split() if "#bytes" in line else None
+        own_status = first(_STATUS, line)
+        is_refusal = bool(_FIRST_REFUSAL.search(line))
+        is_another_table = own_header and (was_refused or header not in (None, own_header))
+        is_another_failure = own_status and (was_refused or status not in (None, own_status))
+        if is_another_table or is_another_failure or (is_refusal and (header or status or was_refused)):
+            yield _without_opening_rule("".join(lines)) if is_another_table else "".join(lines)
+            lines, header, status, was_refused = [], None, None, False
+        lines.append(line)
+        header, status, was_refused = own_header or header, own_status or status, was_refused or is_refusal
+    yield "".join(lines)
+
+
+def _runs_in(title: str, text: str, on_gpu: bool) -> Iterator[Perftest]:
+    for n, piece in enumerate(_pieces(text)):
+        if n == 0 and title:
+            yield _run(title, piece, on_gpu, *_table(piece))
+        elif "#bytes" in piece or _BEFORE_THE_TITLE.search(piece) or re.search(_STATUS, piece):
+            yield _run("", piece, bool(_ON_GPU.search(piece)), *_table(piece))
+
+
+def _closed_by(run: Perftest, following: Perftest | None) -> Perftest:
+    """Where a client and its server share the stream, the first one's closing rule may come after the other's table."""
+    if following and run.damage == _NOT_CLOSED and not following.damage and run.rows == following.rows:
+        return replace(run, damage=None)
+    return run
+
+
 def _text_runs(output: str) -> list[Perftest]:
-    before, *parts = _TITLE.split(output)
-    titles, bodies = parts[::2], parts[1::2]
-    runs = []
-    if "#bytes" in before or _BEFORE_THE_TITLE.search(before):
-        runs.append(_run("", before, bool(_ON_GPU.search(before)), *_table(before)))
+    parts = _TITLE.split(output)
+    titles = parts[1::2]
+    before, *bodies = [*map(_without_opening_rule, parts[:-1:2]), parts[-1]]
+    runs = list(_runs_in("", before, on_gpu=False))
     # A run says that it uses a GPU before its table, and mostly before its title.
     all_on_gpus = output.count("initializing CUDA") >= len(titles)
-    for title, body, previous in zip(titles, bodies, (before, *bodies), strict=False):
-        since_last_table = previous if previous is before else previous.partition("#bytes")[2]
+    for n, (title, body, previous) in enumerate(zip(titles, bodies, (before, *bodies), strict=False)):
+        since_last_table = previous.partition("#bytes")[2] if n else previous
         on_gpu = all_on_gpus or bool(_ON_GPU.search(since_last_table + body.partition("#bytes")[0]))
-        runs.append(_run(title, body, on_gpu, *_table(body)))
-    return runs
+        runs += _runs_in(title, body, on_gpu)
+    return [_closed_by(run, following) for run, following in zip(runs, [*runs[1:], None], strict=False)]
 
 
 def _in_its_own_order(output: str) -> str:
@@ -159,8 +206,8 @@ def parse_perftest(output: str) -> list[Perftest]:
     text, *documents = re.split(r'test_info"?\s*:\s*\{', _in_its_own_order(without_prefixes(output)))
     runs = _text_runs(text)
     for document in documents:
-        own, *after = re.split(r"(?m)^(?=-{20})", document, maxsplit=1)
-        runs += [_json_run(own), *_text_runs("".join(after))]
+        end = found.end() if (found := _END_OF_JSON.search(document)) else len(document)
+        runs += [_json_run(document[:end]), *_text_runs(document[end:])]
     if not runs:
         raise ParseError(
             "not the output of perftest: it has no 'BW Test' or 'Latency Test' title, no table, and no JSON. "

@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import Image
 from pytest_gpuaccept.parsers import first
-from pytest_gpuaccept.parsers.nccl import parse_settings, parse_topology_gpus
+from pytest_gpuaccept.parsers.nccl_log import parse_settings, parse_topology_gpus
 from pytest_gpuaccept.probes.processes import pids
 from pytest_gpuaccept.probes.sysroot import Sysroot
 from pytest_gpuaccept.probes.tools import Command, Tools

@@ -20,6 +20,7 @@ from pytest_gpuaccept.judge.measurement import (
     ceiling_by_sku,
     imported_limit,
     is_impossible,
+    is_near_enough,
     judge,
     with_limit,
 )
@@ -98,6 +99,12 @@ class _Rejudger:
             return replace(entry, ceiling=ceiling)
         return entry
 
+    def _has_its_size(self, entry: Measurement, limit: Limit) -> bool:
+        size_bytes = entry.details.get("size_bytes")
+        if self.record.imported and limit.size_bytes and isinstance(size_bytes, int):
+            return is_near_enough(size_bytes, limit.size_bytes)
+        return limit.size_bytes in (None, size_bytes)
+
     def _entry(self, check: Check, entry: Measurement) -> tuple[Measurement, Finding | None]:
         """With this SKU's limit, or with the reason why that cannot be applied."""
         if entry.not_judged_because:
@@ -105,7 +112,7 @@ class _Rejudger:
         entry, limit = self._with_ceiling(check, entry), self._limit(check, entry.metric)
         if LIMIT_OF in entry.details:
             limit = imported_limit(self.sku, entry.metric, entry.details)
-        elif limit and limit.derived and limit.size_bytes not in (None, entry.details.get("size_bytes")):
+        elif limit and limit.derived and not self._has_its_size(entry, limit):
             limit = self._limit(check, "burn_in.allreduce")  # The same links' limit for smaller messages.
         if LIMIT_OF not in entry.details:
             limit = limit_as_measured(self.sku, self._model(check), entry.metric, limit, entry.details)
@@ -115,7 +122,7 @@ class _Rejudger:
         from_links = entry.derived and entry.metric in FROM_LINKS and not is_stated and self.links is None
         if from_links and models[0] in (None, models[-1]):
             return entry, None
-        if limit and limit.size_bytes and limit.size_bytes != entry.details.get("size_bytes"):
+        if limit and limit.size_bytes and not self._has_its_size(entry, limit):
             message = f"{entry.metric} has its limit at {binary_size(limit.size_bytes)}, and was not measured there."
             return with_limit(entry, None), error("setup", message, AGAIN)
         return with_limit(entry, limit and _in_unit_of(entry, limit)), None

@@ -6,16 +6,17 @@ from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import some
+from pytest_gpuaccept.fleet.assessment import imported_jobs
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions
 from pytest_gpuaccept.fleet.assessment.publish import OF_A_REPORT, publish
 from pytest_gpuaccept.fleet.running.control import save_journal
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
-from pytest_gpuaccept.judge.measurement import judge, with_limit
+from pytest_gpuaccept.judge.measurement import LIMIT_OF, imported_limit, judge, with_limit
 from pytest_gpuaccept.judge.waivers import granted
 from pytest_gpuaccept.record.fleet import FLEET, JOURNAL, Fleet, read_fleet
-from pytest_gpuaccept.record.model import read_record
+from pytest_gpuaccept.record.model import Check, read_record
 from pytest_gpuaccept.results.rejudge import rejudge, save
 from pytest_gpuaccept.runs.journal import Journal, read_journal
 from pytest_gpuaccept.spec.sku import Sku, load_sku
@@ -51,6 +52,22 @@ def _hold_run_to(out: Path, reference: str, sku: Sku) -> None:
     save_journal(journal, out)
 
 
+def _of_an_import(fleet: Fleet, sku: Sku) -> list[Check]:
+    """What it found between nodes stands, and a job that only this SKU would fail is named."""
+    checks = [check for check in imported_jobs.of_report(fleet) if check.id != _ID]
+    ids = [
+        check.id
+        for check in checks
+        for entry in check.measurements
+        if LIMIT_OF in entry.details and not check.is_bad
+        if judge(with_limit(entry, imported_limit(sku, entry.metric, entry.details))).is_bad
+    ]
+    if ids:
+        message = f"SKU {sku.name} would fail these jobs across nodes: {some(dict.fromkeys(ids), 4)}."
+        checks.append(check_of(_ID, error("setup", message, "Import the files with this SKU.")))
+    return checks
+
+
 def _records(fleet: Fleet, folder: Path) -> list[Path]:
     """Within the folder."""
     names = [Path(node.record) for node in fleet.nodes if node.record and node.sku_sha256]
@@ -82,4 +99,5 @@ def rejudge_fleet(folder: Path, reference: str, out: Path, key: Path | None) -> 
     waivers = [waiver for host, check in fleet.findings for waiver in granted([check], host)]
     options = ReportOptions([node.hostname for node in fleet.nodes], waivers=waivers or None)
     options.siblings = "cnp" if fleet.siblings == "cnp" else None
+    options.checks = _of_an_import(fleet, sku)
     return publish(out, out, options, key)

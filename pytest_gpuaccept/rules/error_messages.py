@@ -33,12 +33,20 @@ NO_ANSWER = (
     "compare both ends' GID index, MTU and flow control. Then read both ports' error counters."
 )
 _COMPLETION = r"Got completion .*?(?:error |status=(?:\w+\()?)"  # NCCL's words before an ibv_wc_status.
+_NVLS_UNBOUND = r"Failed to bind NVLink SHARP"
+_NVLS_ERROR = r"nvls\.cc:\d+ (?:\(\w+\) )?NCCL WARN Cuda failure"
+_RESTART_FABRIC_MANAGER = (
+    "NCCL could not set up NVLS. That mostly follows a restart of Fabric Manager without a reset of the GPUs. Read "
+    "/var/log/fabricmanager.log, and reboot. Until then, NCCL_NVLS_ENABLE=0 avoids it."
+)
+_NO_NVLS = error("image", "", _RESTART_FABRIC_MANAGER, "nvls")
 
 # The first that matches counts. {part} stands for the component.
 _SYMPTOMS = [
     (r"pytest-gpuaccept\[models\]", error("setup", "", _INSTALL_MODELS, "models-extra")),
     (r"cannot build a model with torch", error("setup", "", _MATCH_MODELS, "models-extra")),
     (r"FSDP2 only for GPUs", error("setup", "", "Install torch 2.7 or newer.", "cpu-fsdp")),
+    (_NVLS_UNBOUND, _NO_NVLS),
     (
         r"system not yet initialized|error 802|SYSTEM_NOT_READY|fabric ?manager",
         failed("image", "", FABRIC_MANAGER, FABRIC),
@@ -63,6 +71,7 @@ _SYMPTOMS = [
         error("setup", "", "Free the memory, or raise the job's limit, and run again."),
     ),
     (r"busy or unavailable", error("setup", "", _FREE_GPU, "busy")),
+    (_NVLS_ERROR, _NO_NVLS),
 ]
 
 
@@ -76,6 +85,11 @@ def recognise(text: str, message: str, component: str = "node") -> Finding | Non
         if re.search(pattern, text, re.IGNORECASE):
             return from_template(known, message, component)
     return None
+
+
+def ends_a_job(warning: str) -> bool:
+    """Whether this warning of NCCL's names an error of which the program then tells too little."""
+    return bool(re.search(f"Got completion|{_NVLS_UNBOUND}|{_NVLS_ERROR}", warning))
 
 
 def telling_warning(warnings: Sequence[str]) -> str | None:

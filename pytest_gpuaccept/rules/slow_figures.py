@@ -52,6 +52,14 @@ def unsteady(rates: Sequence[float], unit: str) -> Finding | None:
     return replace(warning("hardware", f"{message}{figure(max(rates))} {unit}."), by_siblings=True)
 
 
+def explained(found: Finding, reason: Finding | None) -> Finding:
+    """The `reason` takes the blame for a slow figure from the hardware."""
+    if reason is None or found.outcome == "passed":
+        return found
+    found = replace(found, message=f"{found.message} {reason.message}", explanation=reason.explanation)
+    return replace(found, cause=reason.cause, action=reason.action, fault=reason.fault)
+
+
 def behind_siblings(share: float, *, fails: bool, who: str = "It") -> Finding:
     message = f"{who} is {share:.0%} slower than the others that were measured in the same way."
     return replace((failed if fails else warning)("hardware", message), by_siblings=True)

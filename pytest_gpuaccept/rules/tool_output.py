@@ -3,18 +3,21 @@
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import binary_size, brief, counted, some
-from pytest_gpuaccept.judge.finding import Finding, error, failed, passed, warning, wrong_answers
+from pytest_gpuaccept.judge.finding import Finding, error, failed, passed, skipped, warning, wrong_answers
 from pytest_gpuaccept.parsers.copies import BandwidthTest, Nvbandwidth
 from pytest_gpuaccept.parsers.hpl import Hpl
 from pytest_gpuaccept.parsers.nccl import NcclTest
+from pytest_gpuaccept.parsers.nccl_collective import HYPERCUBE
 from pytest_gpuaccept.parsers.perftest import Perftest
 from pytest_gpuaccept.parsers.stream import StreamRun
+from pytest_gpuaccept.record.model import SEVERITY
 from pytest_gpuaccept.rules import error_messages
 from pytest_gpuaccept.rules.gpu_health import FIELD_DIAGNOSTIC
 
 _MEMORY_REFUSED = (4, 10, 11)  # Local protection, remote access and remote operation errors: the link itself worked.
 _ENDS_DISAGREE = (1, 2, 9, 13)  # A wrong length or operation, an invalid request, or a receiver that was not ready.
-_RETRIES_EXCEEDED, _FATAL = 12, 19
+_REMOTE_ACCESS, _RETRIES_EXCEEDED, _FATAL = 10, 12, 19
+_SAME_OPTIONS = "Give both ends the same version of perftest and the same options."
 _OWN_LIMIT = "Check that the limit given to the tool fits this node. If so, run `pytest --gpuaccept` to find the part."
 
 
@@ -28,16 +31,49 @@ def aborted(tool: str, said: str) -> Finding:
     return replace(found, no_result=True)
 
 
-def nccl_test(test: NcclTest) -> Finding:
+def _wrong_results(test: NcclTest) -> Finding | None:
     wrong_sizes = [binary_size(row.size_bytes) for row in test.rows if row.wrong]
-    if wrong_sizes or test.out_of_bounds:
-        message = f"{test.collective} gave wrong results" + (f" at {some(wrong_sizes)}." if wrong_sizes else ".")
-        action = "Run it on each node alone, then on pairs, to find the GPU or link that changes data."
-        return wrong_answers(message, action, "nccl-tests:answers")
+    if not wrong_sizes and not test.out_of_bounds:
+        return None
+    if test.collective == HYPERCUBE:
+        message = "hypercube_perf reports wrong values. It does so on healthy nodes too, so that shows nothing."
+        return warning("setup", message, "Leave hypercube_perf out. all_gather_perf checks the same links.")
+    message = f"{test.collective} gave wrong results" + (f" at {some(wrong_sizes)}." if wrong_sizes else ".")
+    action = "Run it on each node alone, then on pairs, to find the GPU or link that changes data."
+    return wrong_answers(message, action, "nccl-tests:answers")
+
+
+def _nccl_aborts(test: NcclTest) -> list[Finding]:
+    """One for each known cause, since a log may hold the last words of several runs."""
     said = error_messages.telling_warning(test.warnings)
     is_known = said and error_messages.recognise(said, "")
-    if test.failures or (test.damage and said and (is_known or not test.rows)):
-        return aborted("nccl-tests", " ".join(filter(None, (*test.failures[:1], said))))
+    if not test.failures and not (test.damage and said and (is_known or not test.rows)):
+        return []
+    first = " ".join(filter(None, (*test.failures[:1], said)))
+    by_cause: dict[Finding, str] = {}
+    for words in dict.fromkeys((first, *test.failures, *filter(error_messages.ends_a_job, test.warnings))):
+        if cause := error_messages.recognise(words, ""):
+            by_cause.setdefault(cause, words)
+    return [aborted("nccl-tests", words) for words in by_cause.values() or [first]]
+
+
+def nccl_findings(test: NcclTest) -> list[Finding]:
+    """All that is wrong with the run but its speed, the worst first. Or else its pass."""
+    wrong = _wrong_results(test)
+    found = [*filter(None, [wrong]), *(_nccl_aborts(test) or [_nccl_ending(test)])]
+    if wrong:
+        found = [each for each in found if each is wrong or each.is_bad]
+    return sorted(found, key=lambda each: -SEVERITY[each.outcome])
+
+
+def nccl_test(test: NcclTest) -> Finding:
+    return nccl_findings(test)[0]
+
+
+def _nccl_ending(test: NcclTest) -> Finding:
+    said = error_messages.telling_warning(test.warnings)
+    if test.skipped:
+        return skipped("hypercube_perf skipped itself, because the number of ranks is not a power of two.")
     if test.below_own_minimum:
         message = f"nccl-tests says FAILED: its average of {test.average_busbw} GB/s is below NCCL_TESTS_MIN_BW."
         return failed("hardware", message, _OWN_LIMIT)
@@ -113,11 +149,15 @@ def hpl(output: Hpl) -> Finding:
 def failed_transfer(run: Perftest) -> Finding:
     """Whose fault a completion with an error is, by its status."""
     message = f"An RDMA transfer failed: {brief(run.error or '', 200).rstrip('.')}."
+    sizes = {size for size, _ in run.rows}
+    if run.status == _REMOTE_ACCESS and len(sizes) > 1:  # The smaller messages of this sweep did reach that memory.
+        reason = f"It worked up to {binary_size(max(sizes))}, so the other end was started with a smaller size."
+        return replace(error("setup", f"{message} {reason}", f"{_SAME_OPTIONS} Both need -a."), no_result=True)
     if run.status in _MEMORY_REFUSED:
         memory = "the GPU's memory" if run.gpu_memory else "the memory at one of the ends"
         return failed("image", f"{message} The NIC may not reach {memory}.", error_messages.GPUDIRECT, "gpudirect")
     if run.status in _ENDS_DISAGREE:
-        return failed("setup", message, "Give both ends the same version of perftest and the same options.")
+        return failed("setup", message, _SAME_OPTIONS)
     if run.status == _RETRIES_EXCEEDED and run.over_ethernet:
         used = "" if run.gid_index is None else f" This end used GID index {run.gid_index}."
         action = f"Give both ends the index of a RoCE v2 GID (-x; `show_gids` lists them). {error_messages.NO_ANSWER}"

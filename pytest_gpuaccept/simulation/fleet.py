@@ -31,6 +31,7 @@ from pytest_gpuaccept.spec.workloads import Training
 FLEET_FAULTS = {
     "slow-fabric": "Allreduce with any other node runs at half the rate, though each rail is fine.",
     "sockets": "NCCL falls back to TCP sockets on the node.",
+    "no-gpudirect": "NCCL cannot use GPUDirect RDMA on the node, and its jobs run at a quarter of the rate.",
     "fabric-hang": "Every job across nodes hangs that the node is in.",
     "fabric-corrupt": "Sums come out wrong in every job that the node is in.",
     "slow-link": "Only between two nodes, named as A+B, the rate is a third.",
@@ -205,6 +206,8 @@ class SimulatedFleet(Launcher):
         rate *= 1 - 0.004 * len(hosts).bit_length()
         if self.faults.having("slow-fabric", hosts):
             rate /= 2
+        if self.faults.having("no-gpudirect", hosts):
+            rate /= 4
         if self.rails.having("slow-rail", hosts):  # A ring goes at the rate of its slowest rail.
             rate *= SLOW_SHARE
         if any(link <= set(hosts) for link in self.faults.slow_links):
@@ -237,6 +240,7 @@ class SimulatedFleet(Launcher):
                 self._write_output(host, folder, {}, f"it had not finished after {limit_s:.0f} s")
                 continue
             network = "NET/Socket/0" if self.faults.having("sockets", [host]) else "NET/IB/0/GDRDMA"
+            network = "NET/IB/0" if self.faults.having("no-gpudirect", [host]) else network
             network = "P2P/MNNVL" if self._over_nvlink(hosts, env) else network
             via = "P2P/CUMEM" if len(hosts) == 1 else network
             files = {LOG: f"SIMULATED {host}:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via {via}\n".encode()}

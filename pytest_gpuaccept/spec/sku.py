@@ -168,12 +168,12 @@ class Sku:
             if nodes in span and metric in self.by_scale[span]:
                 return self.by_scale[span][metric]
         if metric == FABRIC_BUSBW and metric not in self.limits:
-            return self._over_the_nics()
+            return self.over_the_nics()
         if metric in self.limits:
             return self.limits[metric]
         return rack_limits.derived(self, metric, nodes)
 
-    def _over_the_nics(self) -> Limit | None:
+    def over_the_nics(self) -> Limit | None:
         """Allreduce across nodes, by the NICs' rate. It is lower where healthy nodes with these GPUs reach less."""
         nics = self.declared.nics
         if not (nics.count and nics.rate):

@@ -392,6 +392,18 @@ def test_a_node_on_sockets_is_named_though_the_job_only_hung(tmp_path):
     assert (no_result.value.blamed, no_result.value.finding.cause) == (["n2"], "image")
 
 
+def test_an_error_of_nvls_in_a_log_points_to_fabric_manager(tmp_path):
+    warning = "n:1:1 [0] transport/nvls.cc:158 NCCL WARN Cuda failure 1 'invalid argument'\n"
+    members, replies = job(tmp_path, logs=["", warning + "a line of the traceback\n" * 50])
+    for reply in replies.values():
+        reply.end = wire.End(1, "", None)
+
+    with pytest.raises(NoResult) as no_result:
+        jobs.results_of("allreduce", members, replies)
+
+    assert no_result.value.finding.cause == "image" and "Fabric Manager" in no_result.value.finding.action
+
+
 @pytest.mark.parametrize("plugin", ["AWS Libfabric", "Libfabric"])
 def test_the_efa_plugin_over_tcp_is_a_fallback_too(tmp_path, plugin):
     log = f"NCCL INFO NET/OFI Selected {{}}\nNCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/{plugin}/0\n"

@@ -95,7 +95,12 @@ def test_of_two_nodes_neither_is_blamed(rehearse):
 
 @pytest.mark.parametrize(
     ("fault", "cause", "said"),
-    [("sockets", "image", "TCP sockets on n3"), ("fabric-corrupt", "hardware", "Wrong"), ("fabric-hang", None, "")],
+    [
+        ("sockets", "image", "TCP sockets on n3"),
+        ("no-gpudirect", "image", "every NIC of n3"),
+        ("fabric-corrupt", "hardware", "Wrong"),
+        ("fabric-hang", None, ""),
+    ],
 )
 def test_each_kind_of_fault_stays_with_its_node(rehearse, fault, cause, said):
     run = rehearse(6, f"n3:{fault}")

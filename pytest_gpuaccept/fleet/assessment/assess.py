@@ -15,6 +15,7 @@ from pytest_gpuaccept.fleet.assessment import (
     curves,
     differences,
     drain,
+    imported_jobs,
     noted,
     port_settings,
     racks,
@@ -55,6 +56,7 @@ class ReportOptions:
     scheduler: drain.SchedulerName | None = None
     waivers: Sequence[Waiver] | None = None
     notes: Sequence[str] = ()
+    checks: Sequence[Check] = ()  # What an import found that is no one node's. Later reports keep them.
 
 
 @dataclass
@@ -99,6 +101,9 @@ class _Assessor:
                 if not host.is_in_place:  # The age of files does not survive a copy.
                     host.folder, host.journal = folder, journal
         self.whole = {name: host.runs[-1].record for name, host in self.hosts.items() if host.is_whole}
+        self.of_imports: list[Check] = []
+        if self.options.checks or any(run.record.imported for runs in self.attempts.values() for run in runs):
+            self.of_imports = imported_jobs.checks_below(self.account.found, self.options.checks)
 
     def _runs_of(self, host: str) -> list[Run]:
         return parts.of_one_machine(self.attempts[host]) if host in self.attempts else []
@@ -153,9 +158,11 @@ class _Assessor:
     def _without_their_run(self) -> Iterator[Check]:
         """A failed link rejects the fleet but neither of its nodes, so a copy of the nodes alone would pass."""
         marked, unmarked, with_faults = [], [], {f for f, journal in self.journals.items() if _found_a_fault(journal)}
+        import_is_here = any(check.outcome == "failed" for check in self.of_imports)
         for host in (self.hosts[name] for name in self.whole):
             latest = host.runs[-1]
-            if any(check.id == OF_REJECTED_FLEET for check in latest.with_others) and host.folder not in with_faults:
+            is_here = import_is_here if latest.record.imported else host.folder in with_faults
+            if any(check.id == OF_REJECTED_FLEET for check in latest.with_others) and not is_here:
                 marked.append(host.name)
             elif not host.journal and not latest.record.imported and is_before(latest.record.version, 0, 2):
                 unmarked.append(host.name)
@@ -230,15 +237,19 @@ class _Assessor:
             found = error("setup", sentence(said), "Run the fleet so that it measures them, or remove those limits.")
             fleet.checks.append(check_of("fleet.limits[fleet]", found))
 
+    def _has_imported_jobs(self) -> bool:
+        of_nodes = (check for record in self.whole.values() if record.imported for check in record.checks)
+        return any(check.id.startswith("fabric.") for check in (*self.of_imports, *of_nodes))
+
     def _whole_fleet(self, records: dict[str, Record]) -> None:
         fleet = self.fleet
         for folder, journal in self.journals.items():
             fleet.checks += self._checks_of_run(folder, journal)
             fleet.tasks += (self._task(folder, task) for task in journal.tasks.values())
             fleet.notes += journal.notes
-        fleet.checks += [*self.unread, *self._without_their_run()]
+        fleet.checks += [*self.of_imports, *self.unread, *self._without_their_run()]
         fleet.notes += self.options.notes
-        if not self.journals and len(fleet.nodes) > 1:
+        if not self.journals and len(fleet.nodes) > 1 and not self._has_imported_jobs():
             fleet.notes.append("This folder holds no fleet run, so the report says nothing of the fabric.")
         simulated = [node.hostname for node in fleet.nodes if node.simulated]
         if simulated and any(not record.simulated for record in self.whole.values()):

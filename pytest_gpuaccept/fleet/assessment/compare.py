@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.judge.siblings import outliers
+from pytest_gpuaccept.parsers.nccl_collective import UNKNOWN
 from pytest_gpuaccept.record.fleet import Distribution, Oddity, Outlier
 from pytest_gpuaccept.record.model import Check, Measurement, Record
 from pytest_gpuaccept.runs.parts import kind_of
@@ -17,7 +18,7 @@ from pytest_gpuaccept.spec.plan import SiblingRule
 
 _BINS = 40
 _NO_RATES = ("%", "C")  # A share of their value means nothing.
-_ASIDE = {name for name, metric in METRICS.items() if metric.aside}
+_ASIDE = {name for name, metric in METRICS.items() if metric.aside} | {f"nccl.{UNKNOWN}.busbw"}
 _CONDITIONS = ("size", "size_bytes", "ranks", "nodes", "batch", "sequence", "image", "precision")
 
 
@@ -84,6 +85,8 @@ def readings_of(records: Mapping[str, Record]) -> Readings:
     for host, record in records.items():
         kind = kind_of(record)
         for check, entry in record.measurements:
+            if entry.details.get("hosts", 1) not in (0, 1):  # An imported job across nodes is no one node's figure.
+                continue
             # An error marks a figure that cannot be trusted, such as one above the physical peak.
             if entry.value is not None and check.outcome != "error" and entry.metric not in _ASIDE:
                 name = _without_component(check.id, check.component)

@@ -1,33 +1,29 @@
 """Allreduce between nodes: pairs to find what is bad, then ever more nodes to prove the rest."""
 
 from collections.abc import Sequence
-from statistics import median
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.core.text import binary_size, counted, figure
+from pytest_gpuaccept.core.text import binary_size, counted
 from pytest_gpuaccept.fleet.running.engine import Reply, Work
 from pytest_gpuaccept.fleet.stages import jobs, routes
 from pytest_gpuaccept.fleet.stages.jobs import NodeGroup, NoResult
-from pytest_gpuaccept.fleet.stages.locate import Pair, PairResults, Trial
-from pytest_gpuaccept.judge.finding import Finding, error, finding_of, not_examined, passed, warning, wrong_answers
+from pytest_gpuaccept.fleet.stages.locate import Pair
+from pytest_gpuaccept.fleet.stages.pair_findings import SHARED_ACTION, Conclusion, PairFindings
+from pytest_gpuaccept.judge.finding import error, not_examined, wrong_answers
 from pytest_gpuaccept.judge.measurement import judge, measurement
 from pytest_gpuaccept.loads.model import CPU_MESSAGE_BYTES, GPU_MESSAGE_BYTES, Goal, disjoint_rounds
 from pytest_gpuaccept.record.fleet import Task
-from pytest_gpuaccept.record.model import LINK, SEVERITY, Check, Outcome
+from pytest_gpuaccept.record.model import LINK, Check
+from pytest_gpuaccept.rules import nccl_causes
+from pytest_gpuaccept.rules.slow_figures import explained
 from pytest_gpuaccept.runs.journal import OF_FABRIC, OPEN
-from pytest_gpuaccept.spec.hosts import fold
-from pytest_gpuaccept.spec.limits import REFERENCE_FAIL, Limit
+from pytest_gpuaccept.spec.limits import Limit
 from pytest_gpuaccept.spec.plan import Plan
 
 _GPU_START_S, _CPU_START_S = 30, 8
 _MOST_ROUNDS = 12
-_PAIRS_FOR_A_MEDIAN = 4
-_CLEARLY_SLOWER = 0.05
 _GPU_WEIGHT = 10  # Of the plan's times. Pairs do not start in the same instant, and should still overlap.
-_NODE_ACTION = "Read its ports' counters (`ibstat`, `mlxlink`), and have its cables and switch ports examined."
-_LINK_ACTION = "Trace the route between them (`ibtracert`), and read the counters of the switches on it."
-_SHARED_ACTION = "Look at what the nodes share: the switches' uplinks and routing, and NCCL's settings and topology."
 
 
 def usual_s(plan: Plan, on_gpus: bool) -> float:
@@ -63,10 +59,12 @@ def allreduce(group: NodeGroup, task: Task, check_id: str, route: routes.Route =
         if remark := jobs.shared_machine(replies):
             group.journal.checks["fabric.hosts[fleet]"] = group.check("fabric.hosts[fleet]", remark)
         details: dict[str, str | float] = {**first.details, "nodes": len(members), "transport": carrier}
+        lacking = jobs.without_gpudirect(replies)
+        details |= nccl_causes.gpudirect_details(lacking)
         entry = measurement(metric, first.series["rate"].attempts, limit, details=details)
         task.blamed = problem.blamed if problem else []
-        found = problem.finding if problem else replace(judge(entry), action=_SHARED_ACTION)
-        return group.check(check_id, found, measurements=[entry])
+        found = explained(replace(judge(entry), action=SHARED_ACTION), nccl_causes.no_gpudirect(lacking))
+        return group.check(check_id, problem.finding if problem else found, measurements=[entry])
 
     def on_end(replies: dict[str, Reply], _: str) -> None:
         try:
@@ -90,31 +88,8 @@ class _Pairs:
         every = self.group.journal.tasks.values()
         return [task for task in every if task.kind == "pair" and not self.group.members.keys().isdisjoint(task.hosts)]
 
-    def _findings(self) -> list[tuple[Task, Finding | None]]:
-        """Each pair that has ended, with what is wrong. One far below the others is wrong even within its limit."""
-        done = [(task, task.check) for task in self.tasks if task.check]
-        values = [task.value for task, check in done if task.value and not check.is_bad]
-        usual = median(values) if len(values) >= _PAIRS_FOR_A_MEDIAN else 0
-
-        def wrong(task: Task, check: Check) -> Finding | None:
-            if check.is_bad:
-                return finding_of(check)
-            if task.value and task.value < usual * (1 - REFERENCE_FAIL):
-                slower = f"{1 - task.value / usual:.0%} slower than the other pairs' {figure(usual)} GB/s"
-                return warning("hardware", f"{check.message} It is {slower}.")
-            return None
-
-        return [(task, wrong(task, check)) for task, check in done]
-
-    def results(self) -> PairResults:
-        trials = [Trial((t.hosts[0], t.hosts[1]), not found, tuple(t.blamed)) for t, found in self._findings()]
-        return PairResults(self.hosts, trials)
-
-    def slow(self) -> list[Pair]:
-        """The slowest first, with those that passed narrowly, and without those that their own logs explain."""
-        tasks = [task for task, found in self._findings() if found or (task.check and task.check.outcome == "warning")]
-        slow = sorted((task.value, task.hosts) for task in tasks if task.value and not task.blamed)
-        return [(a, b) for _, (a, b) in slow]
+    def findings(self) -> PairFindings:
+        return PairFindings(self.hosts, self.tasks)
 
     def run(self, pairs: Sequence[Pair]) -> None:
         number = 1 + max((task.round for task in self.tasks), default=0)
@@ -126,91 +101,24 @@ class _Pairs:
         route = routes.of_pairs(self.group)
         self.group.engine.run(allreduce(self.group, t, f"fabric.pair[{'+'.join(t.hosts)}]", route) for t in ours)
 
-    def _like_the_rest(self, wrong: list[tuple[Task, Finding]]) -> float | None:
-        """The healthy pairs' rate, if the node reached about that. Then the whole fabric is at its limit."""
-        healthy = [task.value for task, found in self._findings() if task.value and not found]
-        best = max((task.value or 0 for task, _ in wrong), default=0)
-        return median(healthy) if healthy and best > median(healthy) * (1 - _CLEARLY_SLOWER) else None
-
-    def _of_node(self, host: str, results: PairResults, own: list[tuple[Task, Finding | None]]) -> Check:
-        def mildest(chosen: list[tuple[Task, Finding]]) -> tuple[Task, Finding]:
-            return min(chosen, key=lambda each: SEVERITY[each[1].outcome])
-
-        wrong = [(task, found) for task, found in own if found]
-        if direct := [(task, found) for task, found in wrong if host in task.blamed]:
-            task, found = direct[0]
-        elif host in results.good:
-            task = max((task for task, found in own if not found), key=lambda task: task.value or 0)
-            found = passed(f"{figure(task.value or 0)} GB/s with {fold(set(task.hosts) - {host})}.")
-        elif host in results.bad and (usual := self._like_the_rest(wrong)):
-            task, found = mildest(wrong)
-            message = f"Undecided: it misses its limit, but healthy pairs also reach only {figure(usual)} GB/s. "
-            found = error("hardware", message + found.message, _SHARED_ACTION)
-        elif host in results.bad:
-            good_partners = results.good_partners(host)
-            task, found = mildest([each for each in wrong if set(each[0].hosts) & set(good_partners)])
-            message = f"It fails with {fold(good_partners)}, which pass with other nodes. {found.message}"
-            found = replace(found, message=message, action=_NODE_ACTION if task.value else found.action)
-        elif wrong:
-            task, found = mildest(wrong)
-            partners = fold(results.by_host[host])
-            message = f"Undecided: it fails with {partners}, and had too few healthy partners to find the cause. "
-            outcome: Outcome = "error" if found.is_bad else "warning"
-            action = f"Test it among more nodes. {found.action}"
-            found = replace(found, outcome=outcome, message=message + found.message, action=action)
-        else:
-            return self.group.check(OF_FABRIC, error("setup", "No pair with it was tested.", "Go on with --resume."))
-        check = self.group.check(OF_FABRIC, found, measurements=task.check.measurements if task.check else [])
-        check.evidence = [task.folder for task, found in own if task.folder and (found or not check.is_bad)][:8]
+    def _check(self, check_id: str, conclusion: Conclusion) -> Check:
+        check = self.group.check(check_id, conclusion.finding, measurements=conclusion.measurements)
+        check.evidence = conclusion.evidence
         return check
 
-    def _of_link(self, pair: Pair, found: Finding) -> None:
-        tries = [task for task in self.tasks if {*task.hosts} == {*pair}]
-        slowest = min(tries, key=lambda task: task.value or 0).check
-        check_id, measurements = f"{LINK}[{'+'.join(pair)}]", slowest.measurements if slowest else []
-        check = self.group.check(check_id, found, measurements=measurements)
-        check.part, check.evidence = " and ".join(pair), [task.folder for task in tries if task.folder]
-        self.group.journal.checks[check.id] = check
-
     def conclude(self) -> None:
-        results, findings, journal = self.results(), self._findings(), self.group.journal
-        by_host: dict[str, list[tuple[Task, Finding | None]]] = {host: [] for host in self.hosts}
-        for task, found in findings:
-            for host in by_host.keys() & task.hosts:
-                by_host[host].append((task, found))
-        for host, own in by_host.items():
-            journal.find(host, self._of_node(host, results, own))
-        of_pair = {frozenset(task.hosts): found for task, found in findings if found}
-        lasting = {  # Wrong answers and uncorrectable errors, as against a rate.
-            frozenset(task.hosts): found
-            for task, found in findings
-            if found and (found.outcome, found.cause) == ("failed", "hardware") and not task.value
-        }
-        for pair in results.bad_links:
-            found = of_pair[frozenset(pair)]
-            message = f"The link is at fault: both pass with other nodes, and fail with each other. {found.message}"
-            action = _LINK_ACTION if found.cause == "hardware" else found.action
-            self._of_link(pair, replace(found, message=message, action=action))
-        for pair in results.doubtful_links:
-            message = f"Undecided: they failed once, and were not tried again. {of_pair[frozenset(pair)].message}"
-            self._of_link(pair, error("setup", message, "Run `gpuaccept fleet retest`."))
-        for pair in results.flaky_links:
-            found = of_pair[frozenset(pair)]
-            if corrupt := lasting.get(frozenset(pair)):
-                message = f"It happened once, and a good second try does not undo that. {corrupt.message}"
-                action = "Run the burn-in plan on both, then retest."
-                self._of_link(pair, replace(corrupt, message=message, action=action))
-            else:
-                message = f"Flaky: they failed once, and passed when tried again. {found.message}"
-                flaky = warning(found.cause or "hardware", message, _LINK_ACTION)
-                self._of_link(pair, replace(flaky, wrong_answers=found.wrong_answers, no_result=found.no_result))
-        marginal = [task for task, found in findings if not found and task.check and task.check.outcome == "warning"]
-        if marginal and (first := marginal[0].check):
-            message = (
-                f"{counted(len(marginal), 'pair')} passed narrowly, such as {fold(marginal[0].hosts)}: {first.message}"
-            )
-            check_id = f"fabric.pairs[fleet{self.group.suffix}]"
-            journal.checks[check_id] = self.group.check(check_id, warning("hardware", message, _SHARED_ACTION))
+        group, found = self.group, self.findings()
+        untested = error("setup", "No pair with it was tested.", "Go on with --resume.")
+        for host in self.hosts:
+            own = found.of_node(host)
+            group.journal.find(host, self._check(OF_FABRIC, own) if own else group.check(OF_FABRIC, untested))
+        for pair, conclusion in found.of_links():
+            check = self._check(f"{LINK}[{'+'.join(pair)}]", conclusion)
+            check.part = " and ".join(pair)
+            group.journal.checks[check.id] = check
+        if narrow := list(found.of_narrow_passes()):
+            check_id = f"fabric.pairs[fleet{group.suffix}]"
+            group.journal.checks[check_id] = group.check(check_id, *narrow)
 
 
 def run_pairs(group: NodeGroup, every_pair: bool, suspects: Sequence[tuple[Check, list[str]]]) -> list[Pair]:
@@ -225,18 +133,18 @@ def run_pairs(group: NodeGroup, every_pair: bool, suspects: Sequence[tuple[Check
     try:
         pairs.run([])  # Those that an earlier controller left.
         for numbers in disjoint_rounds(len(pairs.hosts))[::2] if every_pair else ():
-            named, tried = [(pairs.hosts[a], pairs.hosts[b]) for a, b in numbers], pairs.results().by_host
+            named, tried = [(pairs.hosts[a], pairs.hosts[b]) for a, b in numbers], pairs.findings().results.by_host
             pairs.run([(a, b) for a, b in named if b not in tried[a]])
         links = sorted({(ends[0], ends[1]) for check, ends in suspects if check.link_ends})
         for _ in range(_MOST_ROUNDS):
-            results = pairs.results()
+            results = pairs.findings().results
             untried = [(a, b) for a, b in links if results.good >= {a, b} and b not in results.by_host[a]]
             if not (chosen := results.next_round() or untried):
                 break
             pairs.run(chosen)
     finally:
         pairs.conclude()
-    return pairs.slow()
+    return pairs.findings().slow()
 
 
 def sweep_sizes(nodes: int, slots: int) -> list[int]:

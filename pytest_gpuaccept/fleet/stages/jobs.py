@@ -16,10 +16,10 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import Finding, error, failed, warning
 from pytest_gpuaccept.loads.model import Result
 from pytest_gpuaccept.loads.rank import RankReport
-from pytest_gpuaccept.parsers.nccl import parse_transports, parse_warnings, used_mnnvl
+from pytest_gpuaccept.parsers.nccl_log import hosts_without_gpudirect, parse_transports, used_mnnvl
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.model import Check, Measurement, NicIdentity, RackPlace, Record
-from pytest_gpuaccept.rules import error_messages, pod
+from pytest_gpuaccept.rules import error_messages, nccl_causes, pod
 from pytest_gpuaccept.runs.journal import Journal
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.metrics import PRECISIONS
@@ -185,9 +185,8 @@ def _failure(load: str, replies: Mapping[str, Reply], reports: Mapping[str, list
         elif reply.end and reply.end.code:
             failures.append((host, Failure("crashed", brief(last_words(reply.log), 600))))
     for host, reply in replies.items() if failures else ():
-        said = error_messages.telling_warning(parse_warnings(reply.log))
-        if said and "Got completion" in said:  # The rank's own error says only that the network failed.
-            failures.append((host, Failure("raised", said)))
+        if said := nccl_causes.failure_in([reply.log]):
+            failures.append((host, said))
     known = [(host, failure) for host, failure in failures if error_messages.recognise(failure.message, "")]
     problems = [(host, reply.problem) for host, reply in replies.items() if reply.problem]
     if problems and not known:
@@ -248,6 +247,11 @@ def shared_machine(replies: Mapping[str, Reply]) -> Finding | None:
     """Hosts without GPUs may share one, as in a test of the set-up. That is said, and not held against them."""
     same = _sharing_a_kernel(replies)
     return warning("setup", (found := _one_machine(same)).message, found.action) if same else None
+
+
+def without_gpudirect(replies: Mapping[str, Reply]) -> list[str]:
+    """NCCL may know a host by another name, so each log counts for the host that it came from."""
+    return [host for host, reply in replies.items() if hosts_without_gpudirect(reply.log)]
 
 
 def transport(members: Sequence[Member], replies: Mapping[str, Reply]) -> tuple[str, NoResult | None]:

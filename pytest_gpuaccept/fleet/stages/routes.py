@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.fleet.running.engine import Reply
 from pytest_gpuaccept.fleet.stages.jobs import NodeGroup
 from pytest_gpuaccept.judge.finding import Finding, error, noted, warning
-from pytest_gpuaccept.parsers.nccl import used_mnnvl
+from pytest_gpuaccept.parsers.nccl_log import used_mnnvl
 from pytest_gpuaccept.spec.limits import Limit
 from pytest_gpuaccept.spec.metrics import RACK_NIC_ALLREDUCE, RACK_NVLINK_ALLREDUCE
 from pytest_gpuaccept.spec.rack_limits import of_found_nics

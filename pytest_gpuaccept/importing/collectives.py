@@ -1,0 +1,164 @@
+"""The runs of nccl-tests as figures. `why_not` says why a figure is not the one that the SKU's limit is for."""
+
+from collections.abc import Iterable, Sequence
+
+from pytest_gpuaccept.core.text import binary_size, counted
+from pytest_gpuaccept.importing.builder import ImportBuilder
+from pytest_gpuaccept.importing.figures import Figure, add_figures, expect_all_gpus
+from pytest_gpuaccept.judge.finding import Finding
+from pytest_gpuaccept.judge.measurement import LIMIT_OF, is_large_enough, is_near_enough
+from pytest_gpuaccept.parsers.nccl import NcclRow, NcclTest
+from pytest_gpuaccept.parsers.nccl_collective import UNKNOWN
+from pytest_gpuaccept.rules import nccl_causes, tool_output
+from pytest_gpuaccept.rules.slow_figures import at_size, bound_of, too_slow, too_slow_for_its_size, unsteady
+from pytest_gpuaccept.spec.derived import ALLREDUCE
+from pytest_gpuaccept.spec.job_limits import OVER_ALL_NICS, limit_of_job
+from pytest_gpuaccept.spec.limits import Limit
+from pytest_gpuaccept.spec.metrics import FABRIC_BUSBW, RACK_NVLINK_ALLREDUCE
+from pytest_gpuaccept.spec.sku import Sku
+
+_USUAL_BYTES = 1 << 30  # For a limit that names no size, as in a live run.
+_LEAST_BYTES_PER_RANK = 8 << 20  # Across nodes, all but allreduce take a step for each rank.
+# Below the first, a message does not fill a link; and below the last, its rate shows only the latency.
+_LEAST_STEADY_BYTES, _LEAST_BOUNDED_BYTES = 32 << 20, 1 << 20
+_S_PER_RANK = 50e-6  # The fixed cost of a message: several times what a healthy machine takes.
+_RANKS_IF_UNKNOWN = 1024
+_SHARE_OF_NVLINKS = 1 / 3  # Two GPUs of a board with four and no switch.
+
+
+def _limit_across_nodes(test: NcclTest) -> str:
+    return RACK_NVLINK_ALLREDUCE if test.over_mnnvl else FABRIC_BUSBW
+
+
+def _has_all_gpus(sku: Sku, test: NcclTest) -> bool:
+    return test.ranks == len(test.hosts) * (sku.declared.gpus.count or 0)
+
+
+def _own_limit(sku: Sku, test: NcclTest) -> tuple[Limit | None, str | None]:
+    """The limit for this collective on these ranks, or why there is none."""
+    hosts, count = len(test.hosts), sku.declared.gpus.count
+    where = f"{counted(test.ranks, 'rank')} of {counted(hosts, 'host')}"
+    if not test.ranks:
+        return None, "the number of ranks is unknown"
+    if test.collective == UNKNOWN:
+        return None, "the output does not show which collective this is"
+    if test.groups > 1:
+        return None, f"the limit is for all GPUs together, and this ran in {test.groups} groups of {test.ranks}"
+    if count is None:
+        return None, f"no SKU says how many GPUs a node has, and this ran on {where}"
+    is_part_of_each = hosts > 1 and test.ranks % hosts == 0 and test.ranks < hosts * count
+    if not _has_all_gpus(sku, test) and not is_part_of_each:
+        return None, f"the limit is for all GPUs of each node, and this ran on {where}"
+    if hosts == 1:
+        return sku.limit(f"nccl.{test.collective}.busbw"), None
+    if limit := limit_of_job(sku, test.collective, _limit_across_nodes(test), hosts, test.ranks):
+        return limit, None
+    return None, f"the SKU has no limit for {test.collective} on {where}"
+
+
+def _over_any_links(sku: Sku) -> float | None:
+    """A GPU model alone does not say how the GPUs are wired. But modules on one board are joined by NVLinks."""
+    model = sku.gpu_model and sku.gpu_model.declared
+    if not model or not model.nvlinks or not model.nvlink_total or sku.declared.gpus.nvlinks == 0:
+        return None
+    return _SHARE_OF_NVLINKS * model.nvlink_total
+
+
+def _nearest_rate(sku: Sku, test: NcclTest) -> float | None:
+    """For a run without a limit of its own: that of allreduce, for the share of the links that this run can use."""
+    if test.ranks and test.group_hosts == 1:
+        return bound_of(sku.limit(ALLREDUCE)) or _over_any_links(sku)
+    count = sku.declared.gpus.count or 1
+    uses_all = test.ranks and test.collective in OVER_ALL_NICS
+    share = min(1.0, (test.ranks / test.group_hosts if uses_all else 1) / count)
+    return bound_of(sku.limit_at(_limit_across_nodes(test), max(2, test.group_hosts)), share)
+
+
+def _slow_row(sku: Sku, test: NcclTest, limit: Limit | None, row: NcclRow) -> Finding | None:
+    rate = bound_of(limit) or _nearest_rate(sku, test)
+    if not rate or row.size_bytes < _LEAST_BOUNDED_BYTES:
+        return None
+    expected = at_size(rate, row.size_bytes, _S_PER_RANK * (test.ranks or _RANKS_IF_UNKNOWN))
+    way = " in place" if row.in_place_busbw < row.busbw else ""
+    what, value = f"{test.collective}{way} at {binary_size(row.size_bytes)}", min(row.busbw, row.in_place_busbw)
+    if limit and _has_all_gpus(sku, test):
+        return too_slow_for_its_size(what, value, limit, expected)
+    return too_slow(what, value, "GB/s", expected)
+
+
+def _size_for(limit: Limit, test: NcclTest) -> tuple[int, str | None]:
+    """The size whose row is held to the limit. Or else the largest, and why that is not."""
+    sizes, wanted = {row.size_bytes for row in test.rows}, limit.size_bytes or _USUAL_BYTES
+    nearest = min
+    if len(test.hosts) > 1 and test.collective != "allreduce":
+        # Their limits rest on the largest messages of published sweeps, where a congested fabric also shows most.
+        wanted, nearest = max(wanted, _LEAST_BYTES_PER_RANK * test.ranks), max
+    if large_enough := [size for size in sizes if is_large_enough(size, wanted)]:
+        return nearest(large_enough), None
+    if len(sizes) > 1 and is_near_enough(max(sizes), wanted):  # As with `-b 1M -e 8G -f 4`, which ends at 4 GiB.
+        return max(sizes), None
+    return max(sizes), f"the limit is for {binary_size(wanted)}, which this did not run"
+
+
+def _why_slow(sku: Sku, test: NcclTest) -> Finding | None:
+    nics = sku.declared.nics
+    if "NET/Socket" in test.transports and nics.count and nics.kind != "ethernet":
+        return nccl_causes.over_sockets()
+    result = tool_output.nccl_test(test)
+    if result.fault == "gpudirect":  # What stopped it at last has slowed it before.
+        return result
+    return nccl_causes.no_gpudirect(_without_gpudirect(test))
+
+
+def _without_gpudirect(test: NcclTest) -> Sequence[str]:
+    """It matters only where the NICs carried the data."""
+    over_nics = len(test.hosts) > 1 or any(name.startswith("NET/") for name in test.transports)
+    return test.without_gpudirect if over_nics and not test.over_mnnvl else ()
+
+
+def figure_of(sku: Sku, test: NcclTest, other_gpus: Finding | None) -> Figure | None:
+    """None if the run measured no link."""
+    if not test.rows or test.ranks == 1:
+        return None
+    limit, why_not = _own_limit(sku, test)
+    size_bytes = max(row.size_bytes for row in test.rows)
+    if limit:
+        size_bytes, why_not = _size_for(limit, test)
+    rows = [row for row in test.rows if row.size_bytes == size_bytes]
+    row = min(rows, key=lambda row: row.busbw)
+    found = Figure("node", test.collective, f"nccl.{test.collective}.busbw", row.busbw, why_not)
+    found.details = {"size_bytes": size_bytes, "ranks": test.ranks or "unknown", "hosts": len(test.hosts)}
+    found.details["in_place"] = row.in_place_busbw
+    found.details |= nccl_causes.gpudirect_details(_without_gpudirect(test))
+    if "NVLS" in test.transports and len(test.hosts) == 1:
+        found.details["transport"] = ", ".join(test.transports)
+    found.explanation = other_gpus or _why_slow(sku, test)
+    if limit and len(test.hosts) > 1:
+        found.details[LIMIT_OF] = _limit_across_nodes(test)
+    # The judged row has its limit. Of the others, the largest that is slow says enough.
+    others = [each for each in test.rows if why_not or not limit or each is not row or row.in_place_busbw < row.busbw]
+    slow = (_slow_row(sku, test, limit, each) for each in sorted(others, key=lambda each: -each.size_bytes))
+    found.remarks.append(next(filter(None, slow), None))
+    if size_bytes >= _LEAST_STEADY_BYTES:
+        labels = row.marks.labels
+        found.remarks.append(unsteady([each.busbw for each in rows if each.marks.labels == labels], "GB/s"))
+        if test.collective != UNKNOWN and test.ranks and not test.failures:
+            layout = (test.ranks, test.groups, len(test.hosts), frozenset(test.devices), test.over_mnnvl)
+            found.settings = (size_bytes, labels, *layout)
+    return found
+
+
+def add_tests(builder: ImportBuilder, tests: Iterable[NcclTest]) -> None:
+    figures = []
+    for test in tests:
+        other_gpus = builder.expect_model(test.devices)
+        for found in tool_output.nccl_findings(test):
+            builder.finding("vendor.nccl_tests_results", "node", found, test.collective)
+        if figure := figure_of(builder.sku, test, other_gpus):
+            figures.append(figure)
+    add_figures(builder, "vendor.nccl_tests", figures)
+
+
+def expect_all_gpus_in(builder: ImportBuilder, tests: Iterable[NcclTest]) -> None:
+    per_host = (test.ranks * test.groups // len(test.hosts) for test in tests if test.ranks > 1)
+    expect_all_gpus(builder, "nccl-tests", max(per_host, default=0))
