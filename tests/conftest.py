@@ -74,6 +74,14 @@ def reported(recorded):
 
 
 @pytest.fixture(scope="session")
+def failing(recorded):
+    """The folder of inputs that an import once got wrong. It lies beside the recorded output."""
+    if not (folder := recorded.with_name("failing")).is_dir():
+        skip_outside_ci(f"there are no such cases in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def fleets(recorded):
     """The folder of published measurements of real clusters. It lies beside the recorded output."""
     if not (folder := recorded.with_name("fleets")).is_dir():

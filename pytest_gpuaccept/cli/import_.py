@@ -2,22 +2,26 @@
 
 import argparse
 import shutil
-import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
+from pytest_gpuaccept.cli.launching import add_hosts
 from pytest_gpuaccept.core.errors import BadInput, suggestion
-from pytest_gpuaccept.importing import TOOLS, Imported, import_file, import_node
-from pytest_gpuaccept.importing.by_host import split_by_host
-from pytest_gpuaccept.importing.files import SentFile, find_files
-from pytest_gpuaccept.importing.nodes import by_node, recognise
+from pytest_gpuaccept.core.text import wrap
+from pytest_gpuaccept.importing.files import SentFile, find_files, named_file, scratch_paths
+from pytest_gpuaccept.importing.fleet import grouping_lines
+from pytest_gpuaccept.importing.node import NodeImport, import_file, import_node
+from pytest_gpuaccept.importing.nodes import Grouping, group_by_node
+from pytest_gpuaccept.importing.saving import save_fleet, save_node
+from pytest_gpuaccept.importing.shares import shares_of
+from pytest_gpuaccept.importing.tools import TOOLS
 from pytest_gpuaccept.record.locks import sole_writer
 from pytest_gpuaccept.reports import fleet_summary, terminal
 from pytest_gpuaccept.spec.sku import Sku, load_sku
 
 
-def _tools_in(path: Path) -> set[str]:
-    return set(recognise(SentFile(PurePosixPath(path), path)).tools) if path.is_file() else set()
+def _tools_in(path: Path) -> list[str]:
+    return shares_of(SentFile(PurePosixPath(path), path), stays_whole=True)[0].tools if path.is_file() else []
 
 
 def _named_tool(words: list[str]) -> str | None:
@@ -41,36 +45,49 @@ def _paths(words: list[str]) -> list[Path]:
     return list(map(Path, words))
 
 
-def _report(imported: Imported, sku: Sku | None, out: Path | None) -> int:
-    from pytest_gpuaccept.importing.saving import save_node  # Here, since it loads the fleet's code.
-
+def _report_node(node: NodeImport, sku: Sku | None, out: Path | None) -> int:
     with sole_writer(out):
-        folder, unsealed = save_node(imported, sku, out)
-    for line, _ in terminal.summary(imported.record, folder, shutil.get_terminal_size().columns, unsealed):
+        folder, unsealed = save_node(node, sku, out)
+    for line, _ in terminal.summary(node.record, folder, shutil.get_terminal_size().columns, unsealed):
         print(line)
-    return imported.record.exit_code
+    return node.record.exit_code
+
+
+def _report_fleet(grouping: Grouping, sku: Sku | None, out: Path | None) -> int:
+    width = shutil.get_terminal_size().columns
+    with sole_writer(out):
+        fleet, folder = save_fleet(grouping, sku, out)
+    fleet.commands = []  # They drain nodes, which is not for names that were read off files.
+    grouped = [part for line in grouping_lines(grouping) for part in wrap(line, width, later_indent="      ")]
+    print("\n".join((*grouped, "", *fleet_summary.summary(fleet, folder, width))))
+    return fleet.exit_code
+
+
+def _grouping(options: argparse.Namespace, new_paths: Iterator[Path]) -> Grouping:
+    files, hosts = find_files(_paths(options.paths), new_paths), options.hosts or ()
+    if len(files) == 1 and files[0].is_hollow and not hosts and not options.hostname:
+        raise BadInput(f"there is no file in {', '.join(options.paths)}.")
+    shares = [share for file in files for share in shares_of(file, hosts, stays_whole=bool(options.hostname))]
+    return Grouping({options.hostname: shares}) if options.hostname else group_by_node(shares, hosts)
 
 
 def _import(options: argparse.Namespace) -> int:
-    from pytest_gpuaccept.importing.saving import save_fleet
-
-    sku = load_sku(options.sku) if options.sku else None
-    if tool := _named_tool(options.paths):
-        return _report(import_file(tool, Path(options.paths[1]), sku, options.hostname), sku, options.out)
-    with tempfile.TemporaryDirectory(prefix="gpuaccept-import-") as scratch:
-        if not (files := list(map(recognise, find_files(_paths(options.paths), Path(scratch))))):
-            raise BadInput(f"there is no file in {', '.join(options.paths)}.")
-        if options.hostname:
-            nodes = {options.hostname: files}
-        else:
-            nodes = by_node([part for each in files for part in split_by_host(each, Path(scratch))])
-        if len(nodes) == 1:
-            return _report(import_node(files, sku, next(iter(nodes))), sku, options.out)
-        with sole_writer(options.out):
-            fleet, folder = save_fleet(nodes, sku, options.out)
-    fleet.commands = []  # They drain nodes, which is not for names that were read off files.
-    print("\n".join(fleet_summary.summary(fleet, folder, shutil.get_terminal_size().columns)))
-    return fleet.exit_code
+    sku, tool = load_sku(options.sku) if options.sku else None, _named_tool(options.paths)
+    if options.hosts and options.hostname:
+        raise BadInput("--hostname is for one node, and --hosts for several. Give one of them.")
+    if options.hosts and tool:
+        raise BadInput("A tool's name takes the file of one node. Leave it out to use --hosts.")
+    with scratch_paths() as new_paths:
+        if tool:
+            node = import_file(tool, named_file(Path(options.paths[1]), new_paths), sku, options.hostname)
+            return _report_node(node, sku, options.out)
+        grouping = _grouping(options, new_paths)
+        if not grouping.is_one_node:
+            return _report_fleet(grouping, sku, options.out)
+        [(name, shares)] = grouping.nodes.items()
+        if len(shares) > 1:
+            print(f"The {len(shares)} files are of one node{f', {name}' if name else ''}.\n")
+        return _report_node(import_node(shares, sku, name), sku, options.out)
 
 
 def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
@@ -83,5 +100,6 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     command.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder or an archive")
     command.add_argument("--sku", metavar="NAME|FILE", help="whose limits apply; without it only correctness is judged")
     command.add_argument("--hostname", help="the node that all the output came from")
+    add_hosts(command, "the nodes that the files should cover")
     command.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under gpuaccept-results/")
     command.set_defaults(run=_import)

@@ -6,11 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_gpuaccept.core.check_id import CheckId
-from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import printable, some
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.clauses import sku_identity
-from pytest_gpuaccept.judge.finding import Finding, warning
+from pytest_gpuaccept.judge.finding import Finding, warning, worst
 from pytest_gpuaccept.judge.measurement import ceiling_by_sku, imported_limit, judge, measurement
 from pytest_gpuaccept.record.model import Measurement, NodeIdentity, Record, SkuIdentity
 from pytest_gpuaccept.record.verdict import add_check
@@ -18,7 +17,8 @@ from pytest_gpuaccept.rules.slow_figures import explained
 from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
 
-MAX_CHECKS = 5000
+MAX_CHECKS, _MOST_SURPLUS = 5000, 500
+_FULL = "There are more results than a record keeps. All were judged, and the worst are among those kept."
 FILE, UNKNOWN = "import.file", "import.unknown"  # The checks of the files themselves.
 _SLOW = (
     "Have the test run again on the idle node. If it is still slow, run `pytest --gpuaccept` there to find the part."
@@ -57,6 +57,7 @@ class ImportBuilder:
     required: set[str] = field(default_factory=set)
     mig: bool | None = None  # Whether any GPU is in MIG mode, once an output has shown it.
     _seen: Counter[CheckId] = field(default_factory=Counter)
+    _surplus: Counter[str] = field(default_factory=Counter)  # By outcome.
 
     @classmethod
     def blank(cls, plan: str, files: Sequence[str], sku: Sku | None) -> "ImportBuilder":
@@ -68,6 +69,15 @@ class ImportBuilder:
         record.sku = sku_identity(sku) if sku else SkuIdentity()
         return cls(record, sku or Sku(SkuFile()))
 
+    def _is_one_too_many(self, *findings: Finding) -> bool:
+        """A full record still takes what would make its verdict worse, and many more of those."""
+        self._surplus[outcome := worst(findings).outcome] += 1
+        if outcome not in ("passed", "skipped") and self._surplus[outcome] <= _MOST_SURPLUS:
+            return False
+        if _FULL not in self.record.notes:
+            self.record.notes.append(_FULL)
+        return True
+
     def finding(
         self,
         check: str,
@@ -78,8 +88,8 @@ class ImportBuilder:
         *entries: Measurement,
         remarks: Sequence[Finding] = (),
     ) -> None:
-        if len(self.record.checks) >= MAX_CHECKS and check not in (FILE, UNKNOWN):
-            raise ParseError(f"it holds more than {MAX_CHECKS} results")
+        if len(self.record.checks) >= MAX_CHECKS and self._is_one_too_many(found, *remarks):
+            return
         inside = f"{component}-{parameter}" if parameter else component
         self._seen[first := CheckId(check, inside)] += 1
         check_id = first if self._seen[first] == 1 else CheckId(check, f"{inside}-run{self._seen[first]}")

@@ -12,6 +12,7 @@ import os
 import re
 import stat
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -37,12 +38,41 @@ def _too_much(name: object, limit: str) -> BadInput:
     return BadInput(f"{name}: it unpacks to more than the limit of {limit}. Unpack it yourself, and name the folder.")
 
 
+@contextlib.contextmanager
+def _in_scratch() -> Iterator[None]:
+    """An error here is this machine's, and says nothing of what was sent."""
+    try:
+        yield
+    except OSError as error:
+        where = os.environ.get("TMPDIR") or "the folder for temporary files"
+        raise BadInput(f"cannot unpack into {where}: {error.strerror}. Set TMPDIR to a folder with room.") from None
+
+
+@contextlib.contextmanager
+def scratch_paths() -> Iterator[Iterator[Path]]:
+    """Paths for unpacked files. Their folder is made when the first is needed, and removed afterwards."""
+    with contextlib.ExitStack() as folders:
+
+        def numbered() -> Iterator[Path]:
+            with _in_scratch():
+                folder = folders.enter_context(tempfile.TemporaryDirectory(prefix="gpuaccept-import-"))
+            yield from (Path(folder, str(number)) for number in count())
+
+        yield numbered()
+
+
+def _write(path: Path, block: bytes) -> None:
+    with _in_scratch(), path.open("ab") as copy:
+        copy.write(block)
+
+
 @dataclass(eq=False)
 class SentFile:
     name: PurePosixPath  # As the user knows it. An archive counts as a folder.
     path: Path
     left_out: str | None = None  # Why it is not read at all.
     damage: str | None = None  # Known once it has been read.
+    is_hollow: bool = False  # A folder or an archive with nothing in it.
 
     def chunks(self) -> Iterator[str]:
         return text.decoded(_Content(self))
@@ -99,6 +129,14 @@ def is_archive(start: bytes) -> bool:
     return start.startswith(b"PK\x03\x04") or start[257:262] == b"ustar"
 
 
+def _inside(archive: SentFile, name: str) -> PurePosixPath:
+    return archive.name.joinpath(*(part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")))
+
+
+def _empty_folder(name: PurePosixPath, path: Path) -> SentFile:
+    return SentFile(name, path, "The folder is empty", is_hollow=True)
+
+
 @dataclass
 class _Unpacking:
     """Of one file that the user named, or that lies in their folder."""
@@ -116,21 +154,22 @@ class _Unpacking:
             raise _too_much(self.name, f"{MAX_MEMBERS} files")
 
     def _member(self, archive: SentFile, name: str, content: IO[bytes] | None) -> SentFile:
-        parts = (part for part in re.split(r"[/\\]", name) if part not in ("", ".", ".."))
-        file = SentFile(archive.name.joinpath(*parts), next(self.new_paths), None if content else _LINK)
-        with file.path.open("wb") as copy:
-            try:
-                while content and (block := content.read(1 << 16)):
-                    copy.write(block)
-            except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-                file.damage = f"it is cut off or damaged ({error})"
+        file = SentFile(_inside(archive, name), next(self.new_paths), None if content else _LINK)
+        _write(file.path, b"")
+        try:
+            while content and (block := content.read(1 << 16)):
+                _write(file.path, block)
+        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+            file.damage = f"it is cut off or damaged ({error})"
         return file
 
     def _tar(self, file: SentFile) -> Iterator[SentFile]:
         with _Content(file) as content, tarfile.open(fileobj=content, mode="r|") as archive:
             for member in archive:
                 self.spend(member.size, 1)
-                if not member.isdir():
+                if member.isdir():
+                    yield _empty_folder(_inside(file, member.name), file.path)
+                else:
                     yield self._member(file, member.name, archive.extractfile(member) if member.isfile() else None)
             rest = iter(lambda: content.read(_BLOCK), b"")
             if any(block.strip(b"\0") for block in rest):  # tarfile takes a damaged header for the end.
@@ -145,7 +184,9 @@ class _Unpacking:
             for member in archive.infolist():
                 if stat.S_ISLNK(member.external_attr >> 16):
                     yield self._member(file, member.filename, None)
-                elif not member.is_dir():
+                elif member.is_dir():
+                    yield _empty_folder(_inside(file, member.filename), file.path)
+                else:
                     with archive.open(member) as content:
                         yield self._member(file, member.filename, content)
 
@@ -163,10 +204,12 @@ class _Unpacking:
                 members.append(member)
         except (*_DAMAGE, RuntimeError, ValueError) as error:  # RuntimeError: it needs a password.
             file.damage = f"it cannot be unpacked to its end ({error})"
+        filled = {folder for member in members for folder in member.name.parents}
         for member in members:
-            yield from self.files(member, depth + 1)
+            if not (member.is_hollow and member.name in filled):
+                yield from self.files(member, depth + 1)
         if file.damage or not members:
-            yield SentFile(file.name, file.path, "The archive is empty", file.damage)
+            yield SentFile(file.name, file.path, "The archive is empty", file.damage, is_hollow=not members)
 
 
 def _in_folder(top: Path) -> Iterator[SentFile]:
@@ -179,26 +222,29 @@ def _in_folder(top: Path) -> Iterator[SentFile]:
             folders.clear()
             yield SentFile(PurePosixPath(folder), Path(folder), "Results of gpuaccept are for `gpuaccept verify`")
             continue
+        if not names and not folders:
+            yield _empty_folder(PurePosixPath(folder), Path(folder))
         for path in (Path(folder, name) for name in (*sorted(names), *folders)):
             if not stat.S_ISDIR(mode := path.lstat().st_mode):
                 yield SentFile(PurePosixPath(path), path, None if stat.S_ISREG(mode) else _LINK)
 
 
-def _named(path: Path, new_paths: Iterator[Path]) -> Iterator[SentFile]:
-    if path.is_dir():
-        yield from _in_folder(path)
-    elif path.is_file():
-        yield SentFile(PurePosixPath(path), path)
-    else:  # A pipe can be read only once, and it takes one reading to recognise it.
-        pipe, unpacking = SentFile(PurePosixPath(path), path), _Unpacking(PurePosixPath(path), new_paths)
-        with _Content(pipe) as content, (copied := next(new_paths)).open("wb") as copy:
-            while block := content.read(_BLOCK):
-                unpacking.spend(copy.write(block))
-        yield SentFile(pipe.name, copied, damage=pipe.damage)
+def named_file(path: Path, new_paths: Iterator[Path]) -> SentFile:
+    """A pipe is copied, since it can be read only once."""
+    file = SentFile(PurePosixPath(path), path)
+    if path.is_file() or path.is_dir():
+        return file
+    unpacking = _Unpacking(file.name, new_paths)
+    _write(copied := next(new_paths), b"")
+    with _Content(file) as content:
+        while block := content.read(_BLOCK):
+            unpacking.spend(len(block))
+            _write(copied, block)
+    return SentFile(file.name, copied, damage=file.damage)
 
 
-def find_files(paths: Iterable[Path], scratch: Path) -> list[SentFile]:
-    """Each file once. Archives are unpacked into `scratch`."""
-    new_paths = (scratch / str(number) for number in count())
-    named = {file.path.absolute(): file for path in paths for file in _named(path, new_paths)}
+def find_files(paths: Iterable[Path], new_paths: Iterator[Path]) -> list[SentFile]:
+    """Each file once. Archives are unpacked to `new_paths`."""
+    every = (_in_folder(path) if path.is_dir() else [named_file(path, new_paths)] for path in paths)
+    named = {file.path.absolute(): file for files in every for file in files}
     return [member for file in named.values() for member in _Unpacking(file.name, new_paths).files(file)]

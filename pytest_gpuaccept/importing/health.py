@@ -8,6 +8,7 @@ from pytest_gpuaccept.judge.finding import Finding, warning, worst
 from pytest_gpuaccept.parsers.dcgm import DcgmRun, parse_dcgm
 from pytest_gpuaccept.parsers.dcgm_outputs import dcgm_outputs
 from pytest_gpuaccept.parsers.fabric_manager import parse_fabric_manager
+from pytest_gpuaccept.parsers.fabric_service import FabricService
 from pytest_gpuaccept.parsers.kernel_log import NO_ADDRESS, KernelLog
 from pytest_gpuaccept.parsers.lines import without_prefixes
 from pytest_gpuaccept.rules import dcgm as dcgm_rules
@@ -67,6 +68,10 @@ def fabric_manager(builder: ImportBuilder, output: str) -> None:
     builder.finding("health.fabric_manager_log", "node", worst(findings))
 
 
+def fabric_service(builder: ImportBuilder, service: FabricService) -> None:
+    builder.finding("health.fabric_manager_log", "node", of_service(service, builder.sku))
+
+
 def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
     builder.record.notes.append(
         "A log speaks only for the time that it covers, and one cut between two lines looks whole."
@@ -89,7 +94,7 @@ def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
         builder.finding("health.nic_log", address, kernel_events.of_nic(log, address, address), part=address)
     builder.finding("health.kernel_log", "node", kernel_events.of_node(log, gpus, nics, lost))
     if log.fabric_service.is_known:
-        builder.finding("health.fabric_manager_log", "node", of_service(log.fabric_service, builder.sku))
+        fabric_service(builder, log.fabric_service)
     for interface in log.flaps:
         if (found := kernel_events.flaps(log, interface, [interface])).outcome != "passed":
             builder.finding("health.nic_flaps", interface, found)

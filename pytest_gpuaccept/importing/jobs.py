@@ -151,10 +151,7 @@ class _Jobs:
     def single_host(self, node: str, runs: Sequence[_Run]) -> None:
         checks = self.builders[node].record.checks
         before = len(checks)
-        try:
-            add_tests(self.builders[node], [run.test for run in runs])
-        except ParseError as problem:
-            self.add(f"{_JOB}[{node}]", error("setup", f"{node} cannot be judged: {problem}.", "Import fewer logs."))
+        add_tests(self.builders[node], [run.test for run in runs])
         for check in checks[before:]:
             if check.outcome not in ("passed", "skipped"):
                 check.message += f" {_source(run.file for run in runs)}"

@@ -7,10 +7,10 @@ from typing import Any
 
 from pytest_gpuaccept.core.text import brief, counted
 
-_CLOCK = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:Z+-]*"
+CLOCK = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:Z+-]*"
 # A time, then the rank as srun, MPICH, torchrun or Open MPI 5 gives it.
 _PREFIX = re.compile(
-    rf"^(?:\[{_CLOCK}\] ?|{_CLOCK} )?(?: *\d+:(?: |$)|\[(?:rank|default)?\d+\]:? ?|\[\S+\]<std(?:out|err)>: ?)?",
+    rf"^(?:\[{CLOCK}\] ?|{CLOCK} )?(?: *\d+:(?: |$)|\[(?:rank|default)?\d+\]:? ?|\[\S+\]<std(?:out|err)>: ?)?",
     re.MULTILINE,
 )
 _SOURCE = re.compile(r"((?:[a-z]|\d+\.)[\w.-]*:|\[[\w./:@-]+\])(?: |$)")  # Of pdsh, clush or kubectl.
@@ -27,6 +27,10 @@ def by_source(output: str) -> dict[str, str]:
     for line, source in zip(lines, sources, strict=True):
         grouped.setdefault(source[1] if source else "", []).append(line[source.end() :] if source else line)
     return {name: "".join(f"{line}\n" for line in own) for name, own in grouped.items()}
+
+
+def without_launchers(output: str) -> str:
+    return _PREFIX.sub("", output)
 
 
 def without_prefixes(output: str) -> str:

@@ -281,7 +281,7 @@ def test_a_terminal_with_several_tools_is_judged_by_each(sent):
     ("tool", "text", "advice"),
     [
         ("nvidia-smi", "0, NVIDIA H200\n", "`nvidia-smi -q -x`"),
-        ("ibstat", "hca_id:\tmlx5_0\n", "ibv_devinfo and ibstatus are not read"),
+        ("nvidia-smi", "0, NVIDIA H200, 31\n", "without `noheader`"),
         ("dcgm", sample("ibstat"), "looks like the output of ibstat"),
         ("lspci", "bash: lspci: command not found\n", "`sudo lspci -nnvvv`"),
     ],
@@ -327,7 +327,9 @@ def test_the_parts_that_each_capture_blames(recorded, name, sku, faulty):
 
 def cuts(text, chance, most):
     ends = [n + 1 for n, each in enumerate(text) if each == "\n"]
-    return [text[:at] for at in (*chance.sample(ends, min(most, len(ends))), *chance.sample(range(len(text)), 15))]
+    every = [text[:at] for at in (*chance.sample(ends, min(most, len(ends))), *chance.sample(range(len(text)), 15))]
+    # gpu-burn and `nvlink -s` start with lines of `nvidia-smi -L`, and those alone are a whole output of that.
+    return [cut for cut in every if not re.fullmatch(r"(?:GPU \d: .*\(UUID: \S+\)\s*)+", cut)]
 
 
 def test_no_cut_sample_of_a_faulty_node_reads_as_healthy(sent):

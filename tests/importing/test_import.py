@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_gpuaccept.core.children import Failure
-from pytest_gpuaccept.importing import TOOLS
+from pytest_gpuaccept.importing.tools import TOOLS
 from pytest_gpuaccept.parsers.dcgm import DcgmError, DcgmResult, DcgmRun
 from pytest_gpuaccept.parsers.perftest import parse_perftest
 from pytest_gpuaccept.rules import dcgm, error_messages, tool_output

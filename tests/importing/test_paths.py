@@ -1,53 +1,29 @@
-"""`gpuaccept import PATH...`: folders, archives, and which node a file is from."""
+"""`gpuaccept import PATH...`: folders and archives."""
 
+import contextlib
 import gzip
-import io
+import itertools
 import json
 import lzma
 import tarfile
 import tracemalloc
-import zipfile
 from pathlib import Path, PurePosixPath
 
 import pytest
 
+from pytest_gpuaccept.cli import import_
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.importing import files
-from pytest_gpuaccept.importing.by_host import split_by_host
 from pytest_gpuaccept.importing.files import SentFile, find_files
-from pytest_gpuaccept.importing.nodes import Recognised, by_node, recognise
+from pytest_gpuaccept.importing.shares import shares_of
+from tests.helpers.archives import tar, write, zipped
 from tests.helpers.imported import judged, recognised
 from tests.helpers.runs import consistent
 
 SAMPLES = Path(__file__).parents[1] / "data/samples"
 XID = b"[9.0] NVRM: Xid (PCI:0000:18:00): 79, pid=1, GPU has fallen off the bus.\n"
 BOOT = b"[0.0] Linux version 6.8.0\n"
-DASHES = (b"-" * 15,) * 2
 IBSTAT = (SAMPLES / "ibstat.txt").read_bytes()
-
-
-def tar(members, mode="w:gz"):
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode=mode) as archive:
-        for name, content in members.items():
-            member = tarfile.TarInfo(name)
-            if isinstance(content, str):
-                member.type, member.linkname, content = tarfile.SYMTYPE, content, b""
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return packed.getvalue()
-
-
-def zipped(members):
-    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, content)
-    return packed.getvalue()
-
-
-def write(folder, members):
-    for name, content in members.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
 
 
 ONE_NODE = {"logs/a.dat": gzip.compress(XID), "ports": lzma.compress(IBSTAT), "letter.txt": b"Dear customer,\n"}
@@ -80,62 +56,6 @@ def test_several_nodes_give_a_fleets_report_that_verifies(cli, tmp_path):
     assert "rejected" in cli("verify", "sent/out").output.lower()
 
 
-@pytest.mark.parametrize(
-    ("sent", "nodes"),
-    [
-        ("logs/dmesg:dmesg bench/allreduce.log:nccl-tests", [""]),
-        ("xid79.log:dmesg xid31.log:dmesg mlx5_0.json:mlxlink mlx5_1.json:mlxlink", [""]),
-        ("before/dmesg:dmesg after/dmesg:dmesg run1/a:hpl run2/a:hpl", [""]),
-        ("gpu0.txt:bandwidthtest gpu1.txt:bandwidthtest", [""]),
-        ("sent/gpu-017/dmesg:dmesg sent/gpu-017/sys/node0/x: sent/gpu-017/sys/node1/x:", ["gpu-017"]),
-        ("sent/alpha/dmesg:dmesg sent/beta/dmesg:dmesg", ["alpha", "beta"]),
-        ("dmesg/node1.log:dmesg dmesg/node2.log:dmesg nccl/node1-big.log:nccl-tests", ["node1", "node2"]),
-        ("dmesg_r2-cn01.txt:dmesg dmesg_r2-cn02.txt:dmesg", ["r2-cn01", "r2-cn02"]),
-        ("a-dmesg:dmesg a-ibstat:ibstat b-dmesg:dmesg b-ibstat:ibstat", ["a", "b"]),
-        ("one.gz:nvidia-bug-report:ash two.log:dmesg:elm", ["ash", "elm"]),
-        ("one.log:dmesg:ash two.log:nccl-tests:f00d", [""]),
-    ],
-)
-def test_which_node_a_file_is_from(sent, nodes):
-    described = (f"{each}:".split(":") for each in sent.split())
-    known = [Recognised(SentFile(PurePosixPath(n), Path(n)), t.split(), host=h or None) for n, t, h, *_ in described]
-
-    assert sorted(by_node(known)) == nodes
-
-
-def prefixed(**outputs):
-    return b"".join(b"%s: %s" % (name.encode(), line) for name, own in outputs.items() for line in own.splitlines(True))
-
-
-@pytest.mark.parametrize(
-    ("content", "expected"),
-    [
-        (prefixed(ash=BOOT * 9, elm=BOOT * 2 + XID, clush=b"oak: exited\n"), {"ash": False, "elm": True, "": False}),
-        (
-            b"%s\nn[1-2] (2)\n%s\n%s%s\nn3\n%s\n%s" % (*DASHES, BOOT, *DASHES, XID),
-            {"n1": False, "n2": False, "n3": True},
-        ),
-        (prefixed(ash=BOOT * 3 + XID, elm=b"Waiting.\n" * 3), {"": True}),
-        (prefixed(mlx5_0=BOOT * 3, mlx5_1=XID * 3), {"": True}),
-        (prefixed(gpu0=BOOT * 3, gpu1=XID * 3), {"": True}),
-    ],
-    ids=["pdsh", "clush -b", "one job", "NICs", "GPUs"],
-)
-def test_one_file_from_several_nodes(tmp_path, content, expected):
-    write(tmp_path, {"sent": content})
-
-    nodes = by_node(split_by_host(recognise(SentFile(PurePosixPath("sent"), tmp_path / "sent")), tmp_path))
-
-    assert {name: XID in own[0].file.path.read_bytes() for name, own in nodes.items()} == expected
-
-
-def test_nodes_are_told_apart_by_their_gpus(tmp_path):
-    text = (SAMPLES / "smi-query.txt").read_bytes()
-    write(tmp_path, {"ash.txt": text, "elm.txt": text.replace(b"GPU-0", b"GPU-1")})
-
-    assert sorted(by_node(list(map(recognise, find_files([tmp_path], tmp_path))))) == ["ash", "elm"]
-
-
 def test_unpacking_stays_in_its_folder_and_follows_no_link(tmp_path):
     write(tmp_path, {"in/a.tar": tar({"../../up": XID, f"{tmp_path}/root": XID, "link": "../..", "link/in": XID})})
     write(tmp_path, {"in/b.zip": zipped({"../up": XID}), "private": BOOT})
@@ -143,7 +63,7 @@ def test_unpacking_stays_in_its_folder_and_follows_no_link(tmp_path):
     (scratch := tmp_path / "deep/scratch").mkdir(parents=True)
     before = set(tmp_path.rglob("*"))
 
-    found = find_files([tmp_path / "in"], scratch)
+    found = find_files([tmp_path / "in"], (scratch / str(n) for n in range(9)))
 
     assert {path.parent for path in set(tmp_path.rglob("*")) - before} == {scratch}
     assert [file.name.name for file in found if file.left_out] == ["link", "link"] and len(found) == 6
@@ -166,7 +86,7 @@ def test_the_limits_of_unpacking(tmp_path, monkeypatch, content, limit):
     write(tmp_path, {"sent": content})
 
     with pytest.raises(BadInput, match=f"more than the limit of {limit}"):
-        find_files([tmp_path / "sent"], tmp_path)
+        find_files([tmp_path / "sent"], (tmp_path / str(n) for n in range(99)))
 
 
 def test_a_huge_member_is_refused_by_its_header(cli, tmp_path):
@@ -200,6 +120,17 @@ def test_a_gzipped_log_is_streamed(tmp_path, judge):
     assert record.verdict == "rejected" and peak < 30e6
 
 
+@pytest.mark.parametrize("pack", [tar, zipped])
+def test_a_full_scratch_folder_is_no_fault_of_the_sender(cli, tmp_path, monkeypatch, pack):
+    write(tmp_path, {"sent": pack({"n1/dmesg": BOOT, "n2/dmesg": XID}), "plain": BOOT})
+    monkeypatch.setattr(import_, "scratch_paths", lambda: contextlib.nullcontext(itertools.repeat(Path("/dev/full"))))
+
+    run = cli("import", "sent", "--out", "out")
+
+    assert run.code == 4 and "No space left on device. Set TMPDIR" in run.output and not run.folder.exists()
+    assert cli("import", "plain", "--out", "out").code == 0
+
+
 def test_a_file_may_be_named_as_a_tool_is(cli, tmp_path):
     write(tmp_path, {"dmesg": XID, "ibstat": IBSTAT, "other.log": BOOT})
 
@@ -215,6 +146,9 @@ def test_a_file_may_be_named_as_a_tool_is(cli, tmp_path):
         ("nccl-test x", "Did you mean 'nccl-tests'"),
         ("dmesg x x", "takes one file"),
         ("empty", "no file in empty"),
+        ("empty --hosts n[1-", "not a host list"),
+        ("empty --hosts n1 --hostname n1", "Give one of them"),
+        ("dmesg x --hosts n1", "Leave it out"),
     ],
 )
 def test_bad_arguments(cli, tmp_path, words, said):
@@ -232,5 +166,5 @@ TOOL_OF_FOLDER |= {name: name for name in (*SAME_NAME, "stream")}
 
 def test_every_recorded_file_is_recognised_as_its_tool_or_not_at_all(recorded):
     for path in recorded.glob("*/*"):
-        tools = recognise(SentFile(PurePosixPath(path), path)).tools
+        tools = shares_of(SentFile(PurePosixPath(path), path))[0].tools
         assert " ".join(tools) == TOOL_OF_FOLDER.get(path.parent.name, ""), path.name

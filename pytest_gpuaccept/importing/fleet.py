@@ -1,0 +1,93 @@
+"""Judges the files of several nodes, and the jobs between them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from pytest_gpuaccept.core.text import brief, counted, printable, some
+from pytest_gpuaccept.importing.jobs import judge_jobs
+from pytest_gpuaccept.importing.names import Hosts
+from pytest_gpuaccept.importing.node import NODE, NodeImport, lines_not_read, not_judged
+from pytest_gpuaccept.importing.nodes import TO_SETTLE, Grouping, node_name
+from pytest_gpuaccept.importing.paths import shared_folders
+from pytest_gpuaccept.importing.reading.forms import NCCL_TESTS
+from pytest_gpuaccept.importing.shares import Share
+from pytest_gpuaccept.judge.finding import error
+from pytest_gpuaccept.record.model import Check
+from pytest_gpuaccept.spec.hosts import fold
+from pytest_gpuaccept.spec.sku import Sku
+
+UNASSIGNED = "unassigned"
+_MOST_LAYOUTS, _MOST_FILES = 24, 6
+
+
+def _every_share(grouping: Grouping) -> list[Share]:
+    return [share for own in (*grouping.nodes.values(), grouping.unassigned) for share in own]
+
+
+def _of_no_node(grouping: Grouping) -> list[Share]:
+    """Those with something to judge."""
+    jobs = set(grouping.jobs)
+    return [
+        share
+        for share in grouping.unassigned
+        if share.file.damage or (set(share.tools) - {NCCL_TESTS} if share in jobs else share.tools or share.has_failed)
+    ]
+
+
+def grouping_lines(grouping: Grouping) -> Iterator[str]:
+    """Whose each file is. In a large fleet, the nodes whose paths differ only in their name share a line."""
+    depth, jobs = len(shared_folders(_every_share(grouping))), set(grouping.jobs)
+    layouts: dict[str, list[str]] = defaultdict(list)
+    for node, shares in {**grouping.nodes, UNASSIGNED: _of_no_node(grouping)}.items():
+        paths = ["/".join(share.file.name.parts[depth:]) for share in shares]
+        if len(grouping.nodes) > _MOST_LAYOUTS:
+            paths = [path.replace(node, "NODE") for path in paths]
+        if paths or node != UNASSIGNED:
+            layouts[some(dict.fromkeys(paths), _MOST_FILES) or "no file of its own"].append(node)
+    yield f"The files are of {counted(len(grouping.nodes), 'node')}:"
+    for layout, nodes in list(layouts.items())[:_MOST_LAYOUTS]:
+        yield printable(f"  {brief(fold(nodes), 200)}: {layout}")
+    if len(layouts) > _MOST_LAYOUTS:
+        yield f"  ... and {len(layouts) - _MOST_LAYOUTS} more. Each node's certificate lists its files."
+    if jobs:
+        names = ("/".join(share.file.name.parts[depth:]) for share in grouping.jobs)
+        yield printable(f"  Jobs, which name their nodes: {some(names, _MOST_FILES)}")
+
+
+def notes_of(grouping: Grouping) -> list[str]:
+    notes = [*grouping.notes, *not_judged(grouping.unassigned), lines_not_read(_every_share(grouping))]
+    if names := [str(share.file.name) for share in _of_no_node(grouping)]:
+        notes.append(
+            printable(f"'{UNASSIGNED}' is no node, but the files of no known node: {some(names)}. {TO_SETTLE}")
+        )
+    return notes
+
+
+def import_fleet(grouping: Grouping, sku: Sku | None) -> tuple[dict[str, NodeImport], list[Check]]:
+    """Each node, and the checks that are no one node's. Files of no known node are judged together, as one more."""
+    jobs, hosts = set(grouping.jobs), Hosts(grouping.nodes)
+    took_part = defaultdict(list)
+    for share in grouping.jobs:
+        for name in {node_name(host, hosts) for run in share.runs for host in run}:
+            took_part[name].append(share)
+    nodes = {name: NodeImport.of(own, sku, jobs, took_part[name]) for name, own in grouping.nodes.items()}
+    if shares := _of_no_node(grouping):
+        nodes[UNASSIGNED] = NodeImport.of([*grouping.nodes.get(UNASSIGNED, ()), *shares], sku, jobs)
+    for node in nodes.values():
+        node.judge()
+    outputs = [
+        (str(share.file.name), each.text)
+        for share in grouping.jobs
+        for each in share.outputs
+        if each.tool == NCCL_TESTS
+    ]
+    builders = {name: nodes[name].builder for name in grouping.nodes}
+    of_no_node = judge_jobs(builders, outputs, lambda host: node_name(host, hosts)) if outputs else []
+    judged = {share.file.name.name for share in _every_share(grouping) if share.tools}
+    for name, node in nodes.items():
+        for said in grouping.conflicts.get(name, ()):
+            action = "Find out which node it is from. Then move it to that node's folder, or rename it."
+            node.builder.finding(NODE, "node", error("setup", f"It is not clear whose file this is. {said}", action))
+        node.account(judged)
+        node.finish(name)
+    return nodes, of_no_node

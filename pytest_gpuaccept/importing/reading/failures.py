@@ -1,0 +1,60 @@
+"""Lines that are no tool's output, and say that a tool failed: those of a shell, ssh, pdsh, a launcher or CUDA."""
+
+import re
+from typing import Literal, NamedTuple
+
+from pytest_gpuaccept.core.text import brief
+
+# `ended` is what a launcher says after any failure. `exit code` may be no more than a grep that found nothing.
+Kind = Literal["did not run", "unreachable", "timed out", "exit code", "ended", "gpu"]
+
+
+class Failure(NamedTuple):
+    kind: Kind
+    line: str
+
+
+REMARK = re.compile(r"(?:pdsh@\S+|clush): (\S+?)(?: \(\d+\))?: ")  # With the hosts that it is about.
+_OF_A_LOGIN = r"(?!\S*(?:profile|bashrc))"
+_SHELL = rf"{_OF_A_LOGIN}[\w./-]+: (?:(?:line )?\d+: )?"
+_A_TOOL = (
+    r"\S*(?:nvidia-|dcgmi|_perf|dmesg|journalctl|ibstat|ibv_|lspci|link|smartctl|nvme|burn|hpl|stream|[Bb]andwidth|ib_)"
+    r"\S*"
+)
+_REMARK = REMARK.pattern
+# A word that the line holds, a pattern for its start, and the kind. The first that matches counts.
+_FAILURES: list[tuple[str, str, Kind]] = [
+    ("command timeout", rf"{_REMARK}command timeout", "timed out"),
+    ("with exit code", rf"{_REMARK}.*with exit code (?:124|137|143)\b", "timed out"),
+    ("with exit code", rf"{_REMARK}.*with exit code 255", "unreachable"),
+    ("with exit code", rf"{_REMARK}.*with exit code 12[67]", "did not run"),
+    ("with exit code", _REMARK, "exit code"),
+    ("pdsh@", rf"{_REMARK}(?!command in progress|connecting|\[(?:new|done)\])", "unreachable"),
+    ("ssh: ", r"ssh: (?:connect to host|Could not resolve)", "unreachable"),
+    ("Permission denied (", r"(?:\S+: )?Permission denied \(", "unreachable"),
+    ("Host key verification", r"Host key verification failed", "unreachable"),
+    ("not found", rf"(?:{_SHELL})?(?:\S+: (?:command )?not found|command not found: )", "did not run"),
+    ("not found", r"Command '\S+' not found", "did not run"),
+    ("No such file or directory", rf"{_SHELL}(?:.*command )?{_A_TOOL}: No such file", "did not run"),
+    ("Permission denied", rf"{_SHELL}(?:.*command )?{_A_TOOL}: Permission denied", "did not run"),
+    ("while loading shared", r"\S+: error while loading shared libraries", "did not run"),
+    ("read kernel buffer", r"dmesg: read kernel buffer failed", "did not run"),
+    ("sudo: a ", r"sudo: a (?:password|terminal) is required", "did not run"),
+    ("DUE TO ", r".*slurmstepd\S*: error: .*DUE TO ", "timed out"),
+    ("Segmentation fault", r"(?:\S+: line \d+: +\d+ )?Segmentation fault", "ended"),
+    ("(core dumped)", r"(?:\S+: line \d+: +\d+ )?[A-Z][a-z ]+ +\(core dumped\)", "ended"),
+    ("Killed", r"\S+: line \d+: +\d+ Killed|Killed$", "ended"),
+    ("srun: error: ", r"srun: error: ", "ended"),
+    ("mpirun ", r"mpirun (?:noticed that process|detected that one or more|was unable)", "ended"),
+    ("CUDA error", r".*CUDA error", "gpu"),
+    ("Cuda failure", r".*Cuda failure", "gpu"),
+    ("Got completion", r".*NCCL WARN .*Got completion", "gpu"),
+]
+WORDS = tuple(dict.fromkeys(word for word, _, _ in _FAILURES))
+
+
+def failure_in(line: str) -> Failure | None:
+    for word, pattern, kind in _FAILURES:
+        if word in line and re.match(pattern, line.strip()[:2000]):
+            return Failure(kind, brief(line))
+    return None

@@ -1,0 +1,165 @@
+"""What stands before the lines: the host that pdsh or clush names, a rank, a time, or anything else.
+
+`State: Active` looks just like the line of a host named State. So a prefix is believed only once it has stood before
+something known: the sign of a tool, a line of the kernel's, or a shell's error.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from pytest_gpuaccept.importing.reading import failures, logs
+from pytest_gpuaccept.importing.reading.forms import sign_in
+from pytest_gpuaccept.parsers import bug_report
+from pytest_gpuaccept.parsers.lines import CLOCK, without_launchers
+from pytest_gpuaccept.spec.hosts import expand
+
+# A label is a file as grep names it, a host, a device or a pod. Each one's lines are read apart from the others'.
+_FILE = r"[\w./-]+\.(?:log|txt|out|json|xml)|(?!/dev/)[\w./-]*/[\w.-]+"
+_LABEL = rf"(?:({_FILE}):|(?:\[?{CLOCK}\]? )?(?:(?!\d+:)([\w./@-]+):|(\[[\w.:@-]+/[\w./:@-]+\]))(?: |$))"
+_LABELLED = re.compile(_LABEL, re.MULTILINE)
+_BEFORE_THE_KERNEL = re.compile(rf"^{_LABEL}(?:{logs.KERNEL_LINE.pattern})", re.MULTILINE)
+_NO_LABELS = re.compile(
+    r"(?:\S*/|-)?(?:ba|z|da|k|c|s)?sh|kernel|NVRM|NVML|sudo|clush|pdsh@.*|(?i:error|warning)|.*\.sh"
+)
+_RULE = r"-{15,16}\n"
+_HEADING = re.compile(rf"^{_RULE}(\S+)(?: \(\d+\))?\n{_RULE}", re.MULTILINE)  # Of `clush -b` and dshbak.
+_HALF_A_HEADING = re.compile(rf"^(?:{_HEADING.pattern}|({_RULE}(?:\S+(?: \(\d+\))?\n)?))\Z", re.MULTILINE)
+# As a script prints it before each node's output, or as Ansible does.
+_NAME_ALONE = re.compile(r"^[^\w\n]{0,40}(?:(?i:host|node)\W{1,3})?(\w[\w.-]*)(?: \| .*|[^\w\n]{0,40})\n", re.MULTILINE)
+_MOST_PREFIXES, _STRAY_LINES = 16, 3
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\d+", "0", text)
+
+
+def _label_of(line: str) -> tuple[str, str]:
+    """With the rest of the line."""
+    if (found := _LABELLED.match(line)) and not _NO_LABELS.fullmatch(label := "".join(found.groups(""))):
+        return label, line[found.end() :]
+    return "", line
+
+
+def is_a_file(source: str) -> bool:
+    return re.fullmatch(_FILE, source) is not None
+
+
+def hosts_in(source: str) -> tuple[str, ...]:
+    """A heading or a remark of clush may name several."""
+    try:
+        return expand(source)
+    except ValueError:
+        return ()
+
+
+def half_a_heading(block: str) -> int:
+    """How many of its last characters may belong to a heading that goes on in the next block."""
+    found = _HALF_A_HEADING.search(block, max(0, len(block) - 4096))
+    return len(found[2] or "") if found else 0
+
+
+class Prefixes:
+    """Of one file."""
+
+    def __init__(self, expected: Collection[str] = ()) -> None:
+        self._expected = frozenset(expected)
+        self._labels: set[str] = set()
+        self._shapes: set[str] = set()  # Of the labels. Where n1 is one, so is n2.
+        self._others: dict[str, re.Pattern[str]] = {}
+        self._heading = ""
+
+    def _add_label(self, label: str) -> None:
+        if label and not _NO_LABELS.fullmatch(label):
+            self._labels.add(label)
+            self._shapes.add(_shape(label))
+
+    def _is_label(self, label: str) -> bool:
+        return label in self._labels or label in self._expected or _shape(label) in self._shapes
+
+    def _learn_other(self, before: str, neighbours: Sequence[str]) -> None:
+        """A line of prose may end in a sign too, but the lines around it start otherwise."""
+        pattern = re.sub(r"(?:\\ )*\d+", r" *\\d+", re.escape(before.rstrip()))
+        pattern += r"(?: |$|(?=\t))" if before.rstrip()[-1].isalnum() else " ?"
+        if pattern in self._others or len(self._others) >= _MOST_PREFIXES:
+            return
+        if any(re.match(pattern, without_launchers(_label_of(line)[1])) for line in neighbours):
+            self._others[pattern] = re.compile(pattern)
+
+    def _learn_from(self, line: str, earlier: str, later: str, words: Sequence[str]) -> None:
+        label, rest = _label_of(line)
+        rest = without_launchers(rest)
+        form, start = sign_in(rest, words) or (None, rest.find(bug_report.START))
+        if start < 0:
+            if (failure := failures.failure_in(rest)) and failure.kind != "gpu" and not is_a_file(label):
+                self._add_label(label)
+            return
+        if form and not form.is_json and not form.is_error and sign_in(line, words) == (form, 0):
+            return  # nccl-tests itself puts the host before its errors.
+        before = re.split(r'\[?\{|"', rest[:start])[0][:200]
+        stands_alone = form and (form.is_error or rest.endswith("}"))
+        if not before.strip() and (stands_alone or not later or _LABELLED.match(later)):
+            self._add_label(label)
+        elif before.strip() and not (form and form.is_error):
+            self._learn_other(before, (earlier, later))
+
+    def learn(self, text: str, words: Sequence[str]) -> None:
+        """`text` is a block without the kernel's lines. `words` are those of the signs and the failures in it."""
+        for names in set(_BEFORE_THE_KERNEL.findall(text)):
+            self._add_label("".join(names))
+        if not words and not self._labels:
+            return
+        lines = text.splitlines()
+        for n, line in enumerate(lines) if words else ():
+            if any(word in line for word in words):
+                self._learn_from(line, lines[n - 1] if n else "", "".join(lines[n + 1 : n + 2]), words)
+        # Where every line has a label, a host that printed nothing known is one too.
+        if self._labels and sum(not _LABELLED.match(line) for line in lines) <= _STRAY_LINES < len(lines):
+            labels = [_label_of(line)[0] for line in lines]
+            if 2 * sum(map(self._labels.__contains__, labels)) > len(labels):
+                self._labels.update(label for label in labels if label and not label.istitle())
+
+    def _by_heading(self, block: str) -> Iterator[tuple[str, str]]:
+        found = [each for each in _HEADING.finditer(block) if hosts_in(each[1])] if "-" * 15 in block else []
+        if len(self._expected) > 1 and not found:
+            found = [each for each in _NAME_ALONE.finditer(block) if each[1] in self._expected]
+        start = 0
+        for heading in found:
+            yield self._heading, block[start : heading.start()]
+            self._heading, start = heading[1], heading.end()
+        yield self._heading, block[start:]
+
+    def _source_of(self, line: str, heading: str) -> tuple[str, str]:
+        if remark := failures.REMARK.match(line):
+            return remark[1], line
+        label, rest = _label_of(line)
+        if label and self._is_label(label) and (not heading or hosts_in(label)):
+            return label, rest
+        if len(self._expected) > 1 and (logged := logs.SYSLOG_HOST.match(line)) and logged[1] in self._expected:
+            return logged[1], line
+        return heading, line
+
+    def sources(self, block: str) -> Iterator[tuple[str, str]]:
+        """Its stretches in order, each with the label or the heading that it stands under, and without that."""
+        has_labels = self._labels or self._expected or "pdsh@" in block or "clush: " in block
+        for heading, text in self._by_heading(block):
+            if not has_labels:
+                yield heading, text
+                continue
+            *lines, last = text.split("\n")
+            by_source = defaultdict(list)
+            for line in [f"{line}\n" for line in lines] + [last]:
+                source, rest = self._source_of(line, heading)
+                by_source[source].append(rest)
+            yield from ((source, "".join(own)) for source, own in by_source.items())
+
+    def bare(self, line: str) -> str:
+        """Without a time, a rank, or another prefix that is no label."""
+        line = without_launchers(line)
+        for pattern in self._others.values():
+            if found := pattern.match(line):
+                return without_launchers(line[found.end() :])
+        return line
+
+    def bare_lines(self, block: str) -> str:
+        return "\n".join(map(self.bare, block.split("\n"))) if self._others else block
