@@ -1,11 +1,12 @@
 import argparse
 import sys
 
-from benchmarks import fleet, loads, rails, runs, telemetry, training
+from benchmarks import fleet, imports, loads, rails, runs, telemetry, training
 from benchmarks.harness import Missing
 from pytest_gpuaccept.cli.table import print_table
 
-BENCHMARKS = {each.__name__: each for module in (loads, runs, telemetry, training, fleet, rails) for each in module.ALL}
+_MODULES = (loads, runs, imports, telemetry, training, fleet, rails)
+BENCHMARKS = {each.__name__: each for module in _MODULES for each in module.ALL}
 
 
 def main():
@@ -15,7 +16,7 @@ def main():
     parser.add_argument("--device", default="cpu", help="for matmul and copy: cpu or cuda")
     parser.add_argument("--folder", default="/var/tmp", help="for disk")
     parser.add_argument("--nodes", type=int, help="for a brief fleet_report, fleet_growth or rehearsal")
-    parser.add_argument("--against", metavar="CHECKOUT", help="for fleet_report: also compare with that version")
+    parser.add_argument("--against", metavar="CHECKOUT", help="for fleet_report and kernel_log: another version")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"unknown benchmark: {', '.join(unknown)}")

@@ -27,7 +27,7 @@ def cost(folder, *argv):
     return tuple(map(float, output_of(sys.executable, "-S", "-c", _GO_BETWEEN, *argv, cwd=folder).split()))
 
 
-def _cost_rows(name, peer_name, pairs, targets):
+def cost_rows(name, peer_name, pairs, targets):
     rows = []
     for n, (unit, most) in enumerate(targets.items()):
         ours, peer = (median(pair[side][n] for pair in pairs) for side in range(2))
@@ -66,7 +66,7 @@ def quick(options):
     name = "quick plan, 8 simulated GPUs"
     return [
         ratio_row(name, "pytest in an empty folder", "s", against_nothing, 0, 2.5),
-        *_cost_rows(name, f"pytest, {count} empty tests", pairs, {"s": 3, "MB": 150}),
+        *cost_rows(name, f"pytest, {count} empty tests", pairs, {"s": 3, "MB": 150}),
     ]
 
 
@@ -175,21 +175,4 @@ def siblings(_):
     ]
 
 
-def kernel_log(_):
-    line = (
-        "[{0}.0] NVRM: Xid (PCI:0000:38:00): 13, pid={0}, name=python, Graphics SM Warp Exception on (GPC 8, TPC 5): "
-        "Out Of Range\n"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        block = "".join(map(line.format, range(8000)))
-        Path(folder, "small.log").write_text(block[: block.index("\n") + 1])
-        with Path(folder, "storm.log").open("w") as log:
-            log.writelines([block] * (10**9 // len(block) + 1))
-        command = (sys.executable, "-m", "pytest_gpuaccept", "import", "dmesg", "--out=out")
-        pair = [cost(folder, *command, name) for name in ("small.log", "storm.log")][::-1]
-        kilobytes = Path(folder, "out/report.html").stat().st_size / 1e3
-    name = f"1 GB Xid storm ({pair[0][0]:.0f} s, certificate {kilobytes:.0f} kB)"
-    return _cost_rows(name, "a log of one line", [pair], {"s": None, "MB": 200})
-
-
-ALL = (quick, idle, standard, siblings, kernel_log)
+ALL = (quick, idle, standard, siblings)

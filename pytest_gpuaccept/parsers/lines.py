@@ -13,29 +13,10 @@ _PREFIX = re.compile(
     rf"^(?:\[{CLOCK}\] ?|{CLOCK} )?(?: *\d+:(?: |$)|\[(?:rank|default)?\d+\]:? ?|\[\S+\]<std(?:out|err)>: ?)?",
     re.MULTILINE,
 )
-_SOURCE = re.compile(r"((?:[a-z]|\d+\.)[\w.-]*:|\[[\w./:@-]+\])(?: |$)")  # Of pdsh, clush or kubectl.
-
-
-def by_source(output: str) -> dict[str, str]:
-    """Where nearly every line names its host, each one's lines by their prefix. The other lines are under ""."""
-    lines = [line for line in output.splitlines() if line.strip()]
-    sources = [_SOURCE.match(line) for line in lines]
-    names = [source[1] for source in sources if source]
-    if len(names) < 0.8 * len(lines) or len(names) < 3 * len(set(names)):
-        return {"": output}
-    grouped: dict[str, list[str]] = {}
-    for line, source in zip(lines, sources, strict=True):
-        grouped.setdefault(source[1] if source else "", []).append(line[source.end() :] if source else line)
-    return {name: "".join(f"{line}\n" for line in own) for name, own in grouped.items()}
-
-
-def without_launchers(output: str) -> str:
-    return _PREFIX.sub("", output)
 
 
 def without_prefixes(output: str) -> str:
-    """Each host's lines are brought together."""
-    return _PREFIX.sub("", "".join(by_source(output).values()))
+    return _PREFIX.sub("", output)
 
 
 def count_numbers(line: str) -> int:

@@ -87,7 +87,7 @@ class _Gpu:
             self.link = int(counter[1] or self.link)
             key = self.link, counter[2].lower()
             self.counters[key] = max(float(counter[3]), self.counters.get(key, 0))
-        elif other := re.match(r"Link (\d{1,2})(?::$|, |: ([A-Za-z][^:]*): (.*))", line):
+        elif other := re.match(r"Link (\d{1,2})(?::$|, |: Remote Device |: ([A-Za-z][^:]*): (.*))", line):
             self.link = int(other[1])  # The other subcommands of nvlink name what they show.
             if (other[2] or "").lower() in (*_COUNTERS, *_RATES) and not re.search("N/A|Not Supported", other[3]):
                 return False
@@ -192,7 +192,9 @@ def _nvlinks(gpus: list[_Gpu]) -> Nvlinks:
 
 def _list(gpus: list[_Gpu]) -> SmiPart:
     statuses = (GpuStatus(gpu.index, uuid=gpu.uuid, product=gpu.product, mig=gpu.mig) for gpu in gpus)
-    return SmiPart(tuple((status,) for status in statuses), is_numbered=True, is_a_list=True)
+    left_out = next((n for n, gpu in enumerate(gpus) if gpu.index != n), None)
+    damage = None if left_out is None else f"its list lacks GPU {left_out}"
+    return SmiPart(tuple((status,) for status in statuses), is_numbered=True, is_a_list=True, damage=damage)
 
 
 @parser("nvidia-smi nvlink")

@@ -141,7 +141,8 @@ def _missing_line(gpus: list[Element], expected: tuple[tuple[str, tuple[str, ...
     for index, gpu in enumerate(gpus):
         for section, paths in expected:
             is_heading = gpu.findtext(section) == ""  # And not a line such as "Remapped Rows : N/A".
-            if is_heading and all(gpu.find(f"{section}/{path}") is None for path in paths):
+            is_decided = section == "remapped_rows" and gpu.findtext(f"{section}/remapped_row_pending") == "Yes"
+            if is_heading and not is_decided and all(gpu.find(f"{section}/{path}") is None for path in paths):
                 return f"a line is missing from the {section.replace('_', ' ')} of GPU {gpu.get('id', index)}"
     return None
 

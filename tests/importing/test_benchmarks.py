@@ -9,11 +9,13 @@ import pytest
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.importing import benchmarks, health, network
 from pytest_gpuaccept.importing.builder import ImportBuilder
+from pytest_gpuaccept.importing.tools import TOOLS
 from pytest_gpuaccept.record.verdict import conclude
 from pytest_gpuaccept.reports import terminal
 from pytest_gpuaccept.rules import error_messages
 from pytest_gpuaccept.spec.sku import load_sku
 from tests.helpers import tool_outputs as out
+from tests.helpers.imported import judged
 from tests.helpers.tool_outputs import GIB, MIB, nccl, nccl_row
 
 NCCL, PERFTEST, DCGM = network.nccl_tests, network.perftest, health.dcgm
@@ -266,12 +268,15 @@ def test_the_result_of_each_kind(name):
     assert words in " ".join(f"{check.id} {check.message} {check.action}" for check in record.findings)
 
 
-@pytest.mark.parametrize("prefix", ["0: ", "[0] ", "[1,0]<stdout>:", "n0: ", "[pod/a/b] ", "2026-01-01T10:00:00.1Z "])
-def test_a_launchers_prefix_changes_nothing(prefix):
+@pytest.mark.parametrize(
+    "prefix", ["", "0: ", "[0] ", "[1,0]<stdout>:", "n0: ", "[pod/a/b] ", "2026-01-01T10:00:00.1Z "]
+)
+def test_a_launchers_prefix_changes_nothing(tmp_path, prefix):
+    names = {each.judge: name for name, each in TOOLS.items()}
     for name, (tool, text, sku, expected, _) in CASES.items():
         if text.count("\n") > 3:
-            labelled = "".join(prefix + line for line in text.splitlines(keepends=True))
-            assert result(imported(tool, labelled, sku)) == expected, name
+            (tmp_path / "sent").write_text("".join(prefix + line for line in text.splitlines(keepends=True)))
+            assert result(judged(names[tool], tmp_path / "sent", sku and sku_named(sku))) == expected, name
 
 
 def test_a_job_log_with_several_tools_reads_as_each_alone():

@@ -329,7 +329,7 @@ def cuts(text, chance, most):
     ends = [n + 1 for n, each in enumerate(text) if each == "\n"]
     every = [text[:at] for at in (*chance.sample(ends, min(most, len(ends))), *chance.sample(range(len(text)), 15))]
     # gpu-burn and `nvlink -s` start with lines of `nvidia-smi -L`, and those alone are a whole output of that.
-    return [cut for cut in every if not re.fullmatch(r"(?:GPU \d: .*\(UUID: \S+\)\s*)+", cut)]
+    return [cut for cut in every if not re.fullmatch(r"GPU 0: .*\)(?:\nGPU \d: .*\))*(?:\n.*)?", cut)]
 
 
 def test_no_cut_sample_of_a_faulty_node_reads_as_healthy(sent):

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pytest_gpuaccept.importing.reading import failures, logs
 from pytest_gpuaccept.importing.reading.forms import sign_in
 from pytest_gpuaccept.parsers import bug_report
-from pytest_gpuaccept.parsers.lines import CLOCK, without_launchers
+from pytest_gpuaccept.parsers.lines import CLOCK, without_prefixes
 from pytest_gpuaccept.spec.hosts import expand
 
 # A label is a file as grep names it, a host, a device or a pod. Each one's lines are read apart from the others'.
@@ -83,12 +83,12 @@ class Prefixes:
         pattern += r"(?: |$|(?=\t))" if before.rstrip()[-1].isalnum() else " ?"
         if pattern in self._others or len(self._others) >= _MOST_PREFIXES:
             return
-        if any(re.match(pattern, without_launchers(_label_of(line)[1])) for line in neighbours):
+        if any(re.match(pattern, without_prefixes(_label_of(line)[1])) for line in neighbours):
             self._others[pattern] = re.compile(pattern)
 
     def _learn_from(self, line: str, earlier: str, later: str, words: Sequence[str]) -> None:
         label, rest = _label_of(line)
-        rest = without_launchers(rest)
+        rest = without_prefixes(rest)
         form, start = sign_in(rest, words) or (None, rest.find(bug_report.START))
         if start < 0:
             if (failure := failures.failure_in(rest)) and failure.kind != "gpu" and not is_a_file(label):
@@ -155,10 +155,10 @@ class Prefixes:
 
     def bare(self, line: str) -> str:
         """Without a time, a rank, or another prefix that is no label."""
-        line = without_launchers(line)
+        line = without_prefixes(line)
         for pattern in self._others.values():
             if found := pattern.match(line):
-                return without_launchers(line[found.end() :])
+                return without_prefixes(line[found.end() :])
         return line
 
     def bare_lines(self, block: str) -> str:
