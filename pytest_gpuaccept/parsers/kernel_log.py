@@ -2,19 +2,19 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief, pci_address, without_colour
+from pytest_gpuaccept.parsers.blocks import Outline, whole_lines
 from pytest_gpuaccept.parsers.fabric_service import SERVICE_LINE, UNIT_STATE, FabricService
 from pytest_gpuaccept.parsers.kernel_messages import BY_WORD, HARMLESS, Message, Part
 from pytest_gpuaccept.parsers.sm_faults import SmFaults
 
 MAX_KINDS = 4096
 MAX_FLAPS_KEPT = 1000
-_MAX_LINE = 1 << 16
 _READ = 2000  # Of a line's characters.
 _SAMPLE = 1 << 14
 _DAY_S = 86_400
@@ -231,13 +231,13 @@ class KernelScanner:
                     continue
             self.read(line[:_READ], words)
 
-    def feed(self, block: str) -> None:
+    def feed(self, block: str, outline: Outline | None = None) -> None:
         """Whole lines, but for the last block."""
-        log = self.log
+        log, outline = self.log, outline or Outline(block)
         log.ends_mid_line = not block.endswith("\n")
-        log.lines += block.count("\n") + log.ends_mid_line
-        self.has_a_kernel_line = self.has_a_kernel_line or _LOG_LINE.search(block) is not None
-        if words := _words_in(block):
+        log.lines += outline.count
+        self.has_a_kernel_line = self.has_a_kernel_line or _LOG_LINE.search(outline.text) is not None
+        if words := outline.words_of(_TELLING):
             self.read_lines(_lines_with(words, block + "\n" if log.ends_mid_line else block), words)
         if log.ends_mid_line and "NVRM" in block and not log.events:
             log.damage = f"it is cut off in a line of the driver: {brief(block, 160)}"
@@ -249,13 +249,6 @@ class KernelScanner:
 
 def _is_xid_storm(block: str) -> bool:
     return block.count("Xid", 0, _SAMPLE) > block.count("\n", 0, _SAMPLE) / 2
-
-
-def _words_in(block: str) -> list[str]:
-    """A storm repeats few lines, and a missing letter is found ten times faster than a missing word."""
-    if _is_xid_storm(block):  # Each of its lines is read anyway.
-        return list(_TELLING)
-    return [word for word in _TELLING if all(letter in block for letter in word) and word in block]
 
 
 def _lines_with(words: Iterable[str], block: str) -> Iterable[str]:
@@ -272,22 +265,11 @@ def _lines_with(words: Iterable[str], block: str) -> Iterable[str]:
     return [block[block.rfind("\n", 0, end) + 1 : end] for end in sorted(ends)]
 
 
-def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
-    """Blocks that end at a line's end, and then whatever followed the last newline."""
-    rest = ""
-    for chunk in chunks:
-        block, newline, rest = (rest[-_MAX_LINE:] + chunk).rpartition("\n")
-        if newline:
-            yield block + newline
-    if rest.strip():
-        yield rest
-
-
 def scan_kernel_log(chunks: Iterable[str], *, live: bool = False) -> KernelLog:
     scanner = KernelScanner()
     log = scanner.log
     log.live = live
-    for block in _whole_lines(chunks):
+    for block in whole_lines(chunks):
         scanner.feed(without_colour(block) if "\x1b" in block else block)
     if not scanner.found_a_log:
         raise ParseError(

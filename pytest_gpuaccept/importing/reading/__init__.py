@@ -13,15 +13,15 @@ from pytest_gpuaccept.importing.reading import failures, forms, logs
 from pytest_gpuaccept.importing.reading.bug_report import BugReport
 from pytest_gpuaccept.importing.reading.failures import Failure
 from pytest_gpuaccept.importing.reading.forms import BUG_REPORT, KERNEL_LOG
-from pytest_gpuaccept.importing.reading.ledger import LARGE_BLOCK, Ledger, Output
-from pytest_gpuaccept.importing.reading.prefixes import Prefixes, half_a_heading
+from pytest_gpuaccept.importing.reading.ledger import Ledger, Output
+from pytest_gpuaccept.importing.reading.prefixes import Prefixes, with_whole_headings
+from pytest_gpuaccept.parsers.blocks import Outline, whole_lines
 from pytest_gpuaccept.parsers.bug_report import END, START
 from pytest_gpuaccept.parsers.fabric_service import FabricService
 from pytest_gpuaccept.parsers.kernel_log import KernelLog
 
 MAX_COPY_BYTES = 4 << 20
 _WORDS = (*forms.WORDS, *failures.WORDS, START)
-_MAX_LINE = 16 << 20  # JSON may be all on one line.
 _SAMPLE = 1 << 16
 
 
@@ -53,35 +53,27 @@ class Reading:
 
 class _Block(NamedTuple):
     text: str
-    others: str  # Its lines that are not the kernel's.
+    outline: Outline
     words: tuple[str, ...]  # Of the signs and the failures.
 
 
-def _whole_lines(chunks: Iterable[str]) -> Iterator[str]:
-    """Blocks that end at a line's end, and then whatever followed the last newline."""
-    rest = ""
-    for chunk in chunks:
-        text = rest + chunk
-        end = text.rfind("\n") + 1
-        end -= half_a_heading(text[max(0, end - 4096) : end])
-        block, rest = text[:end], text[end:]
-        if len(rest) > (_MAX_LINE if rest.lstrip().startswith(("{", "[{")) else LARGE_BLOCK):
-            rest = rest[-_SAMPLE:]
-        if block:
-            yield block
-    if rest.strip():
-        yield rest
-
-
 def _blocks(chunks: Iterable[str], prefixes: Prefixes) -> Iterator[_Block]:
-    for text in _whole_lines(chunks):
-        text = without_colour(text) if "\x1b" in text else text
-        others = logs.other_lines(text)
-        searched = others if len(text) > LARGE_BLOCK else text  # A program's lines may have a stamp like the kernel's.
-        letters = {letter for letter in set("".join(_WORDS)) if letter in searched}  # Far quicker to find than a word.
-        words = tuple(word for word in _WORDS if letters.issuperset(word) and word in searched)
-        prefixes.learn(searched, words)
-        yield _Block(text, others, words)
+    for coloured in with_whole_headings(whole_lines(chunks)):
+        text = without_colour(coloured) if "\x1b" in coloured else coloured
+        outline = Outline(text)
+        words = _telling_words(outline)
+        prefixes.learn(text, outline, words)
+        yield _Block(text, outline, words)
+
+
+def _telling_words(outline: Outline) -> tuple[str, ...]:
+    """None if only the kernel's own lines hold any, as they hold "bridge"."""
+    words = outline.words_of(_WORDS)
+    zeroed = [re.sub(r"\d", "0", word) for word in words]
+    for line in outline.lines if words else ():
+        if any(word in line for word in zeroed) and (not logs.KERNEL_LINE.match(line) or forms.sign_in(line, words)):
+            return words
+    return ()
 
 
 class _Source:
@@ -111,17 +103,17 @@ class _Source:
         report.has_ended = rest.startswith(END)
         return rest.partition("\n")[2] if report.has_ended else rest
 
-    def read(self, text: str, others: str | None, words: tuple[str, ...]) -> None:
+    def read(self, text: str, outline: Outline | None, words: tuple[str, ...]) -> None:
         self._note(text)
         while text:
             if self._reports and not self._reports[-1].has_ended and not text.startswith(START):
-                text, others = self._within_report(text), None
+                text, outline = self._within_report(text), None
                 continue
             own, starts, rest = text.partition(START) if START in words else (text, "", "")
             if own and (words or self.ledger.is_within_output):
                 self.ledger.read(own, words)
             elif own:
-                self.ledger.count(own, logs.other_lines(own) if others is None else others)
+                self.ledger.count(own, outline or Outline(own))
             if starts:
                 self._reports.append(BugReport())
             text = rest
@@ -152,12 +144,12 @@ def read(file: SentFile, hosts: Collection[str] = (), *, by_label: bool = True) 
         return [Reading(file)]
     prefixes, sources = Prefixes(hosts), dict[str, _Source]()
     # An output may start in the block before its first sign.
-    for block, following in pairwise(chain(_blocks(file.chunks(), prefixes), [_Block("", "", ())])):
+    for block, following in pairwise(chain(_blocks(file.chunks(), prefixes), [_Block("", Outline(""), ())])):
         words = tuple(dict.fromkeys(block.words + following.words))
-        for name, text in prefixes.sources(block.text):
+        for name, text in prefixes.sources(block.text, block.outline):
             if text:
                 name = name if by_label else ""
                 source = sources.get(name) or sources.setdefault(name, _Source(name, prefixes))
-                source.read(text, block.others if text is block.text else None, words)
+                source.read(text, block.outline if text is block.text else None, words)
     readings = [source.reading(file) for source in sources.values()]
     return [each for each in readings if each.source or not each.is_empty] or [Reading(file)]

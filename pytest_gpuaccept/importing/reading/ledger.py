@@ -10,10 +10,11 @@ from typing import NamedTuple
 from pytest_gpuaccept.importing.reading import logs
 from pytest_gpuaccept.importing.reading.failures import Failure, failure_in
 from pytest_gpuaccept.importing.reading.forms import GPU_BURN, GPU_LIST, Form, sign_in
+from pytest_gpuaccept.parsers.blocks import Outline
 from pytest_gpuaccept.parsers.kernel_log import KernelScanner
 
 MAX_CHARACTERS = 64 << 20  # Of one tool's output. Logs are streamed.
-LARGE_BLOCK = 1 << 19  # Characters. So much without a line of its own ends an output.
+_LARGE_BLOCK = 1 << 19  # Characters. So much without a line of its own ends an output.
 _LOOK_BACK = 2000  # Lines. The first sign of an output need not be its first line.
 _STRAY = 3  # So many foreign lines in a row end the look back.
 _AFTER, _BEFORE = 20, 5  # The unclaimed lines that a reader sees too: they may be its errors, or the command.
@@ -224,20 +225,23 @@ class Ledger:
             rest = self._read(whole, self._bare(whole), words)
             while rest:
                 rest = self._read(rest, rest, words)
-        if self.claimed == claimed and len(block) > LARGE_BLOCK:
+        if self.claimed == claimed and len(block) > _LARGE_BLOCK:
             self._end_stretch()
         elif len(self._stretch) > _LOOK_BACK:
             self._stretch, last = self._stretch[:-1], self._stretch[-1:]
             self._keep_stretch()
             self._stretch = last
 
-    def count(self, block: str, others: str) -> None:
-        """A block with no output and no failure in it, or near it. `others` are its lines that are not the kernel's."""
-        self.scanner.feed(block)
-        logged = len(logs.SYSTEM_LINE.findall(others))
-        self.system_lines += logged
-        self.unread += others.count("\n") - logged
-        self.has_kernel_lines = self.has_kernel_lines or logs.has_a_kernel_line(block)
+    def count(self, block: str, outline: Outline) -> None:
+        """For a block with no output and no failure in it, or near it."""
+        self.scanner.feed(block, outline)
+        for line, repeats in outline.lines.items():
+            if logs.KERNEL_LINE.match(line):
+                self.has_kernel_lines = True
+            elif logs.SYSTEM_LINE.match(line):
+                self.system_lines += repeats
+            elif line.strip():
+                self.unread += repeats
         self._unclaimed.clear()
         self._ends_in_output = False
 

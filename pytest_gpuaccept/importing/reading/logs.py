@@ -12,19 +12,7 @@ _OTHER_STAMPS = (
 )
 # `dmesg -t` and `journalctl -o cat` print no stamp.
 _WITHOUT_A_STAMP = r" *NVRM[: ]|Linux version \d|(?:mlx\d_core|pcieport|nvidia) \w{4}:\w\w:|EDAC MC\d"
-_KERNEL = (
-    rf"{_UPTIME} (?![|#{{<+\"]|[\w-]+\[\d+\]: )|{_OTHER_STAMPS}|(?:{_SYSLOG})?kernel: (?![\d\"'<>=])|{_WITHOUT_A_STAMP}"
-)
+_KERNEL = rf"{_UPTIME} (?![\w-]+\[\d+\]: )|{_OTHER_STAMPS}|(?:{_SYSLOG})?kernel: (?![\d\"'<>=])|{_WITHOUT_A_STAMP}"
 KERNEL_LINE = re.compile(_KERNEL)
-SYSTEM_LINE = re.compile(rf"^(?:{_SYSLOG}{_PROGRAM}|{_UPTIME}|-- (?:Boot|Reboot|Logs begin|Journal begins) )", re.M)
+SYSTEM_LINE = re.compile(rf"{_SYSLOG}{_PROGRAM}|{_UPTIME}|-- (?:Boot|Reboot|Logs begin|Journal begins) ")
 SYSLOG_HOST = re.compile(rf"^{_SYSLOG_TIME} (\S{{1,64}}) {_PROGRAM}", re.MULTILINE)
-_OTHER_LINE = re.compile(rf"\n(?!{_KERNEL})([^\n]*\S)")
-
-
-def other_lines(block: str) -> str:
-    """Those that are neither blank nor the kernel's. A large log has next to none."""
-    return "".join(f"{line}\n" for line in _OTHER_LINE.findall(f"\n{block}"))
-
-
-def has_a_kernel_line(block: str) -> bool:
-    return re.search(rf"\n(?:{_KERNEL})", f"\n{block}") is not None

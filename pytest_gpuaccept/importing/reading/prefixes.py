@@ -6,19 +6,20 @@ something known: the sign of a tool, a line of the kernel's, or a shell's error.
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from pytest_gpuaccept.importing.reading import failures, logs
 from pytest_gpuaccept.importing.reading.forms import sign_in
 from pytest_gpuaccept.parsers import bug_report
+from pytest_gpuaccept.parsers.blocks import Outline
 from pytest_gpuaccept.parsers.lines import CLOCK, without_prefixes
-from pytest_gpuaccept.spec.hosts import expand
+from pytest_gpuaccept.spec.hosts import MAX_HOSTS, expand
 
 # A label is a file as grep names it, a host, a device or a pod. Each one's lines are read apart from the others'.
 _FILE = r"[\w./-]+\.(?:log|txt|out|json|xml)|(?!/dev/)[\w./-]*/[\w.-]+"
 _LABEL = rf"(?:({_FILE}):|(?:\[?{CLOCK}\]? )?(?:(?!\d+:)([\w./@-]+):|(\[[\w.:@-]+/[\w./:@-]+\]))(?: |$))"
 _LABELLED = re.compile(_LABEL, re.MULTILINE)
-_BEFORE_THE_KERNEL = re.compile(rf"^{_LABEL}(?:{logs.KERNEL_LINE.pattern})", re.MULTILINE)
 _NO_LABELS = re.compile(
     r"(?:\S*/|-)?(?:ba|z|da|k|c|s)?sh|kernel|NVRM|NVML|sudo|clush|pdsh@.*|(?i:error|warning)|.*\.sh"
 )
@@ -41,6 +42,7 @@ def _label_of(line: str) -> tuple[str, str]:
     return "", line
 
 
+@lru_cache(maxsize=MAX_HOSTS)
 def is_a_file(source: str) -> bool:
     return re.fullmatch(_FILE, source) is not None
 
@@ -53,10 +55,15 @@ def hosts_in(source: str) -> tuple[str, ...]:
         return ()
 
 
-def half_a_heading(block: str) -> int:
-    """How many of its last characters may belong to a heading that goes on in the next block."""
-    found = _HALF_A_HEADING.search(block, max(0, len(block) - 4096))
-    return len(found[2] or "") if found else 0
+def with_whole_headings(blocks: Iterable[str]) -> Iterator[str]:
+    """The last lines of a block go to the next one, if they may be the start of a heading."""
+    half = ""
+    for each in blocks:
+        block = half + each
+        found = _HALF_A_HEADING.search(block, max(0, len(block) - 4096))
+        half = (found[2] or "") if found else ""
+        yield block.removesuffix(half)
+    yield half
 
 
 class Prefixes:
@@ -103,24 +110,30 @@ class Prefixes:
         elif before.strip() and not (form and form.is_error):
             self._learn_other(before, (earlier, later))
 
-    def learn(self, text: str, words: Sequence[str]) -> None:
-        """`text` is a block without the kernel's lines. `words` are those of the signs and the failures in it."""
-        for names in set(_BEFORE_THE_KERNEL.findall(text)):
-            self._add_label("".join(names))
-        if not words and not self._labels:
+    def _has_new_labels(self, outline: Outline) -> bool:
+        labels = (_label_of(line) for line in outline.lines)
+        new = [rest for label, rest in labels if label and not self._is_label(label)]
+        return bool(new and self._labels) or any(map(logs.KERNEL_LINE.match, new))
+
+    def learn(self, block: str, outline: Outline, words: Sequence[str]) -> None:
+        """`words` are those of the signs and the failures in it."""
+        if not words and not self._has_new_labels(outline):
             return
-        lines = text.splitlines()
-        for n, line in enumerate(lines) if words else ():
+        lines = [line for line in block.splitlines() if line.strip()]
+        for n, line in enumerate(lines):
+            label, rest = _label_of(line)
+            if label and logs.KERNEL_LINE.match(rest):
+                self._add_label(label)
             if any(word in line for word in words):
                 self._learn_from(line, lines[n - 1] if n else "", "".join(lines[n + 1 : n + 2]), words)
         # Where every line has a label, a host that printed nothing known is one too.
         if self._labels and sum(not _LABELLED.match(line) for line in lines) <= _STRAY_LINES < len(lines):
             labels = [_label_of(line)[0] for line in lines]
-            if 2 * sum(map(self._labels.__contains__, labels)) > len(labels):
+            if 2 * sum(map(self._is_label, labels)) > len(labels):
                 self._labels.update(label for label in labels if label and not label.istitle())
 
-    def _by_heading(self, block: str) -> Iterator[tuple[str, str]]:
-        found = [each for each in _HEADING.finditer(block) if hosts_in(each[1])] if "-" * 15 in block else []
+    def _by_heading(self, block: str, outline: Outline) -> Iterator[tuple[str, str]]:
+        found = [each for each in _HEADING.finditer(block) if hosts_in(each[1])] if "-" * 15 in outline.text else []
         if len(self._expected) > 1 and not found:
             found = [each for each in _NAME_ALONE.finditer(block) if each[1] in self._expected]
         start = 0
@@ -130,19 +143,23 @@ class Prefixes:
         yield self._heading, block[start:]
 
     def _source_of(self, line: str, heading: str) -> tuple[str, str]:
+        head, _, rest = line.partition(": ")
+        if head in self._labels and not heading and not is_a_file(head):  # As below, but quick.
+            return head, rest
         if remark := failures.REMARK.match(line):
             return remark[1], line
         label, rest = _label_of(line)
         if label and self._is_label(label) and (not heading or hosts_in(label)):
+            self._labels.add(label)
             return label, rest
         if len(self._expected) > 1 and (logged := logs.SYSLOG_HOST.match(line)) and logged[1] in self._expected:
             return logged[1], line
         return heading, line
 
-    def sources(self, block: str) -> Iterator[tuple[str, str]]:
+    def sources(self, block: str, outline: Outline) -> Iterator[tuple[str, str]]:
         """Its stretches in order, each with the label or the heading that it stands under, and without that."""
-        has_labels = self._labels or self._expected or "pdsh@" in block or "clush: " in block
-        for heading, text in self._by_heading(block):
+        has_labels = self._labels or self._expected or outline.words_of(("pdsh@", "clush: "))
+        for heading, text in self._by_heading(block, outline):
             if not has_labels:
                 yield heading, text
                 continue
