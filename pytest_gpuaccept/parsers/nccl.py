@@ -186,12 +186,14 @@ class _Run:
         self.lines = lines
         self.own = 0  # How many of them are surely its own. Those after them may lead up to the next run.
         self.opening = -1  # The latest of _OPENINGS that it has had.
-        self.has_rows = self.has_failed = self.is_closed = False
+        self.has_rows = self.has_failed = self.says_failed = self.is_closed = False
         self.banner: str | None = None
 
     def takes(self, opening: int | None, line: str) -> bool:
         if opening is not None:
             return opening > self.opening and not (self.has_failed or self.is_closed)
+        if self.says_failed and "Test failure" in line:  # Each rank's way out, after wrong results.
+            return True
         return not self.is_closed or not (_FAILURE.search(line) or "Out of bounds values" in line)
 
     def hand_over(self) -> list[str]:
@@ -217,6 +219,7 @@ class _Run:
         self.opening = self.opening if opening is None else opening
         self.has_rows |= is_row
         self.has_failed |= has_failed
+        self.says_failed |= line.startswith("#") and line.rstrip().endswith("FAILED")
         self.is_closed |= closes
 
 

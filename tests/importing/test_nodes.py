@@ -3,6 +3,8 @@
 import json
 import os
 import random
+from collections import defaultdict
+from itertools import combinations
 from pathlib import Path, PurePosixPath
 
 import pytest
@@ -26,8 +28,8 @@ def syslog(host, line=BOOT):
     return b"Jun  3 10:00:01 %s kernel: %s" % (host.encode(), line)
 
 
-def nccl(*hosts):
-    text = out.nccl(out.nccl_row(8 * out.GIB, 470), hosts=len(hosts))
+def nccl(*hosts, rate=470):
+    text = out.nccl(out.nccl_row(8 * out.GIB, rate), hosts=len(hosts))
     for n, host in enumerate(hosts):
         text = text.replace(f" n{n} device", f" \0{host} device")
     return text.replace("\0", "").encode()
@@ -351,3 +353,20 @@ def test_any_hosts_in_a_usual_layout_come_back_as_those_nodes(tmp_path, layout, 
         assert (sorted(grouping.nodes), grouping.unassigned) == (sorted(hosts), []), tools
         logs = {node: [r.log for share in own for r in share.readings if r.log] for node, own in grouping.nodes.items()}
         assert [node for node, own in logs.items() if any(log.events for log in own)] == [faulty]
+
+
+@pytest.mark.parametrize("layout", ["nccl_N2_{}_{}.log", "{}_{}/allreduce.log", "{}/with-{}.log", "pairs.log"])
+def test_logs_of_pairs_name_the_node_in_every_slow_one(cli, tmp_path, layout):
+    sent = defaultdict(bytes)
+    for pair in combinations(["cn01", "cn02", "cn03", "cn04"], 2):
+        sent[layout.format(*pair)] += nccl(*pair, rate=60 if "cn03" in pair else 470)
+    write(tmp_path / "sent", sent)
+
+    run = cli("import", "sent", "--sku", "dgx-h100", "--hosts", "cn[01-05]", "--out", "out")
+    unlisted = cli("import", "sent", "--sku", "dgx-h100", "--out", "other")
+
+    assert verdicts(run) == dict.fromkeys(("cn01", "cn02", "cn04"), "partial") | {
+        "cn03": "rejected",
+        "cn05": "incomplete",
+    }
+    assert "4 nodes: 1 rejected, 3 partial" in unlisted.output

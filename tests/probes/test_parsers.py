@@ -7,7 +7,7 @@ import pytest
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import pci_address
-from pytest_gpuaccept.parsers import copies, dcgm, hpl, kernel_log, nccl, nvidia_smi, perftest, stream
+from pytest_gpuaccept.parsers import copies, dcgm, hpl, kernel_log, nccl, nccl_log, nvidia_smi, perftest, stream
 
 
 @pytest.fixture(scope="session")
@@ -179,7 +179,7 @@ def test_nccl_tests(manifest):
             test.out_of_bounds,
         ]
         assert read == numbers(pattern, expected), name
-        assert test.collective == (name.partition("-")[0] if test.ranks > 1 else "other")
+        assert test.collective == name.partition("-")[0]
         assert {row.size_bytes: row.wrong for row in test.rows if row.wrong} == (
             {1048576: 128} if "wrong-results" in name else {}
         )
@@ -189,8 +189,8 @@ def test_nccl_tests(manifest):
 def test_transports_and_topology_files(manifest):
     [log] = [text for name, text, _ in manifest("nccl-tests") if "efa" in name]
 
-    assert nccl.parse_transports(log) == ["NET/AWS Libfabric", "P2P"]
-    assert [len(nccl.parse_topology_gpus(text)) for _, text, _ in manifest("nccl-topology")] == [8, 8, 8]
+    assert nccl_log.parse_transports(log) == ["NET/AWS Libfabric", "P2P"]
+    assert [len(nccl_log.parse_topology_gpus(text)) for _, text, _ in manifest("nccl-topology")] == [8, 8, 8]
 
 
 def test_nvbandwidth(manifest):
@@ -260,4 +260,4 @@ def test_perftest(manifest):
     ],
 )
 def test_nvls_counts_only_where_nccl_has_set_it_up(line, transports):
-    assert nccl.parse_transports(f"n1:7:9 [0] NCCL INFO {line}\n") == transports
+    assert nccl_log.parse_transports(f"n1:7:9 [0] NCCL INFO {line}\n") == transports
