@@ -1,5 +1,6 @@
 """`gpuaccept import` of large files, and how its time grows."""
 
+import random
 import shutil
 import sys
 import tempfile
@@ -25,6 +26,7 @@ _LOGS = {
         "[{0}.000400] nvidia-nvswitch2: open (major=510)\n"
     ),
 }
+_VARIED = "[{0}.000100] br-{1:012x}: port 1(veth{2:07x}) entered forwarding state\n"
 _BOOT = "[0.0] Linux version 6.8.0\n"
 
 
@@ -38,9 +40,11 @@ def _import(folder, name, checkout=None):
 
 def kernel_log(options):
     rows = []
-    for kind, lines in _LOGS.items():
+    bits = random.Random(0).getrandbits
+    blocks = {kind: "".join(map(lines.format, range(8000))) for kind, lines in _LOGS.items()}
+    blocks["log of lines that never repeat"] = "".join(_VARIED.format(n, bits(48), bits(28)) for n in range(20_000))
+    for kind, block in blocks.items():
         with tempfile.TemporaryDirectory() as folder:
-            block = "".join(map(lines.format, range(8000)))
             Path(folder, "small.log").write_text(_BOOT)
             with Path(folder, "large.log").open("w") as log:
                 log.writelines([block] * (10**9 // len(block) + 1))

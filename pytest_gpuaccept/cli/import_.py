@@ -85,9 +85,9 @@ def _import(options: argparse.Namespace) -> int:
         if not grouping.is_one_node:
             return _report_fleet(grouping, sku, options.out)
         [(name, shares)] = grouping.nodes.items()
-        if len(shares) > 1:
-            print(f"The {len(shares)} files are of one node{f', {name}' if name else ''}.\n")
-        return _report_node(import_node(shares, sku, name), sku, options.out)
+        if len(shares) > 1 and not options.hostname and not options.hosts:
+            print(f"The {len(shares)} files are taken as one node's. If they are not, name the nodes with --hosts.\n")
+        return _report_node(import_node(shares, sku, name, grouping.notes), sku, options.out)
 
 
 def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:

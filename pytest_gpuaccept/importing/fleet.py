@@ -75,19 +75,16 @@ def import_fleet(grouping: Grouping, sku: Sku | None) -> tuple[dict[str, NodeImp
         nodes[UNASSIGNED] = NodeImport.of([*grouping.nodes.get(UNASSIGNED, ()), *shares], sku, jobs)
     for node in nodes.values():
         node.judge()
-    outputs = [
-        (str(share.file.name), each.text)
-        for share in grouping.jobs
-        for each in share.outputs
-        if each.tool == NCCL_TESTS
-    ]
+    outputs = [(str(share.file.name), text) for share in grouping.jobs for text in share.nccl_texts or [""]]
     builders = {name: nodes[name].builder for name in grouping.nodes}
     of_no_node = judge_jobs(builders, outputs, lambda host: node_name(host, hosts)) if outputs else []
-    judged = {share.file.name.name for share in _every_share(grouping) if share.tools}
+    roles = {each: each.file.name.name.replace(name, "") for name, own in grouping.nodes.items() for each in own}
+    judged = {role for share, role in roles.items() if share.tools and not share.node}
+    like_judged = {share for share, role in roles.items() if role in judged}
     for name, node in nodes.items():
         for said in grouping.conflicts.get(name, ()):
             action = "Find out which node it is from. Then move it to that node's folder, or rename it."
             node.builder.finding(NODE, "node", error("setup", f"It is not clear whose file this is. {said}", action))
-        node.account(judged)
+        node.account(like_judged)
         node.finish(name)
     return nodes, of_no_node

@@ -4,6 +4,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 from pytest_gpuaccept.core.errors import BadInput, ParseError
 from pytest_gpuaccept.core.text import binary_size, brief, counted, printable, some
@@ -27,11 +28,13 @@ from pytest_gpuaccept.spec.sku import Sku
 
 FAILURE, NODE = "import.failure", "import.node"
 _LEAVE_OUT_THE_TOOL = "Leave out the tool's name: `gpuaccept import PATH`."
+_COLLECT_AGAIN = "See whether the node is up, and collect its output again."
 _AS_ROOT = "Ask for a report from `sudo nvidia-bug-report.sh`, without --safe-mode."
 _IN_A_BUG_REPORT = (KERNEL_LOG, "nvidia-smi", "lspci", "ibstat", "mlxlink", "fabricmanager")
 _MOST_NAMED = 20
 _FAILURES = {
     "did not run": ("A command did not run", "Install it or give it its rights, and collect the output again."),
+    "not found": ("A command was not found", "If its output matters, install it and collect the output again."),
     "unreachable": ("The node could not be reached", "See whether it is up, and collect its output again."),
     "timed out": ("A command timed out", "A lost GPU can hang a tool. Read the node's kernel log, and run it again."),
     "exit code": ("A command ended with an error", "See which command it was, and run it again."),
@@ -45,7 +48,9 @@ def _of_failure(failure: Failure) -> Finding:
     message = f'{said}: "{failure.line}"'
     if failure.kind == "gpu" and (known := error_messages.recognise(failure.line, message)):
         return known
-    return (warning if failure.kind in ("gpu", "exit code") else error)("setup", message, action, failure.kind)
+    return (warning if failure.kind in ("gpu", "exit code", "not found") else error)(
+        "setup", message, action, failure.kind
+    )
 
 
 def not_judged(shares: Iterable[Share]) -> list[str]:
@@ -83,9 +88,7 @@ class NodeImport:
     ) -> "NodeImport":
         """`took_part` are the jobs that name this node. They are evidence, wherever they lie."""
         known = [each for each in dict.fromkeys((*shares, *took_part)) if each.tools]
-        tools = {tool for each in known for tool in each.tools}
-        plan = f"import {min(tools)}" if len(tools) == 1 else "import"
-        builder = ImportBuilder.blank(plan, [each.file.name.name for each in known], sku)
+        builder = ImportBuilder.blank("import", [each.file.name.name for each in known], sku)
         return cls(builder, shares, jobs, {share: [] for share in took_part})
 
     @property
@@ -157,7 +160,9 @@ class NodeImport:
     def _failures(self, share: Share, reading: Reading, is_explained: bool) -> None:
         """What a launcher adds to a failure that a tool's output shows is not a second one."""
         for failure in reading.failures:
-            follows = failure.kind in ("ended", "exit code") and (is_explained or share in self.jobs)
+            follows = failure.kind in ("ended", "exit code") and (
+                is_explained or share.says_failed or share in self.jobs
+            )
             if not follows:
                 self.builder.finding(FAILURE, "node", _of_failure(failure))
 
@@ -184,28 +189,26 @@ class NodeImport:
             if share.tools or share.has_failed:
                 self._share(share)
 
-    def _missing(self, judged_elsewhere: Collection[str]) -> Iterator[Share]:
-        """The empty files that should hold an output. Others are empty when all is well, as that of stderr is."""
-        for share in self.shares:
-            name = share.file.name.name
-            is_expected = names_a_tool(name) or name in judged_elsewhere
-            if share.is_empty and not share.file.is_hollow and is_expected and not name.endswith("err"):
-                yield share
-
-    def account(self, judged_elsewhere: Collection[str] = ()) -> None:
-        """For what was not judged. `judged_elsewhere` are the names of the files that other nodes have output in."""
-        builder, missing = self.builder, list(self._missing(judged_elsewhere))
+    def account(self, like_judged: Collection[Share] = ()) -> None:
+        """For what was not judged. Other nodes have output in the files that are `like_judged`."""
+        builder = self.builder
+        is_owed = (each in like_judged or (each.is_empty and names_a_tool(each.file.name.name)) for each in self.shares)
+        missing = [
+            each for each in compress(self.shares, is_owed) if not each.file.is_hollow and not each.is_for_errors
+        ]
         has_a_result = any(check.name != FAILURE or check.is_bad for check in self.record.checks)
+        if not has_a_result:
+            missing += [share for share in self.shares if share.is_empty and share not in missing]
         for said in not_judged(missing):
-            builder.finding(UNKNOWN, "node", error("setup", said, "Have that output collected again."))
+            builder.finding(UNKNOWN, "node", error("setup", said, _COLLECT_AGAIN))
         action = f"Read it yourself. The output of these is judged: {', '.join(TOOLS)}."
         for said in not_judged(share for share in self.shares if share not in missing):
             builder.finding(UNKNOWN, "node", (warning if has_a_result else error)("setup", said, action))
         if not has_a_result and not any(check.is_bad for check in self.record.checks):
-            message = "No output of this node was found."
-            builder.finding(NODE, "node", error("setup", message, "See whether it is up, and collect its output."))
+            builder.finding(NODE, "node", error("setup", "No output of this node was found.", _COLLECT_AGAIN))
 
     def finish(self, hostname: str | None) -> Record:
+        self.builder.expect_all_gpus()
         record = self.record
         if len(hosts := sorted({host for each in self.shares for host in each.hosts})) > 1:
             note = f"The files were taken as one node's, though they name {some(hosts)}. --hosts tells nodes apart."
@@ -216,9 +219,13 @@ class NodeImport:
         return record
 
 
-def import_node(shares: Sequence[Share], sku: Sku | None, hostname: str | None) -> NodeImport:
+def import_node(
+    shares: Sequence[Share], sku: Sku | None, hostname: str | None, notes: Sequence[str] = ()
+) -> NodeImport:
     """Where there is only this one."""
-    node = NodeImport.of(shares, sku)
+    node, tools = NodeImport.of(shares, sku), {tool for each in shares for tool in each.tools}
+    node.record.plan += f" {min(tools)}" if len(tools) == 1 else ""
+    node.record.notes += notes
     node.judge()
     node.account()
     node.finish(hostname)

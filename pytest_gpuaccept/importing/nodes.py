@@ -1,12 +1,23 @@
 """Which node each file is from. Its path says so, and the hosts that the files name are the check."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from pytest_gpuaccept.core.text import printable, some
-from pytest_gpuaccept.importing.names import Hosts, Piece, pieces_of
-from pytest_gpuaccept.importing.paths import Name, names_in_paths, parts_of, shared_folders
+from pytest_gpuaccept.importing.names import Hosts, Piece
+from pytest_gpuaccept.importing.paths import (
+    FilePath,
+    Layout,
+    Name,
+    Sureness,
+    path_of,
+    pieces_in,
+    shared_folders,
+    silent_nodes,
+)
 from pytest_gpuaccept.importing.reading.forms import NCCL_TESTS
 from pytest_gpuaccept.importing.shares import Share
 from pytest_gpuaccept.spec.hosts import fold, is_host_name, natural_order
@@ -27,95 +38,128 @@ class Grouping:
         return len(self.nodes) == 1 and not self.jobs and not self.unassigned
 
 
-def _like_a_host(part: str, *, is_folder: bool) -> str | None:
-    """A file's n8 is more likely a count of nodes."""
-    pieces = pieces_of(part, is_folder=is_folder)
-    return next((each.text for each in pieces if each.is_like_a_host or (is_folder and each.shape == "n0")), None)
+def node_name(host: str, known: Hosts) -> str:
+    """Of a host as a log spells it. It names a folder, so it must be safe."""
+    return known.named(host) or (host if is_host_name(host) else "_" + re.sub(r"\W", "_", ascii(host)[1:-1])[:64])
+
+
+def _hosts_of_jobs(shares: Iterable[Share]) -> set[str]:
+    return {host for share in shares if share.is_a_job for run in share.runs for host in run}
+
+
+def _lone_name(pieces: Iterable[Piece], known: Hosts) -> str | None:
+    """With no like file to compare, it must be known, or look like a host's. A file's n8 may be a count of nodes."""
+    for piece in pieces:
+        if known.named(piece.text) or piece.is_like_a_host or (piece.is_folder and piece.shape == "n0"):
+            return piece.text
+    return None
 
 
 class _Grouper:
     def __init__(self, shares: Sequence[Share], expected: Sequence[str]) -> None:
         self.shares, self.expected, self.listed = shares, expected, Hosts(expected)
-        folders = shared_folders(shares)
-        self.depth, self.top = len(folders), "".join(folders[-1:])
-        self.node_of = {share: self.listed.named(share.node) or share.node for share in shares if share.node}
         self.found = Grouping()
-        self.guesses: set[str] = set()
+        self.node_of = {share: share.node for share in shares if share.node}
         self.disputed: set[Share] = set()
+        folders = shared_folders(shares)
+        self.depth = len(folders)
+        named = [each.host for each in shares if each.host and Hosts([each.host]).within(str(each.file.name))]
+        self.known = Hosts([*named, *self.node_of.values(), *expected])
+        above_all = pieces_in("".join(folders[-1:]), shares[0], self.known, is_folder=True)
+        self.name_above_all = _lone_name(above_all, self.known)
 
     def _open(self) -> list[Share]:
         return [share for share in self.shares if share not in self.node_of]
 
-    def _parts(self, share: Share) -> tuple[str, ...]:
-        return parts_of(share, self.depth)
+    def _why_one_node(self, names: dict[FilePath, Name], paths: Sequence[FilePath]) -> str | None:
+        """Words in the names of files may be settings, as in ring.log and tree.log. The reason to think so, if any."""
+        for path, name in names.items():
+            is_a_setting = not path.pieces[name.place].is_folder and not path.share.is_of_a_whole_node
+            if name.sureness > (Sureness.NUMBERED if is_a_setting else Sureness.WORD):
+                return None
+        shares = [path.share for path in names]
+        kinds = Counter(kind for kind, _ in {(kind, names[path].text) for path in names for kind in path.share.kinds})
+        if self.name_above_all:
+            return f"they lie in the folder of {self.name_above_all}"
+        if any(path.pieces[name.place].is_folder for path, name in names.items()):
+            return None
+        machines = {share.host or share.gpus for share in shares}
+        if len(machines) == 1 and all(machines):
+            return "they show the same machine"
+        are_sets = sum(count > 1 for count in kinds.values()) > 1 or len(machines - {frozenset()}) > 1
+        nameless = [path.share for path in paths if path.share.is_of_a_whole_node and path not in names]
+        return f"{nameless[0].file.name.name} beside them has no such name" if nameless and not are_sets else None
 
-    def _name_above_all(self) -> str | None:
-        """That of the folder which holds every file, if it is a host's."""
-        named = Hosts(share.host for share in self.shares if share.host)
-        if self.expected:
-            return self.listed.first_in([self.top])
-        return named.first_in([self.top]) or _like_a_host(self.top, is_folder=True)
-
-    def _find(self, hosts: Hosts, *, in_content: bool) -> None:
-        for share in self._open():
-            node = hosts.first_in(self._parts(share))
-            if in_content and share.host:
-                node = node or hosts.named(share.host)
-            if node:
-                self.node_of[share] = node
-
-    def _names_in_paths(self) -> dict[Share, Name]:
-        """Without those that the files' content, or the folder above them all, shows to be no hosts."""
-        names = names_in_paths([share for share in self.shares if not share.node], self.depth)
-        if self._name_above_all() and all(name.is_a_guess for name in names.values()):
-            return {}
+    def _without_weak_names(self, names: dict[FilePath, Name]) -> dict[FilePath, Name]:
+        """A job's folder must be a node's for another reason. And the content knows better than a plain word."""
+        of_one_host = {name.text for path, name in names.items() if not path.share.is_a_job}
         logged: dict[str, set[str]] = defaultdict(set)
-        of_one_host = {name.text for share, name in names.items() if not share.is_a_job}
-        for share, name in names.items():
-            logged[name.text] |= {share.host} if share.host and share.logged_hosts else set()
+        for path, name in names.items():
+            logged[name.text].update([path.share.host] if path.share.host and path.share.logged_hosts else ())
 
-        def stands(share: Share, name: Name) -> bool:
-            if share.is_a_job:
-                return name.text in of_one_host or Piece(name.text, is_folder=True).is_like_a_host
-            if name.is_a_guess and share.host and share.logged_hosts:  # A log knows better than a word in its path.
-                is_its_host = Hosts([share.host]).named(name.text) is not None
-                return is_its_host or (name.is_folder and len(logged[name.text]) == 1)
+        def stands(path: FilePath, name: Name) -> bool:
+            if path.share.is_a_job:
+                is_of_its_hosts = Hosts(_hosts_of_jobs([path.share])).within(name.text)
+                return name.text in of_one_host or (name.sureness >= Sureness.LIKE_A_HOST and not is_of_its_hosts)
+            if name.sureness <= Sureness.WORD and path.share.host:
+                return path.pieces[name.place].is_folder and len(logged[name.text]) < 2
             return is_host_name(name.text)
 
-        return {share: name for share, name in names.items() if stands(share, name)}
+        return {path: name for path, name in names.items() if stands(path, name)}
 
     def _by_path(self) -> None:
-        names = self._names_in_paths()
-        # Where the path holds the very host that the file names, that is the name, however it looks.
-        confirmed = Hosts(
-            each.host for each in self._open() if each.host and Hosts([each.host]).first_in(self._parts(each))
-        )
-        for share in (share for share in self._open() if share.tools):
-            name, host = names.get(share), confirmed.first_in(self._parts(share))
-            if share.is_a_job and Hosts(host for run in share.runs for host in run).first_in(self._parts(share)):
-                continue
-            if host and not (name and (confirmed.named(name.text) or name.text.endswith(f"-{host}"))):
-                self.node_of[share] = host
-            elif name:
-                self.node_of[share] = name.text
-                self.guesses |= {name.text} if name.is_a_guess and not share.host else set()
-        self._find(Hosts(self.node_of.values()), in_content=True)
-        self.node_of |= {share: names[share].text for share in self._open() if share in names and not share.tools}
+        paths = [path_of(share, self.depth, self.known) for share in self._open()]
+        names = Layout(paths, self.known).names()
+        if names and (reason := self._why_one_node(names, paths)):
+            words = some(natural_order({name.text for name in names.values()}))
+            self.found.notes.append(
+                printable(f"{words}: not taken as nodes, since {reason}. If they are, use --hosts.")
+            )
+            return
+        names = self._without_weak_names(names)
+        self.node_of |= {path.share: name.text for path, name in names.items()}
+        self._by_known_name()
+        self.node_of = dict(silent_nodes(paths, names)) | self.node_of
+        guesses = {name.text for path, name in names.items() if name.sureness <= Sureness.WORD and not path.share.host}
+        if len(guesses) > 1:
+            said = f"{some(natural_order(guesses))}: taken as nodes only because like files lie under these names."
+            self.found.notes.append(f"{said} If that is wrong: {TO_SETTLE}")
+        if not any(share.tools for share in self.shares):  # No node answered.
+            blank = {path.share: path.pieces[0].text for path in paths if path.share.is_blank and path.pieces}
+            self.node_of = (blank if len(set(blank.values())) > 1 else {}) | self.node_of
+
+    def _by_known_name(self) -> None:
+        """For the files that have no like one, or no output."""
+        known = Hosts([*self.node_of.values(), *self.expected])
+        for share in self._open():
+            in_path = (known.named(piece.text) for piece in path_of(share, self.depth, known).pieces)
+            if node := next(filter(None, in_path), None) or (share.host and known.named(share.host)):
+                self.node_of[share] = node
 
     def _by_content(self) -> None:
         """nccl-tests may name a container. So it contradicts neither a log nor the name of a folder."""
         sure = {share: share.host for share in self._open() if share.host and (share.label or share.logged_hosts)}
-        if self.node_of or self.expected or len(set(sure.values())) > 1:
+        is_a_fleet = bool(self.node_of or self.expected)
+        if is_a_fleet or len(set(sure.values())) > 1:
             self.node_of |= sure
-        elif sure or self._name_above_all():
+        elif sure:
             return
-        runs = {share: share.host for share in self._open() if share.host}
+        runs = {share: share.host for share in self._open() if share.host and not self.name_above_all}
         if self.node_of or self.expected or len(set(runs.values())) > 1:
             self.node_of |= runs
-        self._find(Hosts(self.node_of.values()), in_content=True)
+        self._by_known_name()
+
+    def _name_of_the_rest(self) -> str | None:
+        """If the files without a node so far are all of one."""
+        shares = [share for share in self._open() if share.tools or share.is_blank]
+        in_paths = {_lone_name(path_of(share, self.depth, self.known).pieces, self.known) for share in shares} - {None}
+        return self.name_above_all or (in_paths.pop() if len(in_paths) == 1 else None)
 
     def _check(self) -> None:
         """A file that lies with one node and names another is held against neither."""
+        short = Hosts(node for node in self.node_of.values() if "." not in node)  # One spelling for each.
+        for share, node in self.node_of.items():
+            self.node_of[share] = self.listed.named(node) or short.named(node) or node
         hosts = Hosts([*self.node_of.values(), *self.expected])
         for share, node in list(self.node_of.items()):
             other = hosts.named(share.host) if share.host and not share.node else None
@@ -126,74 +170,60 @@ class _Grouper:
                 del self.node_of[share]
 
     def _is_one_node(self) -> bool:
-        """A job across nodes, also with smaller ones on some of them, is one certificate."""
-        jobs = {frozenset(run) for share in self.shares if share.is_a_job for run in share.runs}
-        is_one_job = not jobs or frozenset().union(*jobs) in jobs
+        """A job across nodes is one certificate, also with ever smaller jobs on a part of them."""
+        jobs = sorted({frozenset(run) for share in self.shares if share.is_a_job for run in share.runs}, key=len)
+        is_one_job = all(smaller < larger for smaller, larger in pairwise(jobs))
         return is_one_job and len({*self.node_of.values(), *self.expected}) < 2 and not self.disputed
 
-    def _lone_name(self) -> str:
-        """With no like file to compare, only a name that the files give counts, or one that looks like a host's."""
-        named, in_paths = {share.host for share in self.shares if share.host}, set()
-        for share in (share for share in self.shares if share.tools or share.is_empty):
-            parts = self._parts(share)
-            likely = (
-                _like_a_host(part, is_folder=part != share.file.name.name or share.file.is_hollow) for part in parts
-            )
-            in_paths.add(Hosts(named).first_in(parts) or next(filter(None, likely), ""))
-        for names in ({*self.node_of.values(), *self.expected}, {self._name_above_all() or ""}, in_paths, named):
-            if len(names := names - {""}) == 1:
-                return names.pop()
-        return ""
+    def _name_of_one_node(self) -> str:
+        if len(of_job := natural_order(_hosts_of_jobs(self.shares))) > 1 and not (self.expected or self.name_above_all):
+            return some(of_job, 3)
+        named = {*self.node_of.values(), *self.expected} or {self._name_of_the_rest() or ""} - {""}
+        named = named or {share.host for share in self.shares if share.host}
+        return named.pop() if len(named) == 1 else ""
 
-    def _is_for_the_jobs(self, share: Share) -> bool:
-        """Unless it lies in the folder of a node that took no part in it."""
-        if not share.is_a_job:
-            return False
-        took_part = Hosts(host for run in share.runs for host in run)
-        return share not in self.node_of or took_part.named(self.node_of[share]) is not None
+    def _jobs(self) -> None:
+        """With the nodes that only they name."""
+        found = self.found
+        for share in (share for share in self.shares if share.is_a_job):
+            # One in the folder of a node that took no part in it is that node's.
+            if share not in self.node_of or Hosts(_hosts_of_jobs([share])).named(self.node_of[share]):
+                found.jobs.append(share)
+        hosts, known = _hosts_of_jobs(found.jobs), Hosts(found.nodes)
+        folders = {share.file.name.parent for share in found.jobs}
+        like_a_host = "|".join(re.escape(shape).replace("0", r"\d+") for shape in Hosts(hosts).shapes) or "$^"
+        # One that broke off before its list of ranks lies among the others, and only its name tells its hosts.
+        for share in (each for each in self.shares if each.file.name.parent in folders and not each.is_a_job):
+            named = re.findall(rf"(?<![A-Za-z0-9])(?:{like_a_host})(?![A-Za-z0-9])", share.file.name.name)
+            is_cut = share.tools == [NCCL_TESTS] and not share.has_rates
+            if not share.node and (is_cut or (share.is_blank and len(named) > 1 and not share.is_for_errors)):
+                found.jobs.append(share)
+                hosts |= {*named, *(host for run in share.runs for host in run)}
+                self.node_of.pop(share, None)
+        for host in hosts:
+            found.nodes.setdefault(node_name(host, known), [])
 
     def _as_a_fleet(self) -> None:
         found = self.found
         found.nodes = {node: [] for node in (*self.expected, *self.node_of.values(), *found.conflicts)}
-        found.jobs = list(filter(self._is_for_the_jobs, self.shares))
-        # One that broke off before its list of ranks lies among the others.
-        folders = {share.file.name.parent for share in found.jobs}
-        for share in (share for share in self.shares if share.tools == [NCCL_TESTS] and not share.has_rates):
-            if share.file.name.parent in folders and share not in found.jobs and not share.node:
-                found.jobs.append(share)
+        self._jobs()
         for share in self.shares:
-            if share in self.node_of:
-                found.nodes[self.node_of[share]].append(share)
-            else:
-                found.unassigned.append(share)
-        hosts = Hosts(found.nodes)
-        for host in {host for share in found.jobs for run in share.runs for host in run}:
-            found.nodes.setdefault(node_name(host, hosts), [])
+            (found.nodes[self.node_of[share]] if share in self.node_of else found.unassigned).append(share)
         found.nodes = {node: found.nodes[node] for node in natural_order(found.nodes)}
         if self.expected and (unexpected := found.nodes.keys() - {*self.expected}):
             found.notes.append(f"Not in --hosts, and judged all the same: {fold(unexpected)}.")
-        elif not self.expected and (guesses := self.guesses & found.nodes.keys()):
-            said = f"{some(natural_order(guesses))}: taken as nodes only because like files lie under these names."
-            found.notes.append(f"{said} If that is wrong: {TO_SETTLE}")
 
     def group(self) -> Grouping:
-        self._find(self.listed, in_content=False)
         self._by_path()
-        self._find(self.listed, in_content=True)
         self._by_content()
-        if self.expected and (name := self._name_above_all()):
-            self.node_of |= dict.fromkeys(self._open(), name)
+        if self.expected and not self.node_of and (name := self._name_of_the_rest()):
+            self.node_of = dict.fromkeys(self.shares, name)
         self._check()
         if self._is_one_node():
-            self.found.nodes[self._lone_name()] = list(self.shares)
+            self.found.nodes[self._name_of_one_node()] = list(self.shares)
         else:
             self._as_a_fleet()
         return self.found
-
-
-def node_name(host: str, known: Hosts) -> str:
-    """Of a host as a log spells it. It names a folder, so it must be safe."""
-    return known.named(host) or (host if is_host_name(host) else "_" + "".join(filter(str.isalnum, ascii(host)))[:64])
 
 
 def group_by_node(shares: Sequence[Share], expected: Sequence[str] = ()) -> Grouping:

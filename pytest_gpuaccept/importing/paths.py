@@ -2,40 +2,44 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from itertools import takewhile
 from typing import NamedTuple
 
-from pytest_gpuaccept.importing.names import OF_A_WHOLE_NODE, Piece, are_gpus, pieces_of
-from pytest_gpuaccept.importing.shares import Share
+from pytest_gpuaccept.importing.names import Hosts, Piece, pieces_of, without_endings
+from pytest_gpuaccept.importing.shares import Share, are_gpus
 
-# How sure it is that a piece is a host's name.
-_GROUP, _WORD, _NUMBERED, _LIKE_A_HOST, _IN_CONTENT = range(5)
+
+class Sureness(IntEnum):
+    """That a piece is a host's name."""
+
+    GROUP = 0  # rack1
+    WORD = 1  # ash
+    NUMBERED = 2  # a01 beside a02
+    LIKE_A_HOST = 3  # node1
+    KNOWN = 4  # From --hosts, or from the file's content.
 
 
 class Name(NamedTuple):
     text: str
-    is_folder: bool
-    is_a_guess: bool  # Nothing but its place says that it is a host's.
+    place: int  # Among the path's pieces.
+    sureness: Sureness
 
 
 @dataclass(eq=False)
-class _Path:
+class FilePath:
     share: Share
+    text: str  # Below the folders that all files share.
     pieces: list[Piece]
 
     def shape_to(self, n: int) -> tuple[str, ...]:
         return tuple(each.shape for each in self.pieces[: n + 1])
 
-    @property
-    def is_of_a_whole_node(self) -> bool:
-        return not OF_A_WHOLE_NODE.isdisjoint(self.share.tools)
-
-    @property
-    def is_blank(self) -> bool:
-        """As a node leaves it that did not answer."""
-        return not self.share.tools and (self.share.is_empty or self.share.has_failed)
+    def without(self, n: int) -> str:
+        """The same for the like files of two nodes, if that piece is their name."""
+        return self.text.replace(self.pieces[n].text, "")
 
 
 def shared_folders(shares: Sequence[Share]) -> tuple[str, ...]:
@@ -43,148 +47,143 @@ def shared_folders(shares: Sequence[Share]) -> tuple[str, ...]:
     return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
-def parts_of(share: Share, depth: int) -> tuple[str, ...]:
+def pieces_in(part: str, share: Share, known: Hosts, *, is_folder: bool) -> list[Piece]:
+    """A known host is a piece whatever it looks like. In a file's name, it may stand among other words."""
+    pieces = pieces_of(part, share.tools, is_folder=is_folder)
+    if any(known.named(piece.text) for piece in pieces):
+        return pieces
+    host = known.named(without_endings(part)) or (share.host and Hosts([share.host]).within(part))
+    if not host and not is_folder and (within := known.within(part)):
+        host = None if re.search(rf"{re.escape(within)}-\d", part, re.IGNORECASE) else within
+    return [Piece(host, is_folder)] if host else pieces
+
+
+def path_of(share: Share, depth: int, known: Hosts) -> FilePath:
     """Below the first `depth` folders. The name of a file that is of several hosts is not one node's."""
-    parts = share.file.name.parts[depth:]
-    return parts[:-1] if share.is_rest or share.is_a_job else parts
+    *folders, own = share.file.name.parts[depth:] or ("",)
+    pieces = [piece for folder in folders for piece in pieces_in(folder, share, known, is_folder=True)]
+    if not share.is_rest and not share.is_a_job:
+        pieces += pieces_in(own, share, known, is_folder=share.file.is_hollow)
+    return FilePath(share, "/".join((*folders, own)), pieces)
 
 
-def _path_of(share: Share, depth: int) -> _Path:
-    folders = len(share.file.name.parts) - depth - (not share.file.is_hollow)
-    parts = enumerate(parts_of(share, depth))
-    return _Path(share, [piece for n, part in parts for piece in pieces_of(part, share.tools, is_folder=n < folders)])
+class Layout:
+    """The paths of all files, held against each other."""
 
-
-class _Layout:
-    """The paths of the files that hold a tool's output, as a tree of their pieces."""
-
-    def __init__(self, judged: Sequence[_Path], others: Sequence[_Path]) -> None:
-        self._judged = judged
-        self._hosts = {path.share.host.lower() for path in judged if path.share.host}
-        self._of_tool = Counter(tool for path in judged for tool in path.share.tools)
+    def __init__(self, paths: Sequence[FilePath], known: Hosts) -> None:
+        self._known, self._judged = known, [path for path in paths if path.share.tools]
+        self._blanks = [path for path in paths if path.share.is_blank and path.pieces]
+        self._firsts = {tuple(path.pieces[:1]) for path in self._judged}
+        self._of_kind = Counter(kind for path in self._judged for kind in path.share.kinds)
         self._with_piece = Counter(
-            (tool, text) for path in judged for tool in path.share.tools for text in {each.text for each in path.pieces}
+            (kind, text) for path in self._judged for kind in path.share.kinds for text in {p.text for p in path.pieces}
         )
-        self._alike: dict[tuple[str, ...], set[str]] = defaultdict(set)  # By their place and their shape.
-        self._parents: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-        self._tools: dict[str, set[str]] = defaultdict(set)  # By shape.
-        for path in (*judged, *others):
+        self._siblings: dict[tuple[str, ...], set[str]] = defaultdict(set)  # They differ only in their numbers.
+        self._parents: dict[str, set[tuple[Piece, ...]]] = defaultdict(set)
+        below = defaultdict(list)
+        for path in paths:
             for n, piece in enumerate(path.pieces[: None if path.share.tools else 1]):
-                self._alike[path.shape_to(n)].add(piece.text)
-                self._parents[piece.text].add(tuple(each.text for each in path.pieces[:n]))
-                self._tools[piece.shape].update(path.share.tools)
-        self._firsts = {path.pieces[0].text if path.pieces else "" for path in judged}
-        self._blanks = [path for path in others if path.is_blank and path.pieces]
+                self._siblings[path.shape_to(n)].add(piece.text)
+                self._parents[piece.text].add(tuple(path.pieces[:n]))
+                below[path.shape_to(n)].append(path.share)
+        self._of_gpus = {shape for shape, names in self._siblings.items() if are_gpus(names, below[shape])}
 
-    def _siblings(self, path: _Path, n: int) -> set[str]:
-        """The pieces at its place that differ from it only in their numbers, and itself."""
-        return self._alike[path.shape_to(n)]
-
-    def _has_a_blank_twin(self, path: _Path) -> bool:
+    def _has_a_blank_twin(self, path: FilePath) -> bool:
         """Where only one node answered, the like file is an empty one."""
-        first = path.pieces[0]
-        twins = (blank for blank in self._blanks if blank.pieces[0].is_folder == first.is_folder)
         return len(self._firsts) == 1 and any(
-            twin.pieces[0] != first and twin.pieces[1:] in ([], path.pieces[1:]) for twin in twins
+            blank.pieces[0] != path.pieces[0]
+            and (blank.without(0) == path.without(0) or (blank.share.file.is_hollow and path.pieces[0].is_folder))
+            for blank in self._blanks
         )
 
-    def _differs(self, path: _Path, n: int) -> bool:
-        piece, siblings = path.pieces[n], self._siblings(path, n)
-        if are_gpus(siblings, self._tools[piece.shape]):
-            return False
-        lacked = any(self._with_piece[tool, piece.text] < self._of_tool[tool] for tool in path.share.tools)
-        return lacked or len(siblings) > 1 or (n == 0 and self._has_a_blank_twin(path))
-
-    def _sureness(self, path: _Path, n: int) -> int:
+    def _differs(self, path: FilePath, n: int) -> bool:
         piece = path.pieces[n]
-        if piece.text.lower().partition(".")[0] in self._hosts:
-            return _IN_CONTENT
-        if piece.is_a_group:
-            return _GROUP
-        if piece.is_like_a_host:
-            return _LIKE_A_HOST
-        # The files in each node's folder may be numbered too, but then all nodes have the same ones.
-        is_within_a_node = n > 0 and (not path.is_of_a_whole_node or len(self._parents[piece.text]) > 1)
-        is_numbered = len(self._siblings(path, n)) > 1
-        return _NUMBERED if is_numbered and (piece.is_folder or not is_within_a_node) else _WORD
+        if path.shape_to(n) in self._of_gpus:
+            return False
+        if any(self._with_piece[kind, piece.text] < self._of_kind[kind] for kind in path.share.kinds):
+            return True
+        if n and path.pieces[n - 1].is_a_group and piece.is_like_a_host and self._differs(path, n - 1):
+            return True  # As rack1/tray01 does from rack2/tray01.
+        # n1/ and n2/ are nodes even if they hold different tools' output.
+        if len(self._siblings[path.shape_to(n)]) > 1 and (
+            piece.is_folder or piece.is_like_a_host or piece.shape == "n0"
+        ):
+            return True
+        return n == 0 and self._has_a_blank_twin(path)
 
-    def _place_of_name(self, path: _Path) -> tuple[int, int] | None:
-        """With its sureness. Of equally sure pieces it is the first, unless a later one can be a node within it."""
-        places = [(n, self._sureness(path, n)) for n in range(len(path.pieces)) if self._differs(path, n)]
-        if not places:
+    def _sureness(self, path: FilePath, n: int) -> Sureness | None:
+        """None for a piece that is no node's name."""
+        piece, share = path.pieces[n], path.share
+        known = self._known.named(piece.text)
+        if known and share.host and known == self._known.named(share.host):
+            return Sureness.KNOWN
+        if not known and not self._differs(path, n):
             return None
-        best = max(sureness for _, sureness in places)
-        equal = [place for place in places if place[1] == best]
-        return equal[-1] if _WORD < best < _IN_CONTENT and path.is_of_a_whole_node else equal[0]
+        if not piece.is_folder and not share.is_of_a_whole_node and any(self._differs(path, m) for m in range(n)):
+            # A benchmark's file is often named after its peer, or after the count of nodes.
+            return Sureness.NUMBERED if known or piece.is_like_a_host else Sureness.WORD
+        if known or (piece.is_folder and piece.shape in self._known.shapes):
+            return Sureness.KNOWN
+        if piece.is_a_group:
+            return Sureness.GROUP
+        if piece.is_like_a_host:
+            return Sureness.LIKE_A_HOST
+        is_in_every_folder = not piece.is_folder and len(self._parents[piece.text]) > 1
+        is_numbered = len(self._siblings[path.shape_to(n)]) > 1
+        return Sureness.NUMBERED if is_numbered and not is_in_every_folder else Sureness.WORD
 
-    def names(self) -> dict[Share, Name]:
-        places = {path: place for path in self._judged if (place := self._place_of_name(path))}
+    def _surest(self, path: FilePath) -> Name | None:
+        """Of equally sure pieces the outermost, unless each inner one lies in only one place, as a rack's nodes do."""
+        rated = ((n, self._sureness(path, n)) for n in range(len(path.pieces)))
+        names = [Name(path.pieces[n].text, n, sureness) for n, sureness in rated if sureness is not None]
+        best = [name for name in names if name.sureness == max(each.sureness for each in names)]
+        if len(best) > 1 and Sureness.WORD < best[0].sureness < Sureness.KNOWN and path.share.is_of_a_whole_node:
+            return best[-1] if len(self._parents[best[-1].text]) == 1 else best[0]
+        return best[0] if best else None
 
-        def groups_above(path: _Path, n: int) -> tuple[str, ...]:
-            outer = (m for m in range(n) if path.pieces[m].is_a_group or len(self._siblings(path, m)) > 1)
-            return tuple(path.pieces[m].text for m in outer)
-
-        groups = defaultdict(set)
-        for path, (n, _) in places.items():
-            groups[path.pieces[n].text].add(groups_above(path, n))
-        repeats = any(len(own - {()}) > 1 for own in groups.values())  # As tray01 does in each rack.
-        names = {}
-        for path, (n, sureness) in places.items():
-            text = "-".join((*(groups_above(path, n) if repeats else ()), path.pieces[n].text))
-            names[path.share] = Name(text, path.pieces[n].is_folder, sureness <= _WORD)
-        return names
-
-
-def _without_topics(names: dict[Share, Name]) -> dict[Share, Name]:
-    """n1-gpus.txt and n1-ports.txt are of n1. But n1-a and n1-b are two nodes, if both have a kernel log."""
-    by_stem: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for share, name in names.items():
-        stem = name.text if name.is_folder else re.sub(r"(?<=\d)(?:[-.][A-Za-z]+)+$", "", name.text)
-        by_stem[stem][name.text].update(OF_A_WHOLE_NODE.intersection(share.tools))
-        by_stem[stem][name.text].update(["its own"] if share.host == name.text != stem else ())
-    stems: dict[str, str] = {}
-    for stem, own in by_stem.items():
-        if len(own) > 1 and max(Counter(tool for tools in own.values() for tool in tools).values(), default=1) == 1:
-            stems |= dict.fromkeys(own, stem)
-    return {share: name._replace(text=stems.get(name.text, name.text)) for share, name in names.items()}
+    def names(self) -> dict[FilePath, Name]:
+        names = {path: name for path in self._judged if (name := self._surest(path))}
+        racks = defaultdict(set)
+        for path, name in names.items():
+            racks[name.text].add(_racks_above(path, name.place))
+        repeats = any(len(own - {()}) > 1 for own in racks.values())  # As tray01 does in each rack.
+        for path, name in names.items():
+            with_racks = "-".join((*_racks_above(path, name.place), name.text))
+            if repeats or self._known.named(with_racks):
+                names[path] = name._replace(text=with_racks)
+        return _without_topics(names)
 
 
-def _without_settings(names: dict[Share, Name]) -> dict[Share, Name]:
-    """Plain words in the names of files, as in ring.log and tree.log, are no hosts if the files are of one machine."""
-    guessed = {share: name for share, name in names.items() if name.is_a_guess and not name.is_folder}
-    machines = {share.host or share.gpus for share in guessed}
-    if len(machines) == 1 and all(machines) and len(guessed) > 1:
-        return {share: name for share, name in names.items() if share not in guessed}
+def _racks_above(path: FilePath, n: int) -> tuple[str, ...]:
+    return tuple(each.text for each in path.pieces[:n] if each.is_a_group or path.pieces[n].is_a_slot)
+
+
+def _without_topics(names: dict[FilePath, Name]) -> dict[FilePath, Name]:
+    """n1-gpus.txt and n1-ports.txt are of n1. But n1-a.log and n1-b.log are two nodes, if they are alike."""
+    by_stem = defaultdict(list)
+    for path, name in names.items():
+        is_whole = path.pieces[name.place].is_folder or name.sureness == Sureness.KNOWN
+        by_stem[name.text if is_whole else re.sub(r"(?<=\d)(?:[-.][A-Za-z]+)+$", "", name.text)].append(path)
+    for stem, paths in by_stem.items():
+        kinds = {(kind, names[path].text) for path in paths for kind in path.share.kinds}
+        if len({names[path].text for path in paths}) > 1 and len(kinds) == len({kind for kind, _ in kinds}):
+            names |= {path: names[path]._replace(text=stem) for path in paths}
     return names
 
 
-def _of_silent_nodes(others: Sequence[_Path], judged: Sequence[_Path], names: dict[Share, Name]) -> dict[Share, Name]:
-    """The files without any output that lie where the nodes' files do."""
-    places = set()
-    for path in (path for path in judged if path.share in names):
-        text = names[path.share].text
+def silent_nodes(paths: Sequence[FilePath], names: dict[FilePath, Name]) -> Iterator[tuple[Share, str]]:
+    """The files without any output that lie as the named ones do, each with the name in its own path."""
+    has_racks = any(name.text.endswith(f"-{path.pieces[name.place].text}") for path, name in names.items())
+    shapes = {path.shape_to(name.place) for path, name in names.items() if re.search(r"\d", name.text)}
+    places = {(path.shape_to(name.place)[:-1], path.pieces[name.place].is_folder) for path, name in names.items()}
+    like_files = {path.without(name.place) for path, name in names.items()}
+    are_words = len({shape[-1] for shape in shapes}) != 1  # Beside gpu01/ and gpu02/, an empty old-stuff/ is no node.
+    for path in (path for path in paths if not path.share.tools):
         for n, piece in enumerate(path.pieces):
-            if text == piece.text or text.endswith(f"-{piece.text}") or piece.text.startswith(f"{text}-"):
-                outer = tuple(each.shape for each in path.pieces[:n])
-                places.add((outer, piece.shape, piece.is_folder, text != piece.text and text.endswith(piece.text)))
-    found = {}
-    for path in others:
-        for outer, shape, is_folder, has_groups in sorted(places):
-            n = len(outer)
-            if len(path.pieces) > n and tuple(each.shape for each in path.pieces[:n]) == outer:
-                piece = path.pieces[n]
-                if piece.shape == shape or (path.is_blank and piece.is_folder == is_folder):
-                    text = "-".join(each.text for each in path.pieces[0 if has_groups else n : n + 1])
-                    found[path.share] = Name(text, piece.is_folder, is_a_guess=True)
-    return found
-
-
-def names_in_paths(shares: Sequence[Share], depth: int) -> dict[Share, Name]:
-    """Of those whose path has one below the first `depth` folders."""
-    paths = [_path_of(share, depth) for share in shares]
-    judged, others = [each for each in paths if each.share.tools], [each for each in paths if not each.share.tools]
-    if not judged:
-        first = {each.share: each.pieces[0] for each in others if each.pieces and each.is_blank}
-        return {share: Name(*piece, is_a_guess=True) for share, piece in first.items() if len(set(first.values())) > 1}
-    names = _without_settings(_without_topics(_Layout(judged, others).names()))
-    return names | _of_silent_nodes(others, judged, names)
+            if (path.shape_to(n)[:-1], piece.is_folder) not in places:
+                continue
+            is_like_a_file = path.without(n) in like_files and (piece.is_folder or are_words)
+            is_blank_folder = path.share.is_blank and piece.is_folder and are_words
+            if path.shape_to(n) in shapes or is_like_a_file or is_blank_folder or piece.is_like_a_host:
+                yield path.share, "-".join((*(_racks_above(path, n) if has_racks else ()), piece.text))
+                break

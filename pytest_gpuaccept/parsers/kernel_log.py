@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief, pci_address, without_colour
-from pytest_gpuaccept.parsers.blocks import Outline, whole_lines
+from pytest_gpuaccept.parsers.blocks import Outline, whole_lines, words_in
 from pytest_gpuaccept.parsers.fabric_service import SERVICE_LINE, UNIT_STATE, FabricService
 from pytest_gpuaccept.parsers.kernel_messages import BY_WORD, HARMLESS, Message, Part
 from pytest_gpuaccept.parsers.sm_faults import SmFaults
@@ -237,7 +237,7 @@ class KernelScanner:
         log.ends_mid_line = not block.endswith("\n")
         log.lines += outline.count
         self.has_a_kernel_line = self.has_a_kernel_line or _LOG_LINE.search(outline.text) is not None
-        if words := outline.words_of(_TELLING):
+        if words := words_in(outline.text, _TELLING):
             self.read_lines(_lines_with(words, block + "\n" if log.ends_mid_line else block), words)
         if log.ends_mid_line and "NVRM" in block and not log.events:
             log.damage = f"it is cut off in a line of the driver: {brief(block, 160)}"

@@ -28,6 +28,15 @@ def _split(name: str) -> tuple[str, list[str]]:
     return _NUMBER.sub("%s", name), _NUMBER.findall(name)
 
 
+def shape_of(name: str) -> str:
+    """The same for names that differ only in their numbers."""
+    return _NUMBER.sub("0", name)
+
+
+def without_domain(host: str) -> str:
+    return host if host[:1].isdigit() else host.partition(".")[0]
+
+
 def _by_value(number: str) -> tuple[int, str]:
     return len(number), number
 

@@ -66,6 +66,13 @@ DROPPED_BEFORE = {
         f"/dev/nvme0: {disk(90, indent=2)}\n/dev/nvme1: {disk(1, indent=2)}\n",
         {"health.nvme[nvme1]"},
     ),
+    "JSON after indented text": (sample("smi-query.txt") + disk(1, indent=4), {"health.nvme[disk]"}),
+    "before the hole of a crash": (XID.rstrip() + "\0" * 2_200_000 + "[0.0] Linux version 6.8\n", {LOST}),
+    "at the start of an endless line": (XID.rstrip() + "x" * 2_200_000, {LOST}),
+    "a late row of CSV": (
+        "pstate, index, ecc.errors.uncorrected.volatile.total\n" + "P0, 0, 0\n" * 40 + "P0, 1, 3\n" + "P0, 0, 0\n" * 9,
+        {"health.ecc_errors[gpu1]"},
+    ),
     "dmesg -t": (sample("smartctl.txt") + XID, {LOST}),
     "an Xid within a table": (sample("ibstat.txt", "\tPort 1:", f"{XID}\tPort 1:"), {LOST}),
     "an upper-case host": (re.sub("(?m)^(?=.)", "GPU-N01: ", DEAD_LINK), {"health.nvlinks[gpu1]"}),
@@ -113,6 +120,10 @@ def test_the_certificate_says_how_many_lines_nobody_read(cli, tmp_path):
         ("./all_reduce_perf: error while loading shared libraries: libnccl.so.2: cannot open", "incomplete"),
         ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***", "incomplete"),
         ("./check.sh: line 9:  4711 Segmentation fault      (core dumped) ./gpu_burn", "incomplete"),
+        ("Error: Unable to complete diagnostic for group 2. Return: (-18) GPU is lost.", "incomplete"),
+        ("bash: nvida-sim: command not found", "partial"),
+        ("srun: error: ioctl(TIOCGWINSZ): Inappropriate ioctl for device", "partial"),
+        ("Jun  3 10:00:01 n1 python[7]: RuntimeError: CUDA error: out of memory", "partial"),
         ("/etc/profile.d/site.sh: line 3: module: command not found", "partial"),
         ("cat: /etc/motd: No such file or directory", "partial"),
         ("Jun  3 10:00:01 n1 cron[7]: /bin/sh: 1: backup: not found", "partial"),
@@ -121,6 +132,22 @@ def test_the_certificate_says_how_many_lines_nobody_read(cli, tmp_path):
 def test_a_command_that_failed_beside_a_healthy_output(sent, line, verdict):
     for name in ("ibstat.txt", "smi-query.txt", "smartctl.txt", "mlxlink.txt", "gpu-burn.txt"):
         assert sent(f"{sample(name)}{line}\n").verdict == sent(f"{line}\n{sample(name)}").verdict == verdict, name
+
+
+def test_a_launcher_that_repeats_the_tools_failure_adds_no_finding(sent):
+    alone = sent(sample("nccl-tests.txt"))
+
+    assert sent(sample("nccl-tests.txt") + "srun: error: n1: task 0: Exited with exit code 1\n").checks == alone.checks
+
+
+def test_the_outputs_of_two_ranks_are_read_apart(sent):
+    lines = sample("ibstat.txt").splitlines(keepends=True)
+
+    assert not sent("".join(f"{rank}: {line}" for line in lines for rank in (0, 1))).findings
+
+
+def test_gpu_burn_keeps_its_own_list_of_gpus(sent):
+    assert sent(f"$ ./gpu_burn 60\n{sample('gpu-burn.txt')}").checks == sent(sample("gpu-burn.txt")).checks
 
 
 def test_a_reader_that_judges_nothing_is_no_pass(sent, monkeypatch):

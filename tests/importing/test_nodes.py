@@ -116,6 +116,22 @@ LAYOUTS = {
     "ash.log:dmesg elm.log:empty": "ash elm",
     "ash/dmesg:dmesg elm/dmesg:dmesg oak/smi.txt:failed scripts/collect:text": "ash elm oak ?",
     "n1/a:failed n2:folder": "n1 n2",
+    "dmesg:dmesg hpl_icc.out:hpl hpl_gcc.out:hpl hpl_v1.out:hpl hpl_v2.out:hpl": "- - - - -",
+    "dmesg_pre.log:dmesg dmesg_post.log:dmesg DONE:empty .gitkeep:empty tmp:folder": "- - - - -",
+    "check1.log:dmesg check2.log:ibstat check3.log:hpl": "- - -",
+    "gpu01/kern.log:syslog:gpu01 gpu01/hpl_a1.log:hpl gpu01/hpl_a2.log:hpl": "gpu01 gpu01 gpu01",
+    "h100-1/hpl_10.0.0.2.log:hpl h100-2/hpl_10.0.0.1.log:hpl": "h100-1 h100-2",
+    "try-a1/gpu01/dmesg:dmesg try-a1/gpu02/dmesg:dmesg try-a2/gpu01/dmesg:dmesg": "gpu01 gpu02 gpu01",
+    "a01/x1/dmesg:dmesg a01/x2/dmesg:dmesg a02/x1/dmesg:dmesg a02/x2/dmesg:dmesg": "a01 a01 a02 a02",
+    "rack1/tray01/dmesg:dmesg rack2/tray01/dmesg:dmesg": "rack1-tray01 rack2-tray01",
+    "dmesg_gpu01_1740000011.log:dmesg dmesg_gpu01_1740000022.log:dmesg gpu02_4412.log:dmesg": "gpu01 gpu01 gpu02",
+    "job_4411/ash/dmesg:dmesg job_4412/elm/dmesg:dmesg": "ash elm",
+    "gpu1/a:hpl gpu2/a:hpl gpu3/a:empty": "gpu1 gpu2 gpu3",
+    "slurm-1/dmesg:dmesg slurm-2/dmesg:dmesg": "slurm-1 slurm-2",
+    "ash/dmesg:dmesg elm/dmesg:dmesg oak/dmesg:text": "ash elm oak",
+    "n1/dmesg:dmesg n2/dmesg:dmesg scratch:folder failed_nodes.txt:empty": "n1 n2 ? ?",
+    "nccl_G4_cn-1.log:nccl:cn-1 nccl_G8_cn-1.log:nccl:cn-1 nccl-1node-cn-2-77.log:nccl:cn-2": "cn-1 cn-1 cn-2",
+    "n1/dmesg:dmesg n1.example.org/ports:ibstat n2/dmesg:dmesg": "n1 n1 n2",
 }
 
 
@@ -136,6 +152,25 @@ def test_listed_hosts_settle_names_that_look_like_runs(tmp_path):
     assert {node: len(own) for node, own in described(tmp_path, sent, hosts).nodes.items()} == dict(
         zip(hosts, (1, 1, 1, 0), strict=True)
     )
+
+
+@pytest.mark.parametrize(
+    ("sent", "nodes"),
+    [
+        ("n1/a:hpl n2/a:hpl n3/hpl_n1.log:hpl", {"n1": 1, "n2": 1, "n3": 1}),
+        ("n1/dmesg:dmesg n1-2/dmesg:dmesg old-n2/dmesg:dmesg", {"n1": 1, "n1-2": 1, "n2": 0, "old-n2": 1}),
+        ("n3/dmesg:dmesg", {"n1": 0, "n2": 0, "n3": 1}),
+        ("check-n1-all-gpus.txt:hpl", {"n1": 1, "n2": 0}),
+    ],
+)
+def test_a_listed_host_takes_no_other_nodes_file(tmp_path, sent, nodes):
+    assert {node: len(own) for node, own in described(tmp_path, sent, ["n1", "n2"]).nodes.items()} == nodes
+
+
+def test_words_that_were_not_taken_as_nodes_are_named_with_the_reason(tmp_path):
+    [note] = described(tmp_path, "dmesg:dmesg hpl_icc.out:hpl hpl_gcc.out:hpl").notes
+
+    assert note == "gcc, icc: not taken as nodes, since dmesg beside them has no such name. If they are, use --hosts."
 
 
 def verdicts(run):
@@ -171,12 +206,13 @@ def test_the_grouping_is_printed_and_a_guess_says_how_to_settle_it(cli, tmp_path
         {"n3/ports": IBSTAT + NOT_FOUND},
         {"n3/dmesg": b"dmesg: read kernel buffer failed: Operation not permitted\n"},
         {"n3/dmesg": b"ssh: connect to host n3 port 22: Connection timed out\n"},
+        {"n3/ports": IBSTAT, "n3/dmesg": b"An error that nobody knows.\n"},
         {"n3.tgz": tar({"logs": None})},
         {"errors.txt": b"pdsh@head: n3: command timeout\n"},
     ],
 )
 def test_a_node_without_its_output_is_incomplete_by_name(cli, tmp_path, pack, of_n3):
-    sent = {"n1/dmesg": BOOT, "n1/job.err": b"", "n2/dmesg": BOOT, "n2/crashes": None, **of_n3}
+    sent = {"n1/dmesg": BOOT, "n1/err/dmesg": b"", "n1/xid.txt": b"", "n2/dmesg": BOOT, "n2/crashes": None, **of_n3}
     write(tmp_path, {"sent": pack(sent)} if pack else {f"sent/{name}": each for name, each in sent.items()})
 
     run = cli("import", "sent", "--out", "out")
@@ -221,21 +257,16 @@ def gathered(outputs, dashes=15):
         (gathered({"n1": IBSTAT, "n2": NOT_FOUND}, 16), "", "n1 n2?"),
         (prefixed({"n1": b"NVRM: Xid (PCI:0000:18:00): 79, gone\n", "n2": b"Linux version 6.8\n"}), "", "n1! n2"),
         (b"=== n1 ===\n%s=== n2 ===\n=== n3 ===\n%s" % (BOOT, XID), "n[1-3]", "n1 n2? n3!"),
+        (b"n[1-2]: %sn3: %s" % (XID, BOOT), "", "n1! n2! n3"),
+        (gathered({"n1": b" " + BOOT, "n2": b" " + XID}).replace(b"\n", b" \n"), "", "n1 n2!"),
+        (b"n1 | CHANGED | rc=0 >>\n%sn2 | UNREACHABLE! => {\n}\n" % BOOT, "", "n1 n2?"),
+        (b"[1] 10:00:00 [SUCCESS] n1\n%s[2] 10:00:09 [FAILURE] n2 Timed out\n" % XID, "", "n1! n2?"),
+        (b"==> n1/dmesg <==\n%s\n==> n2/dmesg <==\n%s" % (BOOT, XID), "", "n1 n2!"),
+        (b"root@n1:~# dmesg\n%sroot@n2:~# dmesg\n%s" % (BOOT, XID), "n[1-2]", "n1 n2!"),
         (b"n1/dmesg:%sn2/dmesg:%s" % (BOOT, XID), "", "n1 n2!"),
         (syslog("n1") + syslog("n2", XID) + syslog("n1"), "n[1-3]", "n1 n2! n3?"),
     ],
-    ids=[
-        "pdsh",
-        "not found",
-        "timeout",
-        "unreachable",
-        "clush -b",
-        "dshbak",
-        "dmesg -t",
-        "a loop",
-        "grep",
-        "a central log",
-    ],
+    ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_one_file_from_several_nodes(cli, tmp_path, content, hosts, expected):
     """`!` marks a rejected node, and `?` an incomplete one."""
@@ -360,7 +391,7 @@ def test_logs_of_pairs_name_the_node_in_every_slow_one(cli, tmp_path, layout):
     sent = defaultdict(bytes)
     for pair in combinations(["cn01", "cn02", "cn03", "cn04"], 2):
         sent[layout.format(*pair)] += nccl(*pair, rate=60 if "cn03" in pair else 470)
-    write(tmp_path / "sent", sent)
+    write(tmp_path / "sent", {**sent, "all.log": nccl("cn01", "cn02", "cn03", "cn04")})
 
     run = cli("import", "sent", "--sku", "dgx-h100", "--hosts", "cn[01-05]", "--out", "out")
     unlisted = cli("import", "sent", "--sku", "dgx-h100", "--out", "other")
@@ -370,3 +401,21 @@ def test_logs_of_pairs_name_the_node_in_every_slow_one(cli, tmp_path, layout):
         "cn05": "incomplete",
     }
     assert "4 nodes: 1 rejected, 3 partial" in unlisted.output
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"ssh: connect to host cn03 port 22: No route to host\n", b"# nThread 1 nGpus 1\n"]
+)
+def test_a_node_whose_pairs_all_left_no_result_is_incomplete(cli, tmp_path, content):
+    write(tmp_path / "sent", {"cn01_cn02.log": nccl("cn01", "cn02"), "cn02_cn04.log": nccl("cn02", "cn04")})
+    write(tmp_path / "sent", {"cn01_cn03.log": content, "cn02_cn03.log": content})
+
+    run = cli("import", "sent", "--out", "out")
+
+    assert (run.code, verdicts(run)["cn03"], verdicts(run)["cn04"]) == (10, "incomplete", "partial")
+
+
+def test_ever_larger_jobs_are_one_certificate_of_all_their_hosts(cli, tmp_path):
+    write(tmp_path / "sent", {f"ar_n{len(hosts)}.log": nccl(*hosts) for hosts in ("a", "ab", "abc")})
+
+    assert cli("import", "sent", "--out", "out").record["node"]["hostname"] == "a, b, c"

@@ -5,23 +5,22 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
-from typing import NamedTuple
 
 from pytest_gpuaccept.core.text import without_colour
 from pytest_gpuaccept.importing.files import SentFile
-from pytest_gpuaccept.importing.reading import failures, forms, logs
+from pytest_gpuaccept.importing.reading import logs
+from pytest_gpuaccept.importing.reading.block import Block
 from pytest_gpuaccept.importing.reading.bug_report import BugReport
 from pytest_gpuaccept.importing.reading.failures import Failure
-from pytest_gpuaccept.importing.reading.forms import BUG_REPORT, KERNEL_LOG
+from pytest_gpuaccept.importing.reading.forms import BUG_REPORT, KERNEL_LOG, Form
 from pytest_gpuaccept.importing.reading.ledger import Ledger, Output
 from pytest_gpuaccept.importing.reading.prefixes import Prefixes, with_whole_headings
-from pytest_gpuaccept.parsers.blocks import Outline, whole_lines
+from pytest_gpuaccept.parsers.blocks import whole_lines
 from pytest_gpuaccept.parsers.bug_report import END, START
 from pytest_gpuaccept.parsers.fabric_service import FabricService
 from pytest_gpuaccept.parsers.kernel_log import KernelLog
 
 MAX_COPY_BYTES = 4 << 20
-_WORDS = (*forms.WORDS, *failures.WORDS, START)
 _SAMPLE = 1 << 16
 
 
@@ -32,6 +31,7 @@ class Reading:
     file: SentFile
     source: str = ""
     outputs: list[Output] = field(default_factory=list)
+    forms: Collection[Form] = ()
     log: KernelLog | None = None
     service: FabricService | None = None  # Fabric Manager's, from a text that has no line of the kernel's.
     reports: list[BugReport] = field(default_factory=list)
@@ -51,29 +51,11 @@ class Reading:
         return not (self.tools or self.failures or self.unread)
 
 
-class _Block(NamedTuple):
-    text: str
-    outline: Outline
-    words: tuple[str, ...]  # Of the signs and the failures.
-
-
-def _blocks(chunks: Iterable[str], prefixes: Prefixes) -> Iterator[_Block]:
-    for coloured in with_whole_headings(whole_lines(chunks)):
-        text = without_colour(coloured) if "\x1b" in coloured else coloured
-        outline = Outline(text)
-        words = _telling_words(outline)
-        prefixes.learn(text, outline, words)
-        yield _Block(text, outline, words)
-
-
-def _telling_words(outline: Outline) -> tuple[str, ...]:
-    """None if only the kernel's own lines hold any, as they hold "bridge"."""
-    words = outline.words_of(_WORDS)
-    zeroed = [re.sub(r"\d", "0", word) for word in words]
-    for line in outline.lines if words else ():
-        if any(word in line for word in zeroed) and (not logs.KERNEL_LINE.match(line) or forms.sign_in(line, words)):
-            return words
-    return ()
+def _blocks(chunks: Iterable[str], prefixes: Prefixes) -> Iterator[Block]:
+    for text in with_whole_headings(whole_lines(chunks)):
+        block = Block(without_colour(text) if "\x1b" in text else text)
+        prefixes.learn(block)
+        yield block
 
 
 class _Source:
@@ -103,17 +85,18 @@ class _Source:
         report.has_ended = rest.startswith(END)
         return rest.partition("\n")[2] if report.has_ended else rest
 
-    def read(self, text: str, outline: Outline | None, words: tuple[str, ...]) -> None:
+    def read(self, text: str, block: Block, words: tuple[str, ...]) -> None:
+        """`text` is its own part of the block."""
         self._note(text)
         while text:
             if self._reports and not self._reports[-1].has_ended and not text.startswith(START):
-                text, outline = self._within_report(text), None
+                text = self._within_report(text)
                 continue
             own, starts, rest = text.partition(START) if START in words else (text, "", "")
             if own and (words or self.ledger.is_within_output):
                 self.ledger.read(own, words)
             elif own:
-                self.ledger.count(own, outline or Outline(own))
+                self.ledger.count(block if own is block.text else Block(own))
             if starts:
                 self._reports.append(BugReport())
             text = rest
@@ -123,7 +106,7 @@ class _Source:
         ledger.close()
         for report in self._reports:
             report.close()
-        found = Reading(file, ledger.source, list(ledger.outputs.values()), reports=self._reports)
+        found = Reading(file, ledger.source, list(ledger.outputs.values()), ledger.forms, reports=self._reports)
         found.failures, found.unread = list(ledger.failures.values()), ledger.unread
         found.unread += sum(report.unread for report in self._reports)
         if ledger.has_kernel_lines or log.events or log.flaps:
@@ -144,12 +127,12 @@ def read(file: SentFile, hosts: Collection[str] = (), *, by_label: bool = True) 
         return [Reading(file)]
     prefixes, sources = Prefixes(hosts), dict[str, _Source]()
     # An output may start in the block before its first sign.
-    for block, following in pairwise(chain(_blocks(file.chunks(), prefixes), [_Block("", Outline(""), ())])):
+    for block, following in pairwise(chain(_blocks(file.chunks(), prefixes), [Block("")])):
         words = tuple(dict.fromkeys(block.words + following.words))
-        for name, text in prefixes.sources(block.text, block.outline):
-            if text:
-                name = name if by_label else ""
-                source = sources.get(name) or sources.setdefault(name, _Source(name, prefixes))
-                source.read(text, block.outline if text is block.text else None, words)
+        for name, text in prefixes.sources(block):
+            key = name if by_label else ""
+            if key not in sources:
+                sources[key] = _Source(key, prefixes)
+            sources[key].read(text, block, words)
     readings = [source.reading(file) for source in sources.values()]
     return [each for each in readings if each.source or not each.is_empty] or [Reading(file)]

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 from pytest_gpuaccept.core.text import brief
 
-# `ended` is what a launcher says after any failure. `exit code` may be no more than a grep that found nothing.
-Kind = Literal["did not run", "unreachable", "timed out", "exit code", "ended", "gpu"]
+# `ended` is what a launcher says after any failure. `exit code` may be no more than a grep that found nothing, and
+# `not found` a typing error.
+Kind = Literal["did not run", "not found", "unreachable", "timed out", "exit code", "ended", "gpu"]
 
 
 class Failure(NamedTuple):
@@ -18,8 +19,8 @@ REMARK = re.compile(r"(?:pdsh@\S+|clush): (\S+?)(?: \(\d+\))?: ")  # With the ho
 _OF_A_LOGIN = r"(?!\S*(?:profile|bashrc))"
 _SHELL = rf"{_OF_A_LOGIN}[\w./-]+: (?:(?:line )?\d+: )?"
 _A_TOOL = (
-    r"\S*(?:nvidia-|dcgmi|_perf|dmesg|journalctl|ibstat|ibv_|lspci|link|smartctl|nvme|burn|hpl|stream|[Bb]andwidth|ib_)"
-    r"\S*"
+    r"\S*(?:nvidia-|dcgmi|_perf|dmesg|journalctl|ibstat|ibv_|lspci|link|smartctl|nvme|burn|hpl|stream|[Bb]andwidth|ib_"
+    r"|mpirun|mpiexec|srun)\S*"
 )
 _REMARK = REMARK.pattern
 # A word that the line holds, a pattern for its start, and the kind. The first that matches counts.
@@ -31,10 +32,15 @@ _FAILURES: list[tuple[str, str, Kind]] = [
     ("with exit code", _REMARK, "exit code"),
     ("pdsh@", rf"{_REMARK}(?!command in progress|connecting|\[(?:new|done)\])", "unreachable"),
     ("ssh: ", r"ssh: (?:connect to host|Could not resolve)", "unreachable"),
+    ("_exchange_identification", r"\w+_exchange_identification: ", "unreachable"),
     ("Permission denied (", r"(?:\S+: )?Permission denied \(", "unreachable"),
     ("Host key verification", r"Host key verification failed", "unreachable"),
-    ("not found", rf"(?:{_SHELL})?(?:\S+: (?:command )?not found|command not found: )", "did not run"),
-    ("not found", r"Command '\S+' not found", "did not run"),
+    ("not found", rf"(?:{_SHELL})?(?:{_A_TOOL}: (?:command )?not found|command not found: {_A_TOOL})", "did not run"),
+    ("not found", rf"Command '{_A_TOOL}' not found", "did not run"),
+    ("not found", rf"{_SHELL}(?:\S+: (?:command )?not found|command not found: )", "not found"),
+    ("UNREACHABLE!", r"\S+ \| UNREACHABLE!|fatal: \S+ UNREACHABLE!", "unreachable"),
+    ("[FAILURE] ", r".{0,20}\[FAILURE\] \S+ (?:Timed out|Exited with error code 255)", "unreachable"),
+    ("[FAILURE] ", r".{0,20}\[FAILURE\] ", "exit code"),
     ("No such file or directory", rf"{_SHELL}(?:.*command )?{_A_TOOL}: No such file", "did not run"),
     ("Permission denied", rf"{_SHELL}(?:.*command )?{_A_TOOL}: Permission denied", "did not run"),
     ("while loading shared", r"\S+: error while loading shared libraries", "did not run"),
@@ -44,7 +50,7 @@ _FAILURES: list[tuple[str, str, Kind]] = [
     ("Segmentation fault", r"(?:\S+: line \d+: +\d+ )?Segmentation fault", "ended"),
     ("(core dumped)", r"(?:\S+: line \d+: +\d+ )?[A-Z][a-z ]+ +\(core dumped\)", "ended"),
     ("Killed", r"\S+: line \d+: +\d+ Killed|Killed$", "ended"),
-    ("srun: error: ", r"srun: error: ", "ended"),
+    ("srun: error: ", r"srun: error: (?:\S+ tasks? |Unable to|Node failure|Task launch|.*aborted)", "ended"),
     ("mpirun ", r"mpirun (?:noticed that process|detected that one or more|was unable)", "ended"),
     ("CUDA error", r".*CUDA error", "gpu"),
     ("Cuda failure", r".*Cuda failure", "gpu"),

@@ -49,6 +49,7 @@ _FIELDS = (
     "ecc.errors.", "ecc.mode.", "clocks.", "_reasons.", "pcie.link.", "pci.bus_id", "remapped_rows.", "retired_pages.",
     "fabric.state", "fabric.health.", "mig.mode.", "persistence_mode", "driver_version", "vbios_version",
     "reset_status.", "gpu_recovery_action", "index, name", "index, uuid", "name, uuid", "name, serial",
+    "index, serial", "compute_cap",
 )  # fmt: skip
 _NEXT_CELL = r'(?: \[[^\]]{1,10}\])?"?(?:[,;\t] ?"?|$)'
 _HEADER = rf'(?<!\S)"?(?:[a-z][\w.]*{_NEXT_CELL})*[a-z_.]*(?:{"|".join(map(re.escape, _FIELDS))})[\w.]*{_NEXT_CELL}'
@@ -61,6 +62,10 @@ GPU_LIST = Form("nvidia-smi", {
     "<inactive>": r"Link \d\d?: +<inactive>",
     "NVLink information as": r"(?:NVML: )?Unable to retrieve NVLink information as (?i:all links are inactive)",
 }, (r"Link \d+[:,] ", r"MIG \S+ +Device +\d+: "))
+
+GPU_CSV = Form("nvidia-smi", dict.fromkeys(_FIELDS, _HEADER), (
+    r'"?(?:\d|\[[A-Z]|N/A|GPU-|NVIDIA|Tesla|Yes|No\b|Enabled|Disabled|Active|Completed)(?:.{0,12}$|[^,;\t]*[,;\t])',
+))
 
 GPU_BURN = Form("gpu-burn", {
     "proc'd: ": r"[\d.]+% +proc'd: ",
@@ -93,8 +98,7 @@ FORMS = (
     Form("nvidia-smi", {"| NVIDIA-SMI ": r"\| NVIDIA-SMI \d", "| Processes:": r"\| Processes:"},
          (r"\|.*[|+]$", r"\+(?!-{27}\+-{48}\+$)[-=+]+$", r"\w{3} \w{3} +\d+ [\d:]{8} \d{4}$", "WARNING: infoROM")),
     GPU_LIST,
-    Form("nvidia-smi", dict.fromkeys(_FIELDS, _HEADER),
-         (r'"?(?:\d|\[[A-Z]|N/A|GPU-|NVIDIA|Tesla|Yes|No|Enabled|Disabled|Active|Completed)(?:.{0,12}$|[^,;\t]*[,;\t])',)),
+    GPU_CSV,
     Form("nvidia-smi", {"GPU0": r"GPU0[ \t]+(?:GPU1|NIC0|mlx\d_\d|CPU Affinity)\b"},
          (r"(?:GPU\d+|NIC\d+|mlx\d_\d+)[:\s]", r"(?:NIC )?Legend:|(?:X|[A-Z]{3,4}|NV#) += ")),
     Form("nvidia-smi", {"the device handle": r"Unable to determine the device handle for"}, is_error=True),
@@ -111,8 +115,10 @@ FORMS = (
                         r"\| (?:GPU Memory|Memory Bandwidth|Targeted \w+|PCIe|pcie|memory|software) +\| [PFSW]"),
     }, (r"\|", r"\+(?!-{49})[-=]{5,48}[+ ][^+]*\+?[-=]*\+$", r"Running iteration \d|Passed all \d+ runs",
         r"Aborting the iterative runs|Error: ")),
-    Form("dcgm", {"to host engine": r"(?:Error: )?Unable to connect to host engine"}, ("Error: ",),
-         is_error=True, may_be_early=True),
+    Form("dcgm", {
+        "to host engine": r"(?:Error: )?Unable to connect to host engine",
+        "complete diagnostic": r"Error: Unable to complete diagnostic",
+    }, ("Error: ",), is_error=True, may_be_early=True),
     Form(NCCL_TESTS, {
         "# nThread ": r"# nThread \d",
         "# nccl-tests version": r"# nccl-tests version",
@@ -130,7 +136,7 @@ FORMS = (
     }, (_MATRIX, r"Built from Git|(?:MPI v|CUDA \w+ V|Driver V)ersion:|(?:Process \d+ .*: d|D)evice \d+: ",
         r"NOTE: Th\w+ (?:tool|reported)|Additional system-specific|Performance can vary|Waiv(?:ed|ing)|COEFFICIENT_OF",
         r"Running \w+\.$",
-        r".*(?:bandwidth \(GB/s\)|latency \(ns\))$|Invalid value when|Current offset|ASSERT in|\[CUDA_ERROR")),
+        r".*(?:bandwidth \(GB/s\)|\(ns\))$|Invalid value when|Current offset|ASSERT in|\[CUDA_ERROR")),
     Form("bandwidthtest", {
         "[CUDA Bandwidth Test]": r"\[CUDA Bandwidth Test\]",
         "bandwidthTest-": r"bandwidthTest-[HD]2[HD]",
@@ -179,7 +185,8 @@ FORMS = (
          (r"Port \d+:$", r"(?:CA type|Number of ports|\w+ version|[\w ]+ GUID|State|Physical state|Rate|Base lid|LMC"
           r"|SM lid|Capability mask|Link layer): ")),
     Form("ibstatus", {"Infiniband device '": r"Infiniband device '[\w.:-]+' port \d"}, indents=True),
-    Form("ibv_devinfo", {"hca_id:": r"hca_id:\s+[\w.:-]+\s*$"}, ("Failed to (?:open device|query )",), indents=True),
+    Form("ibv_devinfo", {"hca_id:": r"hca_id:\s+[\w.:-]+\s*$"},
+         (r"Failed to (?:open device|query )|(?:[a-z]+_\w+|transport|port|state):\s",), indents=True),
     Form("lspci",
          dict.fromkeys((" controller", "ridge"), r"(?:\w{4,8}:)?\w\w:\w\w\.[0-7] [\w -]{0,40}(?:controller|[Bb]ridge)"
                                                  r"(?: \[\w{4}\])?: "),

@@ -8,18 +8,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pytest_gpuaccept.importing.reading import logs
+from pytest_gpuaccept.importing.reading.block import LARGE, Block
 from pytest_gpuaccept.importing.reading.failures import Failure, failure_in
-from pytest_gpuaccept.importing.reading.forms import GPU_BURN, GPU_LIST, Form, sign_in
-from pytest_gpuaccept.parsers.blocks import Outline
+from pytest_gpuaccept.importing.reading.forms import GPU_BURN, GPU_CSV, GPU_LIST, JSON_LINE, LISTS_A_GPU, Form, sign_in
 from pytest_gpuaccept.parsers.kernel_log import KernelScanner
 
 MAX_CHARACTERS = 64 << 20  # Of one tool's output. Logs are streamed.
-_LARGE_BLOCK = 1 << 19  # Characters. So much without a line of its own ends an output.
 _LOOK_BACK = 2000  # Lines. The first sign of an output need not be its first line.
 _STRAY = 3  # So many foreign lines in a row end the look back.
 _AFTER, _BEFORE = 20, 5  # The unclaimed lines that a reader sees too: they may be its errors, or the command.
 _MOST_FAILURES = 20
-_BRACES = re.compile(r'"(?:[^"\\]|\\.)*"|[{}]')
+_BRACES = re.compile(r'"(?:[^"\\]|\\.)*"?|[{}]')
 _OPENS_JSON = re.compile(r"\s*(?:\S+: )?\[?\s*\{")
 _UNQUOTED_JSON = re.compile(r"\s*\w+: ")  # Of old builds of perftest.
 
@@ -64,6 +63,10 @@ def _depth_after(line: str, depth: int) -> tuple[int, str]:
     return depth, ""
 
 
+def _commas(line: str) -> int:
+    return sum(map(line.count, ",;\t"))
+
+
 def _start_of_json(lines: Sequence[str], form: Form) -> int:
     """Where the document starts that is still open after these lines."""
     start = depth = 0
@@ -91,13 +94,16 @@ class Ledger:
     def __init__(self, source: str, bare: Callable[[str], str]) -> None:
         self.source, self._bare = source, bare
         self.outputs: dict[tuple[str, bool], Output] = {}
+        self.forms: set[Form] = set()
         self.scanner = KernelScanner()
         self.failures: dict[str, Failure] = {}
-        self.claimed = self.unread = self.system_lines = 0
+        self.claimed = self.unread = 0
+        self.system_lines = 0  # Stamped ones. Without a line of the kernel's, they are unread too.
         self.has_kernel_lines = False
         self._form: Form | None = None  # That of the stretch.
         self._stretch: list[str] = []
         self._depth = 0
+        self._commas = 0  # Of the last sign. A row of CSV has as many as its header.
         self._margin: str | None = None  # The least indentation of its lines, as in a mail or a Markdown file.
         self._after: list[str] = []  # The first lines since the last claim.
         self._unclaimed: deque[_Unclaimed] = deque(maxlen=_LOOK_BACK)  # And the last.
@@ -109,6 +115,7 @@ class Ledger:
 
     def _keep_stretch(self) -> None:
         if self._form and self._stretch:
+            self.forms.add(self._form)
             key = self._form.tool, self._form.is_json
             output = self.outputs.setdefault(key, Output(self._form.tool))
             output.add("".join(f"{line.removeprefix(self._margin or '')}\n" for line in self._stretch))
@@ -140,8 +147,11 @@ class Ledger:
         lines = [each.line for each in self._unclaimed]
         start = (_start_of_json if form.is_json else _start_of_text)(lines, form)
         listed = []
-        if self._form is GPU_LIST and form is GPU_BURN and all(form.claims(each) for each in self._stretch if each):
-            listed, self._stretch, self._after = self._stretch, [], []  # gpu-burn starts with `nvidia-smi -L`.
+        if self._form is GPU_LIST and form is GPU_BURN and not any("Link" in each for each in self._stretch):
+            # gpu-burn starts with `nvidia-smi -L`. A list before that one is the user's own.
+            first = max((n for n, each in enumerate(self._stretch) if each.lstrip().startswith("GPU 0:")), default=0)
+            listed, self._stretch, self._after = self._stretch[first:], self._stretch[:first], []
+            self._stretch = self._stretch if any(LISTS_A_GPU in each for each in self._stretch) else []
         self._end_stretch(len(lines) - start)
         before = [] if form.is_json else lines[max(0, start - _BEFORE) : start]
         self._form, self._stretch, self._depth, self._margin = form, listed + before, 0, None
@@ -170,12 +180,23 @@ class Ledger:
         goes_on = self._stretch and self._stretch[-1].rstrip().endswith(("[", ",", ":"))
         return self._depth <= 0 or (line.startswith("{") and not goes_on)
 
+    def _is_of_other_json(self, line: str) -> bool:
+        """Of a document whose sign is still to come."""
+        follows_json = self._unclaimed and re.match(JSON_LINE, self._unclaimed[-1].line.strip())
+        return bool(
+            _OPENS_JSON.match(line) or line.strip() == "[" or (follows_json and re.match(JSON_LINE, line.strip()))
+        )
+
     def _is_own(self, line: str) -> bool:
-        if self._form and self._form.is_json and self._depth > 0 and _UNQUOTED_JSON.match(line):
-            return True
+        if self._form is None:
+            return False
+        if self._form.is_json:
+            return self._form.claims(line) or (self._depth > 0 and _UNQUOTED_JSON.match(line) is not None)
+        if self._is_of_other_json(line):
+            return False
         if self._unclaimed and not line.strip("-= "):  # After foreign lines, a rule may open the next output.
             return False
-        return self._form is not None and self._form.claims(line)
+        return self._form.claims(line) or (self._form is GPU_CSV and 0 < _commas(line) == self._commas)
 
     def _quotes(self, form: Form, whole: str, line: str, start: int) -> bool:
         """Whether an error within the line is only mentioned there. Otherwise a prefix stands before it."""
@@ -202,6 +223,7 @@ class Ledger:
         if form and not (form.is_error and self._quotes(form, whole, line, start)):
             if form is not self._form and not (form.is_error and self._form and self._form.tool == form.tool):
                 self._open(form)
+            self._commas = _commas(line)
             return self._claim(line)
         if not logs.KERNEL_LINE.match(line) and self._is_own(line):
             return self._claim(line)
@@ -212,7 +234,8 @@ class Ledger:
         is_logged = logs.SYSTEM_LINE.match(whole) is not None
         self.system_lines += is_logged
         self.unread += not is_logged
-        if words and len(self.failures) < _MOST_FAILURES and (failure := failure_in(line)):
+        is_of_the_system = is_logged and logs.SYSTEM_LINE.match(line)  # And not of a script that writes into its log.
+        if words and not is_of_the_system and len(self.failures) < _MOST_FAILURES and (failure := failure_in(line)):
             self.failures[line] = failure
         self._leave(line, is_logged=is_logged)
         return ""
@@ -225,23 +248,23 @@ class Ledger:
             rest = self._read(whole, self._bare(whole), words)
             while rest:
                 rest = self._read(rest, rest, words)
-        if self.claimed == claimed and len(block) > _LARGE_BLOCK:
+        if self.claimed == claimed and len(block) > LARGE:  # So much without a line of its own ends an output.
             self._end_stretch()
         elif len(self._stretch) > _LOOK_BACK:
             self._stretch, last = self._stretch[:-1], self._stretch[-1:]
             self._keep_stretch()
             self._stretch = last
 
-    def count(self, block: str, outline: Outline) -> None:
-        """For a block with no output and no failure in it, or near it."""
-        self.scanner.feed(block, outline)
-        for line, repeats in outline.lines.items():
-            if logs.KERNEL_LINE.match(line):
-                self.has_kernel_lines = True
-            elif logs.SYSTEM_LINE.match(line):
-                self.system_lines += repeats
-            elif line.strip():
-                self.unread += repeats
+    def count(self, block: Block) -> None:
+        """For one with no output and no failure in it, or near it."""
+        outline = block.outline
+        self.scanner.feed(block.text, outline)
+        self.has_kernel_lines = self.has_kernel_lines or logs.has_a_kernel_line(outline.text)
+        not_logged = [
+            line for line in block.others if not (logs.SYSTEM_LINE.match(line) or logs.KERNEL_LINE.match(line))
+        ]
+        self.system_lines += outline.count - sum(map(outline.repeats_of, not_logged))
+        self.unread += sum(outline.repeats_of(line) for line in not_logged if line.strip())
         self._unclaimed.clear()
         self._ends_in_output = False
 
