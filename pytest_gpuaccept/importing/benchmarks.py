@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pytest_gpuaccept.core.text import binary_size, counted
 from pytest_gpuaccept.importing.builder import ImportBuilder
-from pytest_gpuaccept.importing.figures import Figure, add_figures, expect_all_gpus
+from pytest_gpuaccept.importing.figures import Figure, add_figures
 from pytest_gpuaccept.importing.p2p import peer_figures
 from pytest_gpuaccept.importing.several import each_parsed
 from pytest_gpuaccept.judge.measurement import LIMIT_OF
@@ -83,7 +83,7 @@ def nvbandwidth(builder: ImportBuilder, output: str) -> None:
             figures.append(each)
     add_figures(builder, "vendor.nvbandwidth", figures)
     widths = (len(case.matrix[0]) for run in runs for case in run.testcases if case.matrix)
-    expect_all_gpus(builder, "nvbandwidth", max(widths, default=0))
+    builder.ran_on("nvbandwidth", max(widths, default=0))
 
 
 def _transfers(sku: Sku, run: BandwidthTest) -> Iterator[Figure]:
@@ -124,7 +124,7 @@ def bandwidth_test(builder: ImportBuilder, output: str) -> None:
             each.explanation = other_gpus[names]
             figures.append(each)
     add_figures(builder, "vendor.bandwidthtest", figures)
-    expect_all_gpus(builder, "bandwidthTest", len({gpu for run in runs for gpu in run.devices}), one_at_a_time=True)
+    builder.ran_in_turn_on("bandwidthTest", {gpu for run in runs for gpu in run.devices})
 
 
 def _kernels(sku: Sku, run: StreamRun, component: str) -> Iterator[Figure]:
@@ -152,7 +152,7 @@ def stream(builder: ImportBuilder, output: str) -> None:
         builder.finding("vendor.stream_results", component, tool_output.stream(run))
         figures += _kernels(builder.sku, run, component)
     add_figures(builder, "vendor.stream", figures)
-    expect_all_gpus(builder, "STREAM", len({run.gpu for run in runs} - {None}), one_at_a_time=True)
+    builder.ran_in_turn_on("STREAM", {run.gpu for run in runs} - {None})
 
 
 def _hpl_run(sku: Sku, run: HplRun, best: HplRun, on_gpus: bool) -> Iterator[Figure]:
@@ -198,4 +198,4 @@ def hpl(builder: ImportBuilder, output: str) -> None:
         builder.finding("vendor.hpl_results", "node", tool_output.hpl(start))
     add_figures(builder, "vendor.hpl", [each for start in starts for each in _hpl_start(builder.sku, start)])
     ranks = (run.p * run.q for start in starts if start.on_gpus for run in start.runs)
-    expect_all_gpus(builder, "HPL", max(ranks, default=0))
+    builder.ran_on("HPL", max(ranks, default=0))

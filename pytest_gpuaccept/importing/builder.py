@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_gpuaccept.core.check_id import CheckId
-from pytest_gpuaccept.core.text import printable, some
+from pytest_gpuaccept.core.text import counted, printable, some
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.clauses import sku_identity
 from pytest_gpuaccept.judge.finding import Finding, warning, worst
@@ -56,6 +56,8 @@ class ImportBuilder:
     sku: Sku
     required: set[str] = field(default_factory=set)
     mig: bool | None = None  # Whether any GPU is in MIG mode, once an output has shown it.
+    _widest_run: Counter[str] = field(default_factory=Counter)  # In GPUs, by tool.
+    _in_turn: dict[str, set[object]] = field(default_factory=dict)  # The GPUs, by tool.
     _seen: Counter[CheckId] = field(default_factory=Counter)
     _surplus: Counter[str] = field(default_factory=Counter)  # By outcome.
 
@@ -132,3 +134,26 @@ class ImportBuilder:
                 self.finding("import.gpu_model", "node", found := warning("setup", message, action, "other-gpus"))
                 return found
         return None
+
+    def ran_on(self, tool: str, gpus: int) -> None:
+        self._widest_run[tool] = max(self._widest_run[tool], gpus)
+
+    def ran_in_turn_on(self, tool: str, gpus: Collection[object]) -> None:
+        """For a tool that takes one GPU a run."""
+        self._in_turn.setdefault(tool, set()).update(gpus)
+
+    def _too_few_gpus(self, tool: str, covered: int) -> str | None:
+        count = self.sku.declared.gpus.count
+        if not count or not 0 < covered < count:
+            return None
+        return f"This output of {tool} covers {counted(covered, 'GPU')}, but the SKU has {count}."
+
+    def expect_all_gpus(self) -> None:
+        """The last step, since any of the node's files may hold the run on all GPUs."""
+        action = "Ask for a run on all GPUs, and for `nvidia-smi -q -x`, which shows whether one is missing."
+        for tool, covered in self._widest_run.items():
+            if message := self._too_few_gpus(tool, covered):
+                self.finding("import.gpu_count", "node", warning("setup", message, action))
+        for tool, gpus in self._in_turn.items():
+            if message := self._too_few_gpus(tool, len(gpus)):
+                self.record.notes.append(message)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from pytest_gpuaccept.core.text import binary_size, counted
 from pytest_gpuaccept.importing.builder import ImportBuilder
-from pytest_gpuaccept.importing.figures import Figure, add_figures, expect_all_gpus
+from pytest_gpuaccept.importing.figures import Figure, add_figures
 from pytest_gpuaccept.judge.finding import Finding
-from pytest_gpuaccept.judge.measurement import LIMIT_OF, is_large_enough, is_near_enough
+from pytest_gpuaccept.judge.measurement import LIMIT_OF, NO_GPU_COUNT, is_large_enough, is_near_enough
 from pytest_gpuaccept.parsers.nccl import NcclRow, NcclTest
 from pytest_gpuaccept.parsers.nccl_collective import UNKNOWN
-from pytest_gpuaccept.rules import nccl_causes, tool_output
+from pytest_gpuaccept.rules import nccl_causes, nccl_settings, tool_output
 from pytest_gpuaccept.rules.slow_figures import at_size, bound_of, too_slow, too_slow_for_its_size, unsteady
 from pytest_gpuaccept.spec.derived import ALLREDUCE
 from pytest_gpuaccept.spec.job_limits import OVER_ALL_NICS, limit_of_job
@@ -45,7 +45,7 @@ def _own_limit(sku: Sku, test: NcclTest) -> tuple[Limit | None, str | None]:
     if test.groups > 1:
         return None, f"the limit is for all GPUs together, and this ran in {test.groups} groups of {test.ranks}"
     if count is None:
-        return None, f"no SKU says how many GPUs a node has, and this ran on {where}"
+        return None, f"{NO_GPU_COUNT}, and this ran on {where}"
     is_part_of_each = hosts > 1 and test.ranks % hosts == 0 and test.ranks < hosts * count
     if not _has_all_gpus(sku, test) and not is_part_of_each:
         return None, f"the limit is for all GPUs of each node, and this ran on {where}"
@@ -121,9 +121,11 @@ def figure_of(sku: Sku, test: NcclTest, other_gpus: Finding | None) -> Figure | 
     if not test.rows or test.ranks == 1:
         return None
     limit, why_not = _own_limit(sku, test)
+    tuning = nccl_settings.tuning(test.environment, len(test.hosts))
     size_bytes = max(row.size_bytes for row in test.rows)
     if limit:
         size_bytes, why_not = _size_for(limit, test)
+        why_not = why_not or nccl_settings.why_no_limit(tuning)
     rows = [row for row in test.rows if row.size_bytes == size_bytes]
     row = min(rows, key=lambda row: row.busbw)
     found = Figure("node", test.collective, f"nccl.{test.collective}.busbw", row.busbw, why_not)
@@ -132,7 +134,7 @@ def figure_of(sku: Sku, test: NcclTest, other_gpus: Finding | None) -> Figure | 
     found.details |= nccl_causes.gpudirect_details(_without_gpudirect(test))
     if "NVLS" in test.transports and len(test.hosts) == 1:
         found.details["transport"] = ", ".join(test.transports)
-    found.explanation = other_gpus or _why_slow(sku, test)
+    found.explanation = other_gpus or _why_slow(sku, test) or nccl_settings.why_slow(tuning)
     if limit and len(test.hosts) > 1:
         found.details[LIMIT_OF] = _limit_across_nodes(test)
     # The judged row has its limit. Of the others, the largest that is slow says enough.
@@ -144,7 +146,7 @@ def figure_of(sku: Sku, test: NcclTest, other_gpus: Finding | None) -> Figure | 
         found.remarks.append(unsteady([each.busbw for each in rows if each.marks.labels == labels], "GB/s"))
         if test.collective != UNKNOWN and test.ranks and not test.failures:
             layout = (test.ranks, test.groups, len(test.hosts), frozenset(test.devices), test.over_mnnvl)
-            found.settings = (size_bytes, labels, *layout)
+            found.settings = (size_bytes, labels, *layout, *tuning.items())
     return found
 
 
@@ -159,6 +161,6 @@ def add_tests(builder: ImportBuilder, tests: Iterable[NcclTest]) -> None:
     add_figures(builder, "vendor.nccl_tests", figures)
 
 
-def expect_all_gpus_in(builder: ImportBuilder, tests: Iterable[NcclTest]) -> None:
+def count_gpus_in(builder: ImportBuilder, tests: Iterable[NcclTest]) -> None:
     per_host = (test.ranks * test.groups // len(test.hosts) for test in tests if test.ranks > 1)
-    expect_all_gpus(builder, "nccl-tests", max(per_host, default=0))
+    builder.ran_on("nccl-tests", max(per_host, default=0))

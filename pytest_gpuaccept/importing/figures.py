@@ -3,9 +3,8 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.importing.builder import ImportBuilder, judged_value
-from pytest_gpuaccept.judge.finding import Finding, warning
+from pytest_gpuaccept.judge.finding import Finding
 from pytest_gpuaccept.judge.measurement import ceiling_by_sku, is_impossible
 from pytest_gpuaccept.judge.siblings import far_behind
 from pytest_gpuaccept.record.model import Measurement
@@ -54,16 +53,3 @@ def add_figures(builder: ImportBuilder, check: str, figures: Sequence[Figure]) -
     for n, each in enumerate(figures):
         entry, (found, *remarks) = each.judged(builder.sku, lags.get(n))
         builder.finding(check, each.component, found, each.parameter, "", entry, remarks=remarks)
-
-
-def expect_all_gpus(builder: ImportBuilder, tool: str, covered: int, *, one_at_a_time: bool = False) -> None:
-    """Warn if the output is of fewer GPUs than the SKU has. For a tool that takes one GPU a run, that is a note."""
-    count = builder.sku.declared.gpus.count
-    if not count or not 0 < covered < count:
-        return
-    message = f"This output of {tool} covers {counted(covered, 'GPU')}, but the SKU has {count}."
-    if not one_at_a_time:
-        action = "Ask for a run on all GPUs, and for `nvidia-smi -q -x`, which shows whether one is missing."
-        builder.finding("import.gpu_count", "node", warning("setup", message, action))
-    elif message not in builder.record.notes:
-        builder.record.notes.append(message)

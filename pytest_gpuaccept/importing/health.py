@@ -2,7 +2,6 @@
 
 from pytest_gpuaccept.core.text import counted, without_colour
 from pytest_gpuaccept.importing.builder import ImportBuilder
-from pytest_gpuaccept.importing.figures import expect_all_gpus
 from pytest_gpuaccept.importing.several import each_parsed
 from pytest_gpuaccept.judge.finding import Finding, warning, worst
 from pytest_gpuaccept.parsers.dcgm import DcgmRun, parse_dcgm
@@ -45,7 +44,7 @@ def _dcgm_run(builder: ImportBuilder, said: DcgmRun, reported: set[tuple[str, st
     builder.finding("dcgm.run", "node", dcgm_rules.of_run(run))
     tested = sorted({result.gpu for result in run.results if result.gpu is not None})
     gpus: list[int | None] = list(tested or range(len(run.device_ids)))
-    expect_all_gpus(builder, "DCGM", len(gpus))
+    builder.ran_on("DCGM", len(gpus))
     present = {dcgm_rules.group(result.test) for result in run.results}
     for gpu in gpus[:_MOST_PARTS] or [None]:
         component = "node" if gpu is None else f"gpu{gpu}"

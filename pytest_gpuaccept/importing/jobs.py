@@ -14,7 +14,7 @@ from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief, printable, some
 from pytest_gpuaccept.fleet.stages.pair_findings import SHARED_ACTION, PairFindings
 from pytest_gpuaccept.importing.builder import ImportBuilder
-from pytest_gpuaccept.importing.collectives import add_tests, expect_all_gpus_in, figure_of
+from pytest_gpuaccept.importing.collectives import add_tests, count_gpus_in, figure_of
 from pytest_gpuaccept.importing.figures import Figure, lags_among
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import Finding, error, finding_of, passed
@@ -244,7 +244,7 @@ def judge_jobs(
             by_node[node].append(run)
     for node, own in by_node.items():
         jobs.single_host(node, [run for run in own if len(run.nodes) == 1])
-        expect_all_gpus_in(builders[node], (run.test for run in own))
+        count_gpus_in(builders[node], (run.test for run in own))
 
     pairs, larger = [], []
     for job in (jobs.judged(run) for run in runs if len(run.nodes) != 1):

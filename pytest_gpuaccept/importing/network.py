@@ -2,7 +2,7 @@
 
 from pytest_gpuaccept.core.text import binary_size, figure, some
 from pytest_gpuaccept.importing.builder import ImportBuilder
-from pytest_gpuaccept.importing.collectives import add_tests, expect_all_gpus_in
+from pytest_gpuaccept.importing.collectives import add_tests, count_gpus_in
 from pytest_gpuaccept.importing.figures import Figure, add_figures
 from pytest_gpuaccept.judge.finding import warning
 from pytest_gpuaccept.parsers.nccl import parse_nccl_tests
@@ -21,7 +21,7 @@ def nccl_tests(builder: ImportBuilder, output: str) -> None:
     for test in tests:
         builder.record.node.hostname = some(test.hosts, 3) or builder.record.node.hostname
     add_tests(builder, tests)
-    expect_all_gpus_in(builder, tests)
+    count_gpus_in(builder, tests)
 
 
 def _bandwidth(sku: Sku, run: Perftest, memory: str) -> Figure:

@@ -96,6 +96,13 @@ def _not_shown(parts: Sequence[SmiPart], tables: Sequence[SmiTable], gpus_expect
     return not_examined("nvml", f"this output of nvidia-smi does not show {listed}.", ASK_FOR_XML)
 
 
+def _part_if_of_one_gpu(query: SmiLog | SmiPart) -> SmiLog | SmiPart:
+    if isinstance(query, SmiPart) or not query.one_of:
+        return query
+    driver = query.driver
+    return SmiPart((driver.gpus,), False, query.one_of, driver.version, driver.cuda_version)
+
+
 def nvidia_smi(builder: ImportBuilder, output: str) -> None:
     findings, errors = SmiFindings(builder), parse_errors(output)
     output = without_colour(output).replace("\r\n", "\n")
@@ -107,6 +114,7 @@ def nvidia_smi(builder: ImportBuilder, output: str) -> None:
         *_each(findings, parse_nvidia_smi, xml_documents(output)),
         *_each(findings, parse_query, query_outputs(text)),
     ]
+    queries = list(map(_part_if_of_one_gpu, queries))
     logs = [query for query in queries if isinstance(query, SmiLog)]
     parts = [query for query in queries if isinstance(query, SmiPart)]
     parts += [part for parsed in _each(findings, parse_csv, [text]) for part in parsed]

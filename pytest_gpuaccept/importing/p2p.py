@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import binary_size, counted, figure, some
 from pytest_gpuaccept.importing.builder import ImportBuilder
-from pytest_gpuaccept.importing.figures import Figure, add_figures, expect_all_gpus
+from pytest_gpuaccept.importing.figures import Figure, add_figures
 from pytest_gpuaccept.judge.finding import Finding, error, failed, passed, warning, worst
 from pytest_gpuaccept.judge.siblings import far_behind
 from pytest_gpuaccept.parsers.p2p import Matrix, P2pTest, Pair, parse_p2p
@@ -115,7 +115,8 @@ def _one_way(sku: Sku, run: P2pTest, matrix: Matrix) -> list[Figure]:
     elif not matrix.is_whole and not sku.declared.gpus.nvswitch:
         why_not = "the matrix lacks rows"
     wired_alike = board is not None and run.gpus >= _LEAST_SIBLINGS and not why_not
-    *best, pair = peer_figures(cells, why_not, (TOOL, *list(run.devices.values())[:1]) if wired_alike else None)
+    settings = (TOOL, run.size_bytes, *list(run.devices.values())[:1])
+    *best, pair = peer_figures(cells, why_not, settings if wired_alike else None)
     if board and board.declared.nvlink_total and not run.no_access and not why_not and not sku.limit("p2p.fastest"):
         for each in best:
             expected = _BOARD_SHARE * board.declared.nvlink_total
@@ -135,6 +136,13 @@ def _recorded(matrix: Matrix, why_not: str, expected: float | None) -> Figure:
     return found
 
 
+def _by_kernels(sku: Sku, run: P2pTest, matrix: Matrix) -> Figure:
+    found = _recorded(matrix, "the limit is for the copy engines, not --sm_copy", bound_of(sku.limit("p2p.slowest")))
+    if _board_model(sku, run) and run.gpus >= _LEAST_SIBLINGS and not run.no_access:
+        found.remarks.append(_slow_pair(matrix.gb_per_s))
+    return found
+
+
 def _figures(sku: Sku, run: P2pTest) -> Iterator[Figure]:
     for matrix in run.matrices.values():
         if not matrix.gb_per_s:
@@ -147,6 +155,8 @@ def _figures(sku: Sku, run: P2pTest) -> Iterator[Figure]:
         elif matrix.both_ways or matrix.reads:
             expected = bound_of(sku.limit("p2p.slowest"), 2 if matrix.both_ways else 1)
             yield _recorded(matrix, "the limit is for writes in one direction", expected)
+        elif run.by_kernels:
+            yield _by_kernels(sku, run, matrix)
         else:
             yield from _one_way(sku, run, matrix)
 
@@ -166,4 +176,4 @@ def p2p_test(builder: ImportBuilder, output: str) -> None:
             each.explanation = no_access or explanation
             figures.append(each)
     add_figures(builder, "vendor.p2p", figures)
-    expect_all_gpus(builder, TOOL, max(run.gpus for run in runs))
+    builder.ran_on(TOOL, max(run.gpus for run in runs))

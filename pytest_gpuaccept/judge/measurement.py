@@ -12,12 +12,13 @@ from pytest_gpuaccept.judge.finding import NO_LIMITS, Finding, error, failed, pa
 from pytest_gpuaccept.record.model import Measurement, Outcome
 from pytest_gpuaccept.spec.job_limits import limit_of_job
 from pytest_gpuaccept.spec.limits import Limit
-from pytest_gpuaccept.spec.metrics import METRICS
+from pytest_gpuaccept.spec.metrics import FABRIC_BUSBW, METRICS
 from pytest_gpuaccept.spec.nvls import limit_as_measured
 from pytest_gpuaccept.spec.sku import Sku
 
 ABOVE_PEAK = 1.1
 LIMIT_OF = "limit of"  # The detail of an imported run on several hosts that names the metric whose limit applies.
+NO_GPU_COUNT = "no SKU says how many GPUs a node has"  # So starts the reason why a collective had no limit.
 
 
 def _rounded(value: float) -> float:
@@ -166,3 +167,22 @@ def judge(entry: Measurement) -> Finding:
         return replace((failed if fails else warning)("hardware", message), of_limit=True)
     message = f"{entry.metric} {figure(value)}{unit}" + ("." if entry.judged else ", not judged.")
     return replace(passed(message), of_limit=True)
+
+
+def missed_under(sku: Sku, entry: Measurement) -> Finding | None:
+    """For a collective that was imported without a SKU, and is short of this SKU's limit.
+
+    The record lacks the other rows and NCCL's log. Only they show whether the limit applies, and what is to blame.
+    """
+    if not (entry.not_judged_because or "").startswith(NO_GPU_COUNT):
+        return None
+    details = entry.details
+    if details["hosts"] != 1:
+        details = {**details, LIMIT_OF: FABRIC_BUSBW}
+    elif details["ranks"] != sku.declared.gpus.count:
+        return None
+    found = judge(with_limit(replace(entry, not_judged_because=None), imported_limit(sku, entry.metric, details)))
+    if found.outcome == "passed":
+        return None
+    message = f"{found.message} It was imported without a SKU, so the record cannot show whether that is a fault."
+    return (error if found.is_bad else warning)("setup", message, "Import the files with this SKU.")

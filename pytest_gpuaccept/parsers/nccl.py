@@ -13,7 +13,14 @@ from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.parsers import NUMBER, first, parser
 from pytest_gpuaccept.parsers.lines import count_numbers, is_like_a_row, json_objects, unread, without_prefixes
 from pytest_gpuaccept.parsers.nccl_collective import Marks, collective, is_hypercubes, names_in, spelled
-from pytest_gpuaccept.parsers.nccl_log import hosts_without_gpudirect, parse_transports, parse_warnings, used_mnnvl
+from pytest_gpuaccept.parsers.nccl_log import (
+    assigned_in,
+    hosts_without_gpudirect,
+    parse_transports,
+    parse_warnings,
+    set_by_environment,
+    used_mnnvl,
+)
 
 # It can start in the middle of a row, even without a space.
 _LOG_LINE = re.compile(r"(?:\[[^\[\]]{1,60}\] )?(?<![^\s\]])([^\s\]]{1,255}):\d+:\d+ \[\d+\] .*?NCCL [A-Z]{4,5}\b.*")
@@ -65,6 +72,7 @@ class NcclTest(Struct, frozen=True):
     over_mnnvl: bool = False
     without_gpudirect: tuple[str, ...] = ()  # The hosts of which NCCL's log says so.
     skipped: bool = False  # hypercube_perf runs only on a power of two of ranks.
+    environment: dict[str, str] = {}  # NCCL's variables, as far as the command line or the log shows them.
 
 
 def _row(tokens: list[str], header: list[str]) -> NcclRow:
@@ -147,7 +155,7 @@ def _table(output: str, hosts: set[str]) -> tuple[list[str], list[NcclRow], list
     return header, rows, strange
 
 
-def _test(output: str, banner: str | None) -> NcclTest:
+def _test(output: str, banner: str | None, assigned: dict[str, str]) -> NcclTest:
     listed = {int(number): _Rank(*rest) for number, *rest in _RANK.findall(output)}
     layout = _layout(list(listed.values()))
     if sorted(listed) != list(range(len(listed))):
@@ -169,6 +177,7 @@ def _test(output: str, banner: str | None) -> NcclTest:
         over_mnnvl=used_mnnvl(output),
         without_gpudirect=hosts_without_gpudirect(output),
         skipped=not rows and bool(footer) and "is not a power of 2, skipping" in output,
+        environment=assigned | set_by_environment(output),
         **layout,
     )
 
@@ -188,6 +197,7 @@ class _Run:
         self.opening = -1  # The latest of _OPENINGS that it has had.
         self.has_rows = self.has_failed = self.says_failed = self.is_closed = False
         self.banner: str | None = None
+        self.assigned: dict[str, str] = {}  # In the lines that lead up to it.
 
     def takes(self, opening: int | None, line: str) -> bool:
         if opening is not None:
@@ -214,6 +224,7 @@ class _Run:
             if not self.own:
                 names = next(filter(None, map(names_in, reversed(self.lines))), set())
                 self.banner = names.pop() if len(names) == 1 else None
+                self.assigned = assigned_in(self.lines)
             self.own = len(self.lines) + 1
         self.lines.append(line)
         self.opening = self.opening if opening is None else opening
@@ -232,7 +243,7 @@ def _from_text(output: str) -> list[NcclTest]:
         runs[-1].add(opening, line)
     texts = ((run, "\n".join(run.lines)) for run in runs)
     return [
-        _test(text, run.banner)
+        _test(text, run.banner, run.assigned)
         for run, text in texts
         if run.opening >= 0 or run.has_failed or "Out of bounds values" in text
     ]
@@ -275,6 +286,7 @@ def _json_test(document: dict[str, Any], damage: str | None = None) -> NcclTest:
         damage=damage or unread(strange) or (None if rows and bounds and average else _CUT_OFF),
         below_own_minimum=average.get("okay") in (False, "false"),
         warnings=tuple(brief(str(said)) for said in document.get("errors", []) if said),
+        environment=assigned_in(map(str, document.get("env") or [])),
         **layout,
     )
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief, pci_address
@@ -11,6 +11,9 @@ from pytest_gpuaccept.parsers import first, parser
 # Of an error in setting up NVLS, only the name of the source file tells that.
 _WARNING = re.compile(r"(?:nvls\.cc:\d+ (?:\(\w+\) )?)?NCCL WARN .*|(?<=^# error: ).+", re.MULTILINE)
 _HOST = re.compile(r"(?<![\w.-])([\w.-]+):\d+:\d+ \[\d+\] NCCL INFO")
+_TOO_FAR = re.compile(r"Disabled for GPU.([\w-]+) .{0,40}?(?:HCA |NET/)([\w-]+)")
+_SET_BY_ENVIRONMENT = re.compile(r"NCCL INFO (NCCL_\w+) set by environment to (\S+)")
+_ASSIGNMENT = re.compile(r"""(?<!\w)(NCCL_\w+)=["']?([\w^,;:./-]*)""")
 
 
 def parse_warnings(log: str) -> tuple[str, ...]:
@@ -43,13 +46,23 @@ def used_mnnvl(log: str) -> bool:
     return "via P2P/MNNVL" in log
 
 
+def _is_far_from_every_nic(said: Sequence[str]) -> bool:
+    """A healthy node also says "Disabled for GPU" of those that are far apart, but "Enabled" of the others."""
+    enabled = [line for line in said if "Enabled" in line]
+    if any("for GPU" in line for line in enabled):
+        return False
+    capable_nics = {first(r"for HCA (\w+)", line) for line in enabled}
+    too_far = {found.groups() for found in map(_TOO_FAR.search, said) if found}
+    return len(too_far) > 1 and len({nic for _, nic in too_far}) >= len(capable_nics)
+
+
 def _lacks_gpudirect(lines: Sequence[str]) -> bool:
     said = [line for line in lines if "GPU Direct RDMA" in line and "NET/Socket" not in line]
     disabled = [line for line in said if "Disabled" in line]
     if channels := [line for line in lines if " via NET/" in line and "NET/Socket" not in line]:
         return not any("GDRDMA" in line for line in channels)
-    # A healthy node says "Disabled for GPU" of each GPU and NIC that are far apart.
-    return len(disabled) == len(said) and any("Disabled for HCA" in line for line in disabled)
+    has_no_capable_nic = len(disabled) == len(said) and any("Disabled for HCA" in line for line in disabled)
+    return has_no_capable_nic or _is_far_from_every_nic(said)
 
 
 def hosts_without_gpudirect(log: str) -> tuple[str, ...]:
@@ -59,6 +72,30 @@ def hosts_without_gpudirect(log: str) -> tuple[str, ...]:
         if ("GPU Direct" in line or " via NET/" in line) and (found := _HOST.search(line)):
             by_host[found[1]].append(line)
     return tuple(host for host, lines in by_host.items() if _lacks_gpudirect(lines))
+
+
+def assigned_in(lines: Iterable[str]) -> dict[str, str]:
+    """NCCL's variables in command lines. Not in a script's comments, nor in NCCL's own advice."""
+    variables: dict[str, str] = {}
+    for line in lines:
+        is_comment = line.lstrip().startswith("#") and "_perf" not in line
+        if not is_comment and "NCCL WARN" not in line and "NCCL INFO" not in line:
+            variables |= {name: value.rstrip(";") for name, value in _ASSIGNMENT.findall(line)}
+    return variables
+
+
+def set_by_environment(log: str) -> dict[str, str]:
+    """The variables that all hosts in the log have. One that only some have belongs to those hosts, not to the run."""
+    hosts = set()
+    said_by: dict[tuple[str, str], set[str | None]] = defaultdict(set)
+    for line in log.splitlines():
+        if "NCCL INFO" not in line:
+            continue
+        if host := _HOST.search(line):
+            hosts.add(host[1])
+        if found := _SET_BY_ENVIRONMENT.search(line):
+            said_by[found[1], found[2].rstrip(".")].add(host[1] if host else None)
+    return {name: value for (name, value), own in said_by.items() if own >= hosts}
 
 
 def parse_settings(conf: str) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 from xml.etree.ElementTree import Element
 
 from defusedxml import ElementTree
@@ -14,6 +14,7 @@ from pytest_gpuaccept.core.facts import Driver, Fabric, FabricSummary, FabricSym
 from pytest_gpuaccept.core.text import pci_address
 from pytest_gpuaccept.parsers import first, parser
 
+T = TypeVar("T")
 LOST = re.compile(r"GPU is lost|requires reset|Unknown Error", re.IGNORECASE)
 _CORRUPT_INFOROM = re.compile(r"infoROM is corrupted at gpu (\w+:\w\w:\w\w\.\d)")
 _FLAGS = {"enabled": True, "yes": True, "active": True, "disabled": False, "no": False, "not active": False}
@@ -37,6 +38,7 @@ _FABRIC_SYMPTOMS: dict[FabricSymptom, tuple[str, str]] = {  # The tag, and the v
 class SmiLog(Struct, frozen=True):
     driver: Driver
     damage: str | None = None
+    one_of: int | None = None  # How many GPUs are attached, if it is whole but for showing one of them, as with `-i`.
 
 
 class SmiPart(Struct, frozen=True):
@@ -67,8 +69,16 @@ def _text(gpu: Element, *paths: str) -> str:
     raise _Absent(Gap("unsupported"))
 
 
+def _converted(text: str, convert: Callable[[str], T]) -> T:
+    """Its error quotes what nvidia-smi said, such as "Unknown Error"."""
+    try:
+        return convert(text)
+    except ValueError:
+        raise ValueError(repr(text)) from None
+
+
 def _number(gpu: Element, *paths: str) -> float:
-    return float(re.sub(r" ?(MiB|MHz|W|C|%|x)$", "", _text(gpu, *paths)))
+    return _converted(re.sub(r" ?(MiB|MHz|W|C|%|x)$", "", _text(gpu, *paths)), float)
 
 
 def _flag(gpu: Element, *paths: str) -> bool:
@@ -77,7 +87,8 @@ def _flag(gpu: Element, *paths: str) -> bool:
 
 def _total(gpu: Element, paths: list[str]) -> int:
     _text(gpu, *paths)
-    return sum(int(value) for path in paths if (value := (gpu.findtext(path) or "N/A").strip()) != "N/A")
+    values = ((gpu.findtext(path) or "N/A").strip() for path in paths)
+    return sum(_converted(value, int) for value in values if value != "N/A")
 
 
 def _ecc_errors(gpu: Element, period: str, word: str, old_word: str) -> int:
@@ -156,7 +167,7 @@ _POWER, _OLD_POWER = "gpu_power_readings//", "power_readings/"  # Driver 610 put
 _RETIRED = [f"retired_pages/{kind}_bit_retirement/retired_count" for kind in ("multiple_single", "double")]
 _READERS: dict[str, Callable[[Element], Any]] = {
     "pci_address": lambda gpu: pci_address(gpu.get("id") or _text(gpu, "pci/pci_bus_id")),
-    "device_id": lambda gpu: int(_text(gpu, "pci/pci_device_id"), 16) >> 16,
+    "device_id": lambda gpu: _converted(_text(gpu, "pci/pci_device_id"), lambda text: int(text, 16)) >> 16,
     "uuid": lambda gpu: _text(gpu, "uuid"),
     "product": lambda gpu: _text(gpu, "product_name"),
     "serial": lambda gpu: _text(gpu, "serial"),
@@ -243,12 +254,13 @@ def log_of(root: Element) -> SmiLog:
     elements = root.findall("gpu")
     attached = int(root.findtext("attached_gpus") or -1)
     damage = None
+    one_of = attached if len(elements) == 1 < attached else None
     if attached < 0:
         damage = "it does not say how many GPUs are attached"
     elif attached != len(elements) or not elements:
         damage = f"it describes {len(elements)} GPUs, but says that {attached} are attached"
     for index, element in enumerate(elements):
         if lacking := [tag for tag in ("pci", "fb_memory_usage", "ecc_errors") if element.find(tag) is None]:
-            damage = f"GPU {index} has no <{lacking[0]}>: it is trimmed"
+            damage, one_of = f"GPU {index} has no <{lacking[0]}>: it is trimmed", None
     gpus = tuple(status_of(index, element) for index, element in enumerate(elements))
-    return SmiLog(Driver(None, "", *versions(root), gpus), damage)
+    return SmiLog(Driver(None, "", *versions(root), gpus), damage, one_of)

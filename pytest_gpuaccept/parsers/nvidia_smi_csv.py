@@ -71,8 +71,10 @@ _COLUMN = re.compile(r"([A-Za-z][\w.]*)(?: \[[^\]]{1,10}\])?")
 _VALUE = re.compile(
     r"-?\d[\d.,:/ -]*(?:[A-Za-z%]{1,3})?|0x\w+|[\dA-Fa-f][\dA-Fa-f.:]+\.[\dA-Fa-f]+|\[.*\]|N/A|P\d+|GPU-\S+|"
     r"Yes|No|None|(?:En|Dis)abled|(?:Not )?Active|Default|Completed|In Progress|Not Started|Success|(?:Unh|H)ealthy|"
-    r"(?:NVIDIA|Tesla|Quadro|GeForce|GRID|TITAN|A100)\b.*"
+    r"(?:GPU |Drain and )?Reset|(?:Node )?Reboot|Drain P2P|Recover IMEX Domain|True|False|Full|Degraded|"
+    r"Limited Capacity|(?i:valid|corrupted)|(?:NVIDIA|Tesla|Quadro|GeForce|GRID|TITAN|A100)\b.*"
 )
+_WORDS = re.compile(r"[A-Z][\w ]{0,40}")
 _LONGEST_LINE, _LONGEST_CELL = 20_000, 100
 _MOST_UNNAMED = 16  # More rows than a node has GPUs are samples over time.
 _ANY_GPU = ""  # Whose such samples are.
@@ -155,12 +157,18 @@ class _Table:
     rows: list[list[str]] = field(default_factory=list)
     odd: list[str] = field(default_factory=list)
     is_open: bool = True  # Until the next command. Rows after that are of a query whose header is not known.
+    stray: str | None = None  # A line that is no value, in a table of one column.
 
     def read(self, line: str, *, may_be_cut: bool) -> None:
         cells = _cells(line, self.delimiter)
         if not _looks_like_values(cells):
             if "nvidia-smi" in line or len(self.columns) == 1:
+                self.stray = line if self.is_open and _WORDS.fullmatch(line.strip()) else None
                 self.is_open = False
+        elif self.stray and len(cells) == 1:  # The rows go on, so that was a value which we do not know.
+            self.odd.append(self.stray)
+            self.rows.append(cells)
+            self.is_open, self.stray = True, None
         elif self.is_open and len(cells) == len(self.columns) and not (may_be_cut and self._ends_early(cells)):
             self.rows.append(cells)
         elif len(cells) > 1 or (self.is_open and may_be_cut):

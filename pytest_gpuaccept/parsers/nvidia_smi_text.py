@@ -147,13 +147,24 @@ def _missing_line(gpus: list[Element], expected: tuple[tuple[str, tuple[str, ...
     return None
 
 
-def _whole_query(root: Element) -> SmiLog:
+def _asked_for_one_gpu(output: str) -> bool:
+    """Only the command above it tells: the text of `-i 0` is that of all GPUs, cut after the first."""
+    commands = re.findall(r"nvidia-smi +-.*", output.partition("Attached GPUs")[0])
+    return bool(commands and re.search(r" (?:-i|--id)", commands[-1]))
+
+
+def _whole_query(root: Element, *, is_of_one_gpu: bool) -> SmiLog:
     log, gpus = log_of(root), root.findall("gpu")
     for index, gpu in enumerate(gpus):
         if gpu.find("processes") is None:
             driver = replace(log.driver, gpus=tuple(each for each in log.driver.gpus if each.uuid or each.lost))
             return SmiLog(driver, log.damage or f"GPU {index} ends before its list of processes")
-    return replace(log, damage=_missing_line(gpus, _EXPECTED) or log.damage)
+    if damage := _missing_line(gpus, _EXPECTED):
+        return SmiLog(log.driver, damage)
+    if log.one_of and not is_of_one_gpu:
+        damage = f"it describes 1 of {log.one_of} GPUs. If `-i` chose that one, keep the command line above it"
+        return SmiLog(log.driver, damage)
+    return log
 
 
 def _sections(root: Element) -> SmiPart:
@@ -198,7 +209,9 @@ def parse_query(output: str) -> SmiLog | SmiPart:
     if root.find("product_name") is not None or (gpus and not any(len(gpu) for gpu in gpus)):
         raise ParseError("the text of `nvidia-smi -q` is cut off, or has lost the indentation that gives its structure")
     tags = {part.tag for gpu in gpus for part in gpu} - {"product_name"}
-    return _sections(root) if tags and not tags & _NEVER_WITH_D else _whole_query(root)
+    if tags and not tags & _NEVER_WITH_D:
+        return _sections(root)
+    return _whole_query(root, is_of_one_gpu=_asked_for_one_gpu(output))
 
 
 def _table_gpu(row: re.Match[str], readings: re.Match[str], third_line: str) -> GpuStatus:

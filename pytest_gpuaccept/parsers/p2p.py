@@ -16,6 +16,7 @@ _NO_ACCESS = re.compile(r"Device=(\d{1,3}) CANNOT Access Peer Device=(\d{1,3})")
 _FAILURE = re.compile(r"Cuda failure \S+:\d+: .*")
 _ROW = re.compile(r"\d{1,3}(?: \d+\.\d+)+")
 _SIZE = re.compile(r"--numElems=(\d{1,12})")
+_COMMAND = re.compile(r"p2pBandwidthLatencyTest(?: |$)|--numElems=\d|--sm_copy(?! Use)")  # Not its help.
 _BYTES_PER_ELEMENT = 4
 Pair = tuple[int, int]
 
@@ -57,6 +58,7 @@ class Matrix:
 class P2pTest:
     has_banner: bool = False
     size_bytes: int | None = None  # Only the command line shows another size than the usual 160 MB.
+    by_kernels: bool = False  # With --sm_copy, which also only the command line shows.
     devices: dict[int, str] = field(default_factory=dict)
     no_access: set[Pair] = field(default_factory=set)
     matrices: dict[str, Matrix] = field(default_factory=dict)
@@ -87,15 +89,17 @@ class _Reader:
         self.runs = [P2pTest()]
         self.matrix: Matrix | None = None  # The one that still lacks rows.
         self.in_connectivity = False
-        self.next_size_bytes: int | None = None
+        self.command = ""  # Of the next run.
 
     def _start(self, *, has_banner: bool = False) -> None:
-        self.runs.append(P2pTest(has_banner, self.next_size_bytes))
-        self.matrix, self.in_connectivity, self.next_size_bytes = None, False, None
+        size = _SIZE.search(self.command)
+        size_bytes = int(size[1]) * _BYTES_PER_ELEMENT if size else None
+        self.runs.append(P2pTest(has_banner, size_bytes, "-sm_copy" in self.command))
+        self.matrix, self.in_connectivity, self.command = None, False, ""
 
     def _title(self, title: re.Match[str]) -> None:
         matrix = Matrix(title[1] == "Bi", title[2] == "Enabled", bool(title[3]))
-        if matrix.name in self.runs[-1].matrices or self.runs[-1].reached_last_test:
+        if matrix.name in self.runs[-1].matrices or self.runs[-1].reached_last_test or self.command:
             self._start()
         self.matrix = self.runs[-1].matrices[matrix.name] = matrix
         self.in_connectivity = False
@@ -116,10 +120,10 @@ class _Reader:
     def read(self, line: str) -> None:
         if BANNER in line:
             self._start(has_banner=True)
-        elif size := _SIZE.search(line):
-            self.next_size_bytes = int(size[1]) * _BYTES_PER_ELEMENT
+        elif _COMMAND.search(line):
+            self.command = line
         elif device := _DEVICE.match(line):
-            if int(device[1]) in self.runs[-1].devices or self.runs[-1].matrices:
+            if int(device[1]) in self.runs[-1].devices or self.runs[-1].matrices or self.command:
                 self._start()
             self.runs[-1].devices[int(device[1])] = device[2]
         elif pair := _NO_ACCESS.match(line):

@@ -91,10 +91,13 @@ def _findings(fleet: Fleet, width: int) -> Iterator[str]:
             yield from wrap(f"{group.lead}: {step}", wording.step_width(first, width), "    ")
     if len(every) > _MOST_GROUPS:
         yield f"... and {len(every) - _MOST_GROUPS} more kinds of finding in the report."
-    for check in [check for check in fleet.checks if SEVERITY[check.outcome] > SEVERITY["passed"]][:_MOST_GROUPS]:
+    of_fleet = [check for check in fleet.checks if SEVERITY[check.outcome] > SEVERITY["passed"]]
+    for check in sorted(of_fleet, key=lambda check: -SEVERITY[check.outcome])[:_MOST_GROUPS]:
         yield from wrap(f"{check.status.upper()} {check.id} ({check.cause})", width)
         yield from wrap(brief(check.message, 600), width, "    ")
         yield from wrap(wording.waiver(check) or f"Next: {check.action}", wording.step_width(check, width), "    ")
+    if len(of_fleet) > _MOST_GROUPS:
+        yield f"... and {len(of_fleet) - _MOST_GROUPS} more of the fleet's findings in the report."
 
 
 def _remarks(fleet: Fleet) -> Iterator[str]:
@@ -104,7 +107,10 @@ def _remarks(fleet: Fleet) -> Iterator[str]:
         points = (f"{p.gpus}: {figure(p.throughput)} ({p.efficiency_percent:.0f}%)" for p in curve.points)
         yield f"{curve.model}, {curve.unit} by GPU count: {', '.join(points)}."
     of_nodes = [f"{node.hostname}: {note}" for node in fleet.nodes if node.verdict != "partial" for note in node.notes]
-    yield from (*of_nodes[:_MOST_GROUPS], *fleet.notes)
+    yield from of_nodes[:_MOST_GROUPS]
+    if len(of_nodes) > _MOST_GROUPS:
+        yield f"... and {len(of_nodes) - _MOST_GROUPS} more of the nodes' notes in their certificates."
+    yield from fleet.notes
     for verdict, count in fleet.counts.items():
         if count and verdict != "accepted":
             hosts = [node.hostname for node in fleet.nodes if node.verdict == verdict]

@@ -22,6 +22,7 @@ from pytest_gpuaccept.judge.measurement import (
     is_impossible,
     is_near_enough,
     judge,
+    missed_under,
     with_limit,
 )
 from pytest_gpuaccept.judge.waivers import granted, today, unwaived
@@ -108,7 +109,7 @@ class _Rejudger:
     def _entry(self, check: Check, entry: Measurement) -> tuple[Measurement, Finding | None]:
         """With this SKU's limit, or with the reason why that cannot be applied."""
         if entry.not_judged_because:
-            return entry, None
+            return entry, missed_under(self.sku, entry)
         entry, limit = self._with_ceiling(check, entry), self._limit(check, entry.metric)
         if LIMIT_OF in entry.details:
             limit = imported_limit(self.sku, entry.metric, entry.details)

@@ -13,10 +13,10 @@ from pytest_gpuaccept.fleet.running.control import save_journal
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
-from pytest_gpuaccept.judge.measurement import LIMIT_OF, imported_limit, judge, with_limit
+from pytest_gpuaccept.judge.measurement import LIMIT_OF, imported_limit, judge, missed_under, with_limit
 from pytest_gpuaccept.judge.waivers import granted
 from pytest_gpuaccept.record.fleet import FLEET, JOURNAL, Fleet, read_fleet
-from pytest_gpuaccept.record.model import Check, read_record
+from pytest_gpuaccept.record.model import Check, Measurement, read_record
 from pytest_gpuaccept.results.rejudge import rejudge, save
 from pytest_gpuaccept.runs.journal import Journal, read_journal
 from pytest_gpuaccept.spec.sku import Sku, load_sku
@@ -52,16 +52,19 @@ def _hold_run_to(out: Path, reference: str, sku: Sku) -> None:
     save_journal(journal, out)
 
 
+def _would_fail(sku: Sku, entry: Measurement) -> bool:
+    if found := missed_under(sku, entry):
+        return found.is_bad
+    if LIMIT_OF not in entry.details:
+        return False
+    return judge(with_limit(entry, imported_limit(sku, entry.metric, entry.details))).is_bad
+
+
 def _of_an_import(fleet: Fleet, sku: Sku) -> list[Check]:
     """What it found between nodes stands, and a job that only this SKU would fail is named."""
     checks = [check for check in imported_jobs.of_report(fleet) if check.id != _ID]
-    ids = [
-        check.id
-        for check in checks
-        for entry in check.measurements
-        if LIMIT_OF in entry.details and not check.is_bad
-        if judge(with_limit(entry, imported_limit(sku, entry.metric, entry.details))).is_bad
-    ]
+    passing = [check for check in checks if not check.is_bad]
+    ids = [check.id for check in passing for entry in check.measurements if _would_fail(sku, entry)]
     if ids:
         message = f"SKU {sku.name} would fail these jobs across nodes: {some(dict.fromkeys(ids), 4)}."
         checks.append(check_of(_ID, error("setup", message, "Import the files with this SKU.")))
@@ -70,7 +73,7 @@ def _of_an_import(fleet: Fleet, sku: Sku) -> list[Check]:
 
 def _records(fleet: Fleet, folder: Path) -> list[Path]:
     """Within the folder."""
-    names = [Path(node.record) for node in fleet.nodes if node.record and node.sku_sha256]
+    names = [Path(node.record) for node in fleet.nodes if node.record and (node.sku_sha256 or fleet.imported)]
     if any(name.is_absolute() or ".." in name.parts for name in names):
         raise BadInput(
             f"the records lie outside {folder}. Run `gpuaccept fleet report` on their folder, and name that."

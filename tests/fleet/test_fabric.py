@@ -86,6 +86,13 @@ def test_a_bad_link_is_named_and_its_ends_are_not(rehearse):
     assert run.code == 1 and run.having("rejected") == [] and run.fleet["commands"] == []
 
 
+def test_the_node_that_bad_links_have_in_common_warns(rehearse):
+    run = rehearse(6, "n2+n5:slow-link", "n3+n5:slow-link", more=("--plan=quick", "--fabric=all-pairs"))
+
+    assert run.findings("n5")[OF_FABRIC]["outcome"] == "warning" and OF_FABRIC not in run.findings("n2")
+    assert run.code == 1 and run.having("rejected") == []
+
+
 def test_of_two_nodes_neither_is_blamed(rehearse):
     run = rehearse(2, "n1:slow-fabric")
 

@@ -19,6 +19,7 @@ def kernel_log(builder, text):
 def imported(reader, text, sku=None):
     builder = ImportBuilder.blank("import", ["sent"], sku and sku_named(sku))
     reader(builder, text)
+    builder.expect_all_gpus()
     conclude(builder.record)
     return builder.record
 

@@ -38,6 +38,7 @@ sku_named = cache(load_sku)
 def imported(tool, text, sku=None):
     builder = ImportBuilder.blank("import", ["sent"], sku and sku_named(sku))
     tool(builder, text)
+    builder.expect_all_gpus()
     conclude(builder.record)
     return builder.record
 

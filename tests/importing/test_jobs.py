@@ -2,7 +2,7 @@
 
 import shutil
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 
 import pytest
 
@@ -13,6 +13,7 @@ from pytest_gpuaccept.importing.jobs import hosts_of, judge_jobs
 from pytest_gpuaccept.record.fleet import read_fleet
 from pytest_gpuaccept.record.folder import RunFolder
 from pytest_gpuaccept.record.verdict import conclude
+from pytest_gpuaccept.reports.fleet_summary import summary
 from pytest_gpuaccept.runs.writing import Publisher
 from pytest_gpuaccept.spec.sku import load_sku
 from tests.helpers.nccl_logs import NO_GPUDIRECT, abort, opening, run, said
@@ -37,6 +38,7 @@ def judged(outputs, sku=DGX):
     checks = judge_jobs(builders, outputs, str)
     for host, builder in builders.items():
         builder.record.node.hostname = host
+        builder.expect_all_gpus()
         conclude(builder.record)
     return builders, checks
 
@@ -80,6 +82,37 @@ def test_a_fabric_that_is_slow_everywhere_is_no_nodes_fault():
         "n2": "error hardware",
         "fabric.link[n1+n2]": "failed hardware",
     }
+
+
+EIGHT = [f"n{n}" for n in range(1, 9)]
+
+
+def nodes_named(logs):
+    return {name: result for name, result in found(logs).items() if not name.startswith("fabric.link")}
+
+
+@pytest.mark.parametrize(
+    ("slow", "named"),
+    [
+        ([("n1", "n3"), ("n2", "n3")], ["n3"]),
+        ([*(("n3", other) for other in EIGHT[3:]), ("n1", "n2"), ("n4", "n5")], ["n3"]),
+        ([("n1", "n2"), ("n2", "n3"), ("n4", "n5")], []),
+        (list(product(EIGHT[:4], EIGHT[4:])), []),
+    ],
+    ids=["in every slow pair", "slow with most partners", "scattered links", "two halves"],
+)
+def test_a_node_that_also_passed_is_named_if_the_slow_pairs_have_it_in_common(slow, named):
+    logs = pair_logs(slow, EIGHT, rates=7)
+
+    assert nodes_named(logs) == dict.fromkeys(named, "warning hardware")
+    assert list(found(logs).values()).count("failed hardware") == len(slow)
+
+
+def test_the_node_in_every_narrow_pass_is_named_unless_the_others_are_as_slow():
+    star = [(f"{node}.log", run("alltoall", 29.5, [node, "n10"])) for node in NODES[:4]]
+
+    assert found(star) == {"n10": "warning hardware"}
+    assert list(found(star + pair_logs(NODES, NODES[:4], rates=30.2))) == ["fabric.pairs[fleet-alltoall]"]
 
 
 CUT = run("alltoall", 92, ["n1", "n10"]).partition("# Out")[0]
@@ -177,6 +210,20 @@ def test_a_bad_link_stands_in_every_later_report(cli, tmp_path):
 
     for each in (folder, tmp_path / "elsewhere", tmp_path / "again", tmp_path / "above"):
         assert state(each) == ("rejected", [LINK])
+
+
+def test_the_terminal_counts_the_findings_that_it_leaves_out(tmp_path):
+    fleet = saved(pair_logs(list(product(EIGHT[:4], EIGHT[4:])), EIGHT, rates=7), tmp_path)
+
+    assert "... and 2 more of the fleet's findings in the report." in summary(fleet, tmp_path, 80)
+
+
+@pytest.mark.parametrize(("odd", "verdict"), [([], "partial"), (NODES, "incomplete"), ([("n1", "n10")], "incomplete")])
+def test_slow_pairs_that_were_imported_without_a_sku_do_not_pass_one_later(cli, tmp_path, odd, verdict):
+    saved(pair_logs(odd, rates=7), tmp_path / "sent", None)
+    cli("verify", "sent", "--rejudge", DGX, "--out", "again")
+
+    assert state(tmp_path / "again")[0] == verdict
 
 
 def test_a_log_that_could_not_be_judged_stands_until_the_next_import(cli, tmp_path):

@@ -12,6 +12,7 @@ from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.importing import network
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.parsers.nccl import parse_nccl_tests
+from pytest_gpuaccept.record.model import read_record
 from pytest_gpuaccept.record.verdict import conclude
 from pytest_gpuaccept.rules import error_messages
 from pytest_gpuaccept.spec.sku import load_sku
@@ -27,6 +28,7 @@ sku_named = cache(load_sku)
 def imported(text, sku="dgx-h100", tool=NCCL):
     builder = ImportBuilder.blank("import", ["sent"], sku and sku_named(sku))
     tool(builder, text)
+    builder.expect_all_gpus()
     conclude(builder.record)
     return builder.record
 
@@ -71,6 +73,68 @@ def test_only_like_runs_are_compared():
 
     assert not found("".join(run(program, rate) for program, rate in rates.items()), None)
     assert found(run("alltoall", 90) + run("alltoall", 48), None) == {"warning hardware"}
+
+
+def run_with(setting, rate, hosts=ONE, *, logged=False):
+    if not logged:
+        return f"mpirun -x {setting} ./all_reduce_perf\n" + run("all_reduce", rate, hosts)
+    line = setting.replace("=", " set by environment to ")
+    return run("all_reduce", rate, hosts, log="".join(said(host, line) for host in hosts))
+
+
+@pytest.mark.parametrize("logged", [False, True])
+@pytest.mark.parametrize(
+    ("setting", "hosts", "rate", "result"),
+    [
+        ("NCCL_ALGO=Tree", ONE, 260, None),
+        ("NCCL_ALGO=Tree", ONE, 150, "warning setup"),
+        ("NCCL_ALGO=Tree", ONE, 20, "failed setup"),
+        ("NCCL_ALGO=Ring", ONE, 365, None),
+        ("NCCL_ALGO=Ring", ONE, 20, "failed hardware"),
+        ("NCCL_PROTO=LL", ONE, 150, "warning setup"),
+        ("NCCL_PROTO=Simple", ONE, 260, "failed hardware"),
+        ("NCCL_PROTO=^LL128", ONE, 260, "failed hardware"),
+        ("NCCL_NVLS_ENABLE=0", ONE, 365, None),
+        ("NCCL_P2P_DISABLE=1", ONE, 20, "failed setup"),
+        ("NCCL_P2P_DISABLE=0", ONE, 20, "failed hardware"),
+        ("NCCL_IB_DISABLE=1", ONE, 20, "failed hardware"),
+        ("NCCL_IB_DISABLE=1", TEN[:2], 5, "failed setup"),
+    ],
+)
+def test_a_run_with_other_settings_is_no_sibling_and_is_still_bounded(setting, hosts, rate, result, logged):
+    text = run_with(setting, rate, hosts, logged=logged) + run("all_reduce", 470, hosts)
+
+    assert found(text) == ({result} if result else set())
+
+
+def test_only_a_setting_of_the_run_counts():
+    slow = run("all_reduce", 260, ONE)
+    on_one_host = said("n1", "NCCL_ALGO set by environment to Tree") + said("n2", "Using network IB")
+
+    assert found(f"# export NCCL_ALGO=Tree\n{slow}Next, try NCCL_ALGO=Tree\n") == {"failed hardware"}
+    assert found(run("all_reduce", 60, log=on_one_host)) == {"failed hardware"}
+    assert found(run_with("NCCL_ALGO=Ring", 365) + run_with("NCCL_ALGO=RING", 260)) == {"warning hardware"}
+
+
+@pytest.mark.parametrize("hosts", [ONE, TEN[:2]])
+@pytest.mark.parametrize(("rate", "verdict"), [(470, "partial"), (7, "incomplete")])
+def test_a_slow_run_that_was_imported_without_a_sku_does_not_pass_one_later(cli, tmp_path, hosts, rate, verdict):
+    (tmp_path / "sent").write_text(run("all_reduce", rate, hosts))
+    cli("import", "nccl-tests", "sent", "--out", "first")
+    cli("verify", "first", "--rejudge", "dgx-h100", "--out", "again")
+
+    assert read_record(tmp_path / "again/result.json").verdict == verdict
+
+
+@pytest.mark.parametrize(("widths", "warnings"), [((2, 4, 8), 0), ((8, 2), 0), ((2, 4), 1)])
+def test_any_file_of_a_node_may_hold_the_run_on_all_gpus(cli, tmp_path, widths, warnings):
+    (tmp_path / "sent").mkdir()
+    for n, gpus in enumerate(widths):
+        (tmp_path / f"sent/run{n}.log").write_text(run("all_reduce", 470, ONE, gpus))
+    cli("import", "sent", "--sku", "dgx-h100", "--out", "out")
+
+    findings = read_record(tmp_path / "out/result.json").findings
+    assert [check.name for check in findings] == ["import.gpu_count"] * warnings
 
 
 def test_wrong_values_of_hypercube_alone_are_not_the_hardwares():
@@ -140,6 +204,8 @@ def test_these_limits_hold_when_judged_again(cli, tmp_path):
 
 
 FAR = "GPU Direct RDMA Disabled for GPU 7000 / HCA 3 (distance 8 > 4)"
+ALL_FAR = [f"GPU Direct RDMA Disabled for GPU {n}000 / HCA {n} (distance 7 > 4)" for n in range(8)]
+CAPABLE = [line.replace("Disabled", "Enabled") for line in NO_GPUDIRECT]
 CHANNEL = "Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/0"
 
 
@@ -149,6 +215,10 @@ CHANNEL = "Channel 00/0 : 0[0] -> 8[0] [send] via NET/IB/0"
         (NO_GPUDIRECT, "image"),
         ([FAR, CHANNEL], "image"),
         ([FAR], "hardware"),
+        (ALL_FAR, "image"),
+        ([*CAPABLE, *ALL_FAR], "image"),
+        ([*CAPABLE, *ALL_FAR[:4]], "hardware"),
+        ([*ALL_FAR, "GPU Direct RDMA Enabled for GPU 1000 / HCA 0 (distance 4 <= 4), read 1"], "hardware"),
         ([FAR, CHANNEL, f"{CHANNEL}/GDRDMA"], "hardware"),
         ([NO_GPUDIRECT[0], "NET/IB : GPU Direct RDMA Enabled for HCA 1 'mlx5_1'"], "hardware"),
     ],

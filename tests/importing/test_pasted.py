@@ -55,6 +55,7 @@ def imported(tmp_path_factory):
     def judge(reader, text, sku=None):
         builder = ImportBuilder.blank("import", ["sent"], sku and sku_named(sku))
         reader(builder, text)
+        builder.expect_all_gpus()
         conclude(builder.record)
         return builder.record
 
@@ -85,6 +86,8 @@ POWER = "GPU 00000000:18:00.0\n    Power Readings\n        Power Limit : {} W\n 
 PAGES = "GPU 00000000:18:00.0\n    Retired Pages\n        Double Bit ECC : 1\n        Pending Page Blacklist : {}"
 EVENTS, CALM, BRAKE = "index, clocks_throttle_reasons.active\n", "0, 0x0000000000000004\n", "0, 0x0000000000000080\n"
 NO_UNITS = re.sub(r"(?<=\d) (MiB|W)", "", CSV)
+FIRST_OF_QUERY = sample("smi-query").partition("GPU 00000000:28")[0]
+QUERY_OF_ONE = "$ nvidia-smi -q -i 0\n" + FIRST_OF_QUERY
 INCOMPLETE = "error setup import.file[node]"
 
 # The text, the SKU, and the finding.
@@ -126,6 +129,14 @@ SMI = {
     ),
     "sections cut": (SECTIONS.rpartition("    Remapped")[0], None, INCOMPLETE),
     "whole query cut": (sample("smi-query").partition("    MIG")[0], None, INCOMPLETE),
+    "whole query with -i": (QUERY_OF_ONE, "two", None),
+    "slowdown with -i": (
+        field("HW Slowdown", "Active", QUERY_OF_ONE),
+        "two",
+        "failed hardware health.idle_clocks[0000:18:00.0]",
+    ),
+    "whole query cut after a GPU": ("$ nvidia-smi -q\n" + FIRST_OF_QUERY, "two", INCOMPLETE),
+    "whole query that may be cut": (FIRST_OF_QUERY, "two", INCOMPLETE),
     "performance": (PERFORMANCE.format("Not Active"), None, None),
     "slowdown": (PERFORMANCE.format("Active"), None, "failed hardware health.idle_clocks[0000:18:00.0]"),
     "power": (POWER.format("400.00"), None, None),
@@ -157,6 +168,12 @@ SMI = {
         None,
         "failed hardware inventory.gpu_present[gpu0]",
     ),
+    "csv of one column": (
+        "gpu_recovery_action\nReset\nNone\n",
+        "two",
+        "failed hardware inventory.gpu_present[gpu0]",
+    ),
+    "csv with an unknown value": ("gpu_recovery_action\nNone\nSomething New\nNone\n", None, INCOMPLETE),
     "csv narrow link": (sample("smi-csv", (", 16", ", 8")), "two", "warning hardware health.pcie_width[gpu1]"),
     "csv hot": (sample("smi-csv", (" 31,", " 95,")), "two", "warning hardware health.idle_clocks[gpu1]"),
     "csv cut in a number": (CSV[:-2], None, INCOMPLETE),
@@ -214,6 +231,17 @@ def test_what_the_parts_do_not_show_is_said_once(imported):
     assert "ECC" not in check.message and "power" not in check.message
 
 
+def test_a_query_of_one_gpu_says_so(imported):
+    assert "1 other GPU" in imported(nvidia_smi, QUERY_OF_ONE, "two").findings[0].message
+
+
+@pytest.mark.parametrize("column", ["temperature.gpu", "ecc.errors.uncorrected.volatile.total"])
+def test_an_unreadable_value_is_quoted(imported, column):
+    message = imported(nvidia_smi, f"index, {column}\n0, [Unknown Error]\n").findings[0].message
+
+    assert re.search(r"unreadable value: '\[?Unknown Error", message)
+
+
 @pytest.mark.parametrize("text", [CSV.partition("\n")[2], "".join(f"N1: {line}\n" for line in LIST.splitlines())])
 def test_what_shows_no_gpu_is_refused(imported, text):
     with pytest.raises(ParseError):
@@ -228,6 +256,7 @@ NO_P2P = re.sub(
 NO_P2P = re.sub(r"\b74(\d\.)", r"5\1", re.sub(r"\b37(\d\.)", r"3\1", NO_P2P))
 SLOW_GPU = re.sub(r"\b(?:373\.\d0|37\d\.30)", "200.00", P2P)
 CUDA_FAILURE = P2P.partition("Unidirectional P2P=Enabled")[0] + "Cuda failure p2pBandwidthLatencyTest.cu:189: '{}'\n"
+SM_COPY = "$ ./p2pBandwidthLatencyTest --sm_copy\n"
 RESULTS = "vendor.p2p_results[node]"
 PEERS = {
     "healthy": (P2P, "four", None),
@@ -238,6 +267,12 @@ PEERS = {
     "slow GPU without a SKU": (SLOW_GPU, None, "warning hardware vendor.p2p[gpu3-p2p]"),
     "slow both ways": (sample("p2p", ("742.10", "50.00")), "four", "warning hardware vendor.p2p[node-both_ways]"),
     "small copies": ("$ ./p2pBandwidthLatencyTest --numElems=4096\n" + SLOW_GPU, "four", None),
+    "copies by kernels": (P2P + SM_COPY + re.sub(r"\b37(\d\.)", r"24\1", P2P), "four", None),
+    "slow copies by kernels": (
+        SM_COPY + SLOW_GPU.replace("200.", "20."),
+        "four",
+        "warning hardware vendor.p2p[node-one_way]",
+    ),
     "no P2P over NVLink": (NO_P2P, "four", "failed image vendor.p2p_access[node]"),
     "no P2P on desktop cards": (NO_P2P.replace(H100, "NVIDIA GeForce RTX 4090"), "rtx-4090", None),
     "cards of which some are bridged": (SLOW_GPU.replace(H100, "NVIDIA H100 PCIe"), "h100-pcie", None),

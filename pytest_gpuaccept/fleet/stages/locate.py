@@ -1,11 +1,13 @@
 """From tests of pairs to the node or the link at fault. Pure: it knows only which pairs passed.
 
 A node is good once it has passed with any partner. It is bad once it has failed with two nodes that are good. A link is
-bad once two good nodes have failed with each other twice.
+bad once two good nodes have failed with each other twice. A good node is still suspect if the slow pairs have it
+in common.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from statistics import median
 from typing import NamedTuple
 
 Pair = tuple[str, str]
@@ -58,6 +60,25 @@ class PairResults:
     def flaky_links(self) -> list[Pair]:
         """Failed once, and passed at another time."""
         return [pair for pair, results in self._between_good().items() if results.count(False) == 1 < len(results)]
+
+    def in_common(self, slow: Collection[Pair]) -> dict[str, list[str]]:
+        """The suspects among these pairs of good nodes, each with the partners that it is slow with.
+
+        A suspect is in every slow pair. Or it is slow with most of its partners, and twice as often as they are with
+        others. So two halves of a fabric with a slow path between them have no suspect.
+        """
+        slow_with: dict[str, list[str]] = defaultdict(list)
+        for a, b in slow:
+            slow_with[a].append(b)
+            slow_with[b].append(a)
+        tried = {host: len(self.good.intersection(self.by_host[host])) for host in slow_with}
+
+        def stands_out(host: str) -> bool:
+            share = len(slow_with[host]) / tried[host]
+            with_others = [(len(slow_with[other]) - 1) / max(1, tried[other] - 1) for other in slow_with[host]]
+            return len(slow_with[host]) > 2 and share > 1 / 2 and share >= 2 * median(with_others)
+
+        return {host: own for host, own in slow_with.items() if len(own) == len(slow) > 1 or stands_out(host)}
 
     def next_round(self) -> list[Pair]:
         """Disjoint pairs that can all run at once. Empty when no further test would tell more."""

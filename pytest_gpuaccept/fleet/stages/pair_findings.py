@@ -3,6 +3,7 @@
 All the jobs must be alike: one collective, on as many ranks, at one size.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median, median_high
@@ -35,6 +36,11 @@ class _Job(NamedTuple):
     @property
     def is_fine(self) -> bool:
         return self.wrong.outcome == "passed"
+
+    @property
+    def is_narrow(self) -> bool:
+        """It passed with a warning."""
+        return self.is_fine and self.task.check is not None and self.task.check.outcome == "warning"
 
     @property
     def rate(self) -> float:
@@ -114,10 +120,26 @@ class PairFindings:
             self._of_host[b].append(job)
             trials.append(Trial((a, b), job.is_fine, tuple(job.blamed)))
         self.results = PairResults(hosts, trials)
+        links = set(map(frozenset, (*self.results.bad_links, *self.results.doubtful_links)))
+        on_links = [job for job in self._jobs if not job.is_fine and frozenset(job.task.hosts) in links]
+        self._in_narrow_passes = self._in_common([job for job in self._jobs if job.is_narrow])
+        self._suspects = self._in_narrow_passes | self._in_common(on_links)
+
+    def _rates_without(self, host: str) -> list[float]:
+        return [job.rate for job in self._jobs if job.rate and job.is_fine and host not in job.task.hosts]
+
+    def _in_common(self, slow: Sequence[_Job]) -> dict[str, list[_Job]]:
+        """The good nodes that these jobs point to. In a fabric that hovers at its limit, that would be by chance."""
+        slow = [job for job in slow if self.results.good.issuperset(job.task.hosts)]
+        suspects = {}
+        for host in self.results.in_common({(min(job.task.hosts), max(job.task.hosts)) for job in slow}):
+            own, others = [job for job in slow if host in job.task.hosts], self._rates_without(host)
+            if not others or median(job.rate for job in own) < median(others) * (1 - _CLEARLY_SLOWER):
+                suspects[host] = own
+        return suspects
 
     def _narrow_passes(self) -> list[Task]:
-        fine = (job.task for job in self._jobs if job.is_fine)
-        return [task for task in fine if task.check and task.check.outcome == "warning"]
+        return [job.task for job in self._jobs if job.is_narrow]
 
     def slow(self) -> list[Pair]:
         """The slowest first, with those that passed narrowly, and without those that their own logs explain."""
@@ -158,6 +180,21 @@ class PairFindings:
         action = f"Test it among more nodes. {job.wrong.action}"
         return job, replace(job.wrong, outcome=outcome, message=message + job.wrong.message, action=action)
 
+    def _of_suspect(self, host: str) -> Finding:
+        """It only warns, since the node has passed with somebody. Its links keep their own failures."""
+        slow = self._suspects[host]
+        job = min(slow, key=lambda job: job.rate or math.inf)
+        found = finding_of(job.task.check) if job.is_fine and job.task.check else job.wrong
+        partners = {other for job in slow for other in job.task.hosts} - {host}
+        message = (
+            f"The slow or failed pairs have it in common: {len(partners)} of its {len(self.results.by_host[host])} "
+            f"partners, {brief(fold(partners), 120)}. {found.message}"
+        )
+        action = _NODE_ACTION if found.cause == "hardware" else found.action
+        if not self._rates_without(host):
+            action = f"No pair passed without it, so first test its partners with each other. {action}"
+        return warning(found.cause or "hardware", message, action)
+
     def of_node(self, host: str) -> Conclusion | None:
         """None if no pair with it has ended."""
         own = self._of_host[host]
@@ -169,6 +206,8 @@ class PairFindings:
             job = max((job for job in own if job.is_fine), key=lambda job: job.rate)
             partner = fold(set(job.task.hosts) - {host})
             found = passed(f"{figure(job.rate)} GB/s with {partner}." if job.rate else f"It ran with {partner}.")
+            if host in self._suspects:
+                return Conclusion(self._of_suspect(host), job.task, _folders(self._suspects[host])[:8])
         elif host in self.results.bad:
             job, found = self._of_bad_node(host, wrong)
         elif wrong:
@@ -230,14 +269,17 @@ class PairFindings:
         if self._is_all:
             links |= self._unexplained(links)
         for pair, found in links.items():
+            if suspects := [host for host in pair if host in self._suspects]:
+                first = f"Look at {' and '.join(suspects)} first, which the slow or failed pairs have in common."
+                found = replace(found, action=f"{first} {found.action}")
             tries = self._tries(pair)
             yield pair, Conclusion(found, min(tries, key=lambda job: job.rate).task, _folders(tries))
 
     def of_narrow_passes(self) -> Iterator[Finding]:
-        """One for each cause."""
+        """One for each cause, without the pairs whose common node is named."""
         by_cause: dict[Cause, list[tuple[Task, Check]]] = defaultdict(list)
         for task in self._narrow_passes():
-            if task.check:
+            if task.check and self._in_narrow_passes.keys().isdisjoint(task.hosts):
                 by_cause[task.check.cause or "hardware"].append((task, task.check))
         for cause, own in by_cause.items():
             task, check = own[0]
