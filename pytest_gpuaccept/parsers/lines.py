@@ -10,7 +10,7 @@ from pytest_gpuaccept.core.text import brief, counted
 CLOCK = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:Z+-]*"
 # A time, then the rank as srun, MPICH, torchrun or Open MPI 5 gives it.
 _PREFIX = re.compile(
-    rf"^(?:\[{CLOCK}\] ?|{CLOCK} )?(?: *\d+:(?: |$)|\[(?:rank|default)?\d+\]:? ?|\[\S+\]<std(?:out|err)>: ?)?",
+    rf"^(?:\[{CLOCK}\] ?|{CLOCK} )?(?: *\d+:(?: |$)|\[(?:rank|default)?\d+\]:? ?|\[\S+\]<std(?:out|err)>: ?){{0,2}}",
     re.MULTILINE,
 )
 

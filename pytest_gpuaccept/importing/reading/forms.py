@@ -9,7 +9,7 @@ from pytest_gpuaccept.parsers import fabric_manager
 
 BUG_REPORT, KERNEL_LOG, NCCL_TESTS = "nvidia-bug-report", "dmesg", "nccl-tests"
 LISTS_A_GPU = "(UUID: GPU-"
-JSON_LINE = r"""["{}\]]|\[(?:$|[\]{"]|[-\d.]+[,\]])|(?:[-+.\de]+|null|true|false),?$|\S+: \[?\{$"""
+JSON_LINE = r"""["{}\]]|\[(?:$|[\]{"]|[-\d.]+[,\]])|(?:-?\d[-+.\de]*|null|true|false),?$|\S+: \[?\{$"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +65,7 @@ GPU_LIST = Form("nvidia-smi", {
 
 GPU_CSV = Form("nvidia-smi", dict.fromkeys(_FIELDS, _HEADER), (
     r'"?(?:\d|\[[A-Z]|N/A|GPU-|NVIDIA|Tesla|Yes|No\b|Enabled|Disabled|Active|Completed)(?:.{0,12}$|[^,;\t]*[,;\t])',
+    r"(?:None|(?:GPU |Drain and )?Reset|Drain P2P|(?:Node )?Reboot)$",
 ))
 
 GPU_BURN = Form("gpu-burn", {
@@ -128,7 +129,7 @@ FORMS = (
         " failure ": r"(?:\S+: )?Test (?:NCCL|CUDA) failure ",
     }, ("#", r"(?:\S+ \S+ +)?\d+ +\d+ +[a-z]", r"(?:(?:[\d.e+-]+|N/A) +){3,20}[\d.:eN/A +-]*$",
         r".{0,400}NCCL (?:[A-Z]{4}|version)", r".{0,200}Test (?:failure|timeout)|Invalid number of GPUs",
-        r".{0,2000}[a-z]_perf(?:_mpi)?\b(?!: )")),
+        r".{0,2000}[a-z]_perf(?:_mpi)?\b(?!: )", r".{0,200}NCCL_\w+=")),
     Form("nvbandwidth", {
         "nvbandwidth Version": r"nvbandwidth Version",
         "(row) ": r"memcpy (?:CE|SM) \w+\(row\) ",
