@@ -7,6 +7,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path, PurePosixPath
+from statistics import median
 
 from benchmarks.harness import interleaved, ratio_row
 from benchmarks.runs import cost, cost_rows
@@ -14,6 +15,7 @@ from pytest_gpuaccept.importing.files import SentFile
 from pytest_gpuaccept.importing.node import import_node
 from pytest_gpuaccept.importing.shares import shares_of
 from tests.helpers import tool_outputs
+from tests.helpers.imported import SAMPLES
 
 _IMPORT = (sys.executable, "-m", "pytest_gpuaccept", "import")
 _XID = "[{0}.0] NVRM: Xid (PCI:0000:38:00): 13, pid={0}, name=python, Graphics SM Warp Exception on (GPC 8, TPC 5): "
@@ -27,6 +29,7 @@ _LOGS = {
     ),
 }
 _VARIED = "[{0}.000100] br-{1:012x}: port 1(veth{2:07x}) entered forwarding state\n"
+_TAILS = {"blank lines": "\n", "spaces": " ", "openings of JSON": '{"a": [\n'}
 _BOOT = "[0.0] Linux version 6.8.0\n"
 
 
@@ -64,7 +67,7 @@ def _judging_ms(path):
 
 
 def import_growth(options):
-    """Four times the input should take four times as long at most."""
+    """Four times the input takes four times as long, or sixteen times if the time is quadratic."""
     outputs = {
         "HPL": tool_outputs.hpl(3e5),
         "STREAM": tool_outputs.stream(3e5),
@@ -77,14 +80,22 @@ def import_growth(options):
             large.write_text(output + "\n" * 40_000)
             small.write_text(output + "\n" * 10_000)
             pairs = interleaved(partial(_judging_ms, large), partial(_judging_ms, small), options.rounds)
-            rows.append(ratio_row(f"{tool} and 40,000 blank lines", "10,000", "ms", pairs, 0, 4.4))
+            rows.append(ratio_row(f"{tool} and 40,000 blank lines", "10,000", "ms", pairs, 0, 5))
+        for kind, tail in _TAILS.items():
+            by_sample = {}
+            for path in sorted(SAMPLES.iterdir()):
+                large.write_text(path.read_text() + tail * 40_000)
+                small.write_text(path.read_text() + tail * 10_000)
+                by_sample[path.name] = interleaved(partial(_judging_ms, large), partial(_judging_ms, small), 3)
+            worst = max(by_sample, key=lambda name: median(ours / peer for ours, peer in by_sample[name]))
+            rows.append(ratio_row(f"40,000 {kind}, at worst after {worst}", "10,000", "ms", by_sample[worst], 0, 5))
         for name, nodes in (("many", 1024), ("few", 256)):
             for n in range(nodes):
                 Path(folder, name, f"gpu{n:04}").mkdir(parents=True)
                 Path(folder, name, f"gpu{n:04}/dmesg.log").write_text(_BOOT)
                 Path(folder, name, f"gpu{n:04}/stream.log").write_text(outputs["STREAM"])
         pairs = interleaved(lambda: _import(folder, "many")[0], lambda: _import(folder, "few")[0], 3)
-        rows.append(ratio_row("The folders of 1,024 nodes", "256", "s", pairs, 0, 4.4))
+        rows.append(ratio_row("The folders of 1,024 nodes", "256", "s", pairs, 0, 5))
     return rows
 
 

@@ -1,27 +1,14 @@
 """Made-up output of DCGM, and of the tools for ports, cables and disks."""
 
 import json
-from functools import cache
 
 from pytest_gpuaccept.importing import health
-from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
-from pytest_gpuaccept.record.verdict import conclude
-from pytest_gpuaccept.spec.sku import load_sku
-
-sku_named = cache(load_sku)
+from tests.helpers.imported import imported
 
 
 def kernel_log(builder, text):
     health.kernel_log(builder, scan_kernel_log([text]))
-
-
-def imported(reader, text, sku=None):
-    builder = ImportBuilder.blank("import", ["sent"], sku and sku_named(sku))
-    reader(builder, text)
-    builder.expect_all_gpus()
-    conclude(builder.record)
-    return builder.record
 
 
 def problems(reader, text, sku=None):

@@ -4,7 +4,6 @@ import json
 import os
 import random
 import re
-from pathlib import Path
 
 import pytest
 
@@ -12,35 +11,18 @@ from pytest_gpuaccept.core import text as core_text
 from pytest_gpuaccept.importing import builder, tools
 from pytest_gpuaccept.spec.sku import load_sku
 from tests.helpers import tool_outputs as out
-from tests.helpers.imported import judged, recognised
+from tests.helpers.imported import SAMPLES, judged, sample
 from tests.helpers.runs import consistent
 
-SAMPLES = Path(__file__).parents[1] / "data/samples"
 XID = "NVRM: Xid (PCI:0000:18:00): 79, pid=1, GPU has fallen off the bus.\n"
 SEEDS = range(int(os.environ.get("SEQUENCES", "5")))
 STEP = "Step 100 of the job: loss=0.125, rate=3e-4\n"
-
-
-def sample(name, old="", new=""):
-    """The edit is of the last place that has the old text."""
-    text = (SAMPLES / name).read_text()
-    assert old in text
-    return new.join(text.rsplit(old, 1)) if old else text
 
 
 def disk(spare, **layout):
     log = {"critical_warning": 0, "media_errors": 0, "available_spare_threshold": 10, "percentage_used": 3}
     report = {"json_format_version": [1, 0], "smartctl": {"version": [7, 4]}, "serial_number": f"EX{spare}"}
     return json.dumps(report | {"nvme_smart_health_information_log": log | {"available_spare": spare}}, **layout)
-
-
-@pytest.fixture
-def sent(tmp_path):
-    def judge(text, sku=None):
-        (tmp_path / "sent").write_text(text)
-        return recognised(tmp_path / "sent", sku)
-
-    return judge
 
 
 def failures(record, outcomes=("failed",)):
@@ -52,7 +34,7 @@ def unread(record):
     return int(re.search(r"nobody read: (\d+)", " ".join(record.notes))[1])
 
 
-DEAD_LINK = sample("smi-nvlink.txt", "25.781 GB/s", "<inactive>")
+DEAD_LINK = sample("smi-nvlink.txt", ("25.781 GB/s", "<inactive>"))
 PASSING = json.dumps(out.dcgm_document(), indent=1)
 DCGM, LOST = "dcgm.diag[gpu1-memory]", "health.xid[0000:18:00.0]"
 DROPPED_BEFORE = {
@@ -74,7 +56,7 @@ DROPPED_BEFORE = {
         {"health.ecc_errors[gpu1]"},
     ),
     "dmesg -t": (sample("smartctl.txt") + XID, {LOST}),
-    "an Xid within a table": (sample("ibstat.txt", "\tPort 1:", f"{XID}\tPort 1:"), {LOST}),
+    "an Xid within a table": (sample("ibstat.txt", ("\tPort 1:", f"{XID}\tPort 1:")), {LOST}),
     "an upper-case host": (re.sub("(?m)^(?=.)", "GPU-N01: ", DEAD_LINK), {"health.nvlinks[gpu1]"}),
     "a job's own error": (
         sample("ibstat.txt") + "RuntimeError: CUDA error: uncorrectable ECC error\n",
@@ -167,14 +149,14 @@ def test_a_failure_counts_after_more_results_than_a_record_keeps(sent, monkeypat
 FAULTY = [
     *map(sample, ("dcgm.txt", "dcgm.json", "dmesg.txt", "hpl.txt", "nccl-tests.txt", "nvidia-smi.xml", "stream.txt")),
     *map(sample, ("bandwidthtest.txt", "nvbandwidth.json", "perftest.txt", "lspci.txt")),
-    sample("smi-query.txt", "Failure Occurred        : No", "Failure Occurred        : Yes"),
-    sample("smi-table.txt", " 0 |", " 3 |"),
-    sample("smi-remapped-rows.txt", "No", "Yes"),
-    sample("gpu-burn.txt", "OK", "FAULTY"),
-    sample("smartctl.txt", "0x00", "0x04"),
-    sample("mlxlink.txt", "1E-9", "1E-3"),
-    sample("ibstat.txt", "Active", "Down"),
-    sample("p2p.txt", "371.00", " 11.00"),
+    sample("smi-query.txt", ("Failure Occurred        : No", "Failure Occurred        : Yes")),
+    sample("smi-table.txt", (" 0 |", " 3 |")),
+    sample("smi-remapped-rows.txt", ("No", "Yes")),
+    sample("gpu-burn.txt", ("OK", "FAULTY")),
+    sample("smartctl.txt", ("0x00", "0x04")),
+    sample("mlxlink.txt", ("1E-9", "1E-3")),
+    sample("ibstat.txt", ("Active", "Down")),
+    sample("p2p.txt", ("371.00", " 11.00")),
     "Unable to determine the device handle for GPU 0000:3B:00.0: GPU is lost.\n",
     disk(1, indent=2),
     disk(2),

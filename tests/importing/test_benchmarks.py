@@ -2,20 +2,16 @@
 
 import json
 import random
-from functools import cache
 
 import pytest
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.importing import benchmarks, health, network
-from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.tools import TOOLS
-from pytest_gpuaccept.record.verdict import conclude
 from pytest_gpuaccept.reports import terminal
 from pytest_gpuaccept.rules import error_messages
-from pytest_gpuaccept.spec.sku import load_sku
 from tests.helpers import tool_outputs as out
-from tests.helpers.imported import judged
+from tests.helpers.imported import imported, judged, sku_named
 from tests.helpers.tool_outputs import GIB, MIB, nccl, nccl_row
 
 NCCL, PERFTEST, DCGM = network.nccl_tests, network.perftest, health.dcgm
@@ -32,15 +28,6 @@ LOG = "n0:7:9 [0] NCCL INFO Connected all rings\n"
 COMPLETION = "n1:7:9 [1] net_ib.cc:12 NCCL WARN NET/IB: Got completion from peer 192.0.2.1<5> with {}, vendor err 81\n"
 STOPPED = nccl().partition("# Out of")[0] + "{}n1: Test NCCL failure common.cu:303 'remote process exited'\n"
 NARROW = "GPU 0 is running at PCI link width {}X, which is below the minimum allowed link generation of 16"
-sku_named = cache(load_sku)
-
-
-def imported(tool, text, sku=None):
-    builder = ImportBuilder.blank("import", ["sent"], sku and sku_named(sku))
-    tool(builder, text)
-    builder.expect_all_gpus()
-    conclude(builder.record)
-    return builder.record
 
 
 def result(record):

@@ -13,7 +13,8 @@ from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
 from pytest_gpuaccept.parsers.mlxlink import parse_mlxlink
 from pytest_gpuaccept.rules.parts import Port
 from tests.helpers import device_outputs as out
-from tests.helpers.device_outputs import imported, kernel_log, problems, sku_named
+from tests.helpers.device_outputs import kernel_log, problems
+from tests.helpers.imported import imported, sku_named
 
 DGX, B200 = "dgx-h100", "dgx-b200"
 BAD, DOUBTFUL = ["failed hardware"], ["warning hardware"]

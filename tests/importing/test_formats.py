@@ -3,28 +3,17 @@
 import gzip
 import random
 import re
-from pathlib import Path
 
 import pytest
 
 from pytest_gpuaccept.spec.sku import Sku, load_sku
 from pytest_gpuaccept.spec.sku_file import Gpus, Nics, SkuFile
 from tests.helpers.damage import damaged
-from tests.helpers.imported import judged, recognised
+from tests.helpers.imported import SAMPLES, judged, recognised, sample
 
-SAMPLES = Path(__file__).parents[1] / "data/samples"
 RULE = "_" * 44
 XID = "[9.0] NVRM: Xid (PCI:0000:18:00): 79, pid=1, GPU has fallen off the bus.\n"
 BOOT = "[0.0] Linux version 6.8.0\n"
-
-
-def sample(name, *edits):
-    """Each edit is of the last place that has the old text, which is the last GPU's or port's."""
-    text = (SAMPLES / f"{name}.txt").read_text()
-    for old, new in edits:
-        assert old in text
-        text = new.join(text.rsplit(old, 1))
-    return text
 
 
 def field(label, old, new):
@@ -41,15 +30,6 @@ def bug_report(dmesg=BOOT, *sections):
     start = "Start of NVIDIA bug report log file.\n\nuname: Linux n7.example.org 6.8.0\n"
     parts = (start, "*** /etc/issue\nDebian\n", f"dmesg:\n\n{dmesg}", *sections, "End of NVIDIA bug report log file.\n")
     return "".join(f"{RULE}\n\n{part}" for part in parts)
-
-
-@pytest.fixture
-def sent(tmp_path):
-    def judge(text, sku=None):
-        (tmp_path / "sent").write_text(text)
-        return recognised(tmp_path / "sent", sku)
-
-    return judge
 
 
 def found(record):

@@ -1,8 +1,6 @@
 """nccl-tests and perftest as sites run them: many runs in one log, without names, and with their causes in the log."""
 
 import itertools
-import time
-from functools import cache
 from types import SimpleNamespace
 
 import pytest
@@ -10,27 +8,20 @@ import pytest
 from pytest_gpuaccept.bench import group_loads
 from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.importing import network
-from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.parsers.nccl import parse_nccl_tests
 from pytest_gpuaccept.record.model import read_record
-from pytest_gpuaccept.record.verdict import conclude
 from pytest_gpuaccept.rules import error_messages
-from pytest_gpuaccept.spec.sku import load_sku
 from tests.helpers import tool_outputs as out
+from tests.helpers.imported import imported as by_reader
 from tests.helpers.nccl_logs import NO_GPUDIRECT, NVLS_ERROR, PROGRAMS, abort, opening, run, said
 from tests.helpers.tool_outputs import GIB
 
 NCCL, PERFTEST = network.nccl_tests, network.perftest
 ONE, TEN = ["n1"], [f"n{n}" for n in range(10)]
-sku_named = cache(load_sku)
 
 
 def imported(text, sku="dgx-h100", tool=NCCL):
-    builder = ImportBuilder.blank("import", ["sent"], sku and sku_named(sku))
-    tool(builder, text)
-    builder.expect_all_gpus()
-    conclude(builder.record)
-    return builder.record
+    return by_reader(tool, text, sku)
 
 
 def found(text, sku="dgx-h100", tool=NCCL):
@@ -316,12 +307,3 @@ def test_joined_outputs_keep_every_failure_with_its_cause(tool):
     ]
 
     assert lost == []
-
-
-@pytest.mark.parametrize("tool", PARTS)
-def test_blank_lines_take_no_time(tool):
-    started = time.process_time()
-    for part in PARTS[tool]:
-        imported(part + "\n" * 40_000, tool=tool)
-
-    assert time.process_time() - started < 10

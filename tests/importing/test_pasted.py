@@ -3,39 +3,25 @@
 import itertools
 import random
 import re
-import time
-from functools import cache
-from pathlib import Path
 
 import pytest
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.importing.benchmarks import bandwidth_test, hpl, nvbandwidth, stream
-from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.gpu_burn import gpu_burn
 from pytest_gpuaccept.importing.nvidia_smi import nvidia_smi
 from pytest_gpuaccept.importing.p2p import p2p_test
-from pytest_gpuaccept.record.verdict import conclude
-from pytest_gpuaccept.spec.sku import load_sku
 from tests.helpers import tool_outputs as out
 from tests.helpers.damage import damaged
+from tests.helpers.imported import SAMPLES, sample
+from tests.helpers.imported import imported as by_reader
 
-SAMPLES = Path(__file__).parents[1] / "data/samples"
 SKUS = {
     "two": "name: two\ngpus: {model: h100-sxm, count: 2}\n",
     "three": "name: three\ngpus: {model: h100-sxm, count: 3}\n",
     "four": "name: four\ngpus: {model: h100-sxm, count: 4, nvlinks: 18, nvswitch: true}\n",
 }
 H100, PROMPT = "NVIDIA H100 80GB HBM3", "me@n1:~$ sleep 1\n"
-
-
-def sample(name, *edits):
-    """Each edit is of the last place that has the old text."""
-    text = (SAMPLES / f"{name}.txt").read_text()
-    for old, new in edits:
-        assert old in text
-        text = new.join(text.rsplit(old, 1))
-    return text
 
 
 def field(label, value, text=None):
@@ -50,16 +36,7 @@ def imported(tmp_path_factory):
     folder = tmp_path_factory.mktemp("skus")
     for name, text in SKUS.items():
         (folder / f"{name}.yaml").write_text(text)
-    sku_named = cache(lambda name: load_sku(str(folder / f"{name}.yaml") if name in SKUS else name))
-
-    def judge(reader, text, sku=None):
-        builder = ImportBuilder.blank("import", ["sent"], sku and sku_named(sku))
-        reader(builder, text)
-        builder.expect_all_gpus()
-        conclude(builder.record)
-        return builder.record
-
-    return judge
+    return lambda reader, text, sku=None: by_reader(reader, text, str(folder / f"{sku}.yaml") if sku in SKUS else sku)
 
 
 def found(record):
@@ -383,16 +360,3 @@ def test_a_cut_blames_no_hardware_and_damage_raises_only_our_error(imported, rea
             assert all(check.cause != "hardware" for check in imported(reader, text[:end], sku).findings), text[:end]
     for _ in range(60):
         is_read(imported, reader, damaged(text, chance))
-
-
-@pytest.mark.parametrize("reader", OUTPUTS, ids=lambda reader: reader.__name__)
-def test_blank_lines_and_long_lines_take_no_time(imported, reader):
-    """A scan that starts again at each of them would take minutes."""
-    text, spaces = "".join(OUTPUTS[reader]), " " * 100_000
-    stretched = re.sub(r"(?<=[\d:]) (?=\S)", spaces, text, count=8)
-    started = time.process_time()
-
-    for each in (text + "\n" * 100_000, text + f"{spaces}\n{spaces}x\n", stretched):
-        is_read(imported, reader, each)
-
-    assert time.process_time() - started < 10

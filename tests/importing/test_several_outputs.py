@@ -1,9 +1,7 @@
 """A reader that is handed several outputs of its tool keeps every failure that each has alone."""
 
-import contextlib
 import json
 import random
-import time
 from pathlib import Path
 
 import pytest
@@ -11,7 +9,8 @@ import pytest
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.importing import devices, health
 from tests.helpers import device_outputs as out
-from tests.helpers.device_outputs import imported, problems
+from tests.helpers.device_outputs import problems
+from tests.helpers.imported import imported
 from tests.helpers.tool_outputs import dcgm_document, dcgm_iterations, dcgm_tables
 
 SAMPLES = Path(__file__).parents[1] / "data/samples"
@@ -109,17 +108,3 @@ def test_rows_that_were_pasted_after_a_whole_table():
 def test_no_part_is_no_pass(reader):
     with pytest.raises(ParseError):
         imported(reader, "".join(FILLER))
-
-
-@READERS
-@pytest.mark.parametrize("line", ["\n", " \n", '{"a": [\n'])
-def test_time_is_linear(reader, line):
-    def seconds(count):
-        start = time.process_time()
-        with contextlib.suppress(ParseError):
-            imported(reader, "".join(output + line * count for output in OUTPUTS[reader][0]))
-        return time.process_time() - start
-
-    count = 10_000 if line.isspace() else 500
-
-    assert seconds(4 * count) < 8 * seconds(count) + 0.1
