@@ -19,7 +19,8 @@ SYSTEM_LINE = re.compile(rf"{_MARGIN}(?:{_SYSLOG}{_PROGRAM}|{_UPTIME}|-- (?:Boot
 SYSLOG_HOST = re.compile(rf"^{_SYSLOG_TIME} (\S{{1,64}}) {_PROGRAM}", re.MULTILINE)
 # These write most of a system's log, and never a tool's output.
 _DAEMONS = r"systemd|kubelet|containerd|dockerd|sshd|CRON|NetworkManager|networkd|audit|rsyslogd|chronyd|avahi|slurmd"
-_OTHER_LINE = re.compile(rf"\n(?!{_KERNEL}|{_SYSLOG}(?:{_DAEMONS}))(.*)")
+_PLAIN_DMESG = r"\[[ 0-9]+\.[0-9]+\] [^\[ \n]* "  # Most lines of a large log. It is tried first, since it is quick.
+_OTHER_LINE = re.compile(rf"\n(?!{_PLAIN_DMESG}|{_KERNEL}|{_SYSLOG}(?:{_DAEMONS}))(.*)")
 
 
 def other_lines(text: str) -> list[str]:
