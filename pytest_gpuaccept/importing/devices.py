@@ -175,6 +175,8 @@ def _cable_speed(name: str | None, report: PortReport, sku: Sku, fabric_is_whole
     slow = cables.too_slow(name or "nic", report, sku)
     if slow and fabric_is_whole and name not in (*fabric.names, *fabric.pci):
         return noted(f"{name or 'A port'} runs at {report.gbit_per_s:g} Gb/s. The fabric's ports are the others.")
+    if not slow and fabric.rate and report.state == "Active" and report.gbit_per_s:
+        return passed(f"The link runs at {report.gbit_per_s:g} Gb/s.")
     return slow
 
 

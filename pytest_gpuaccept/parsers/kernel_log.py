@@ -252,17 +252,22 @@ def _is_xid_storm(block: str) -> bool:
 
 
 def _lines_with(words: Iterable[str], block: str) -> Iterable[str]:
-    """Most lines say nothing, and are never cut out of the block. Its last line must end with a newline."""
+    """Most lines say nothing, and are never cut out of the block. Its last line must end with a newline.
+
+    Of a long line, such as one of `journalctl -o json`, it gives the part around the word.
+    """
     if _is_xid_storm(block):
-        return block.split("\n")
-    ends = set()
+        return (
+            line if len(line) < _READ else line[max(0, line.find("Xid") - _READ // 2) :] for line in block.split("\n")
+        )
+    places = set()
     for word in words:
         at = block.find(word)
         while at >= 0:
-            end = block.find("\n", at)
-            ends.add(end)
+            start, end = block.rfind("\n", 0, at) + 1, block.find("\n", at)
+            places.add((start if at - start < _READ // 2 else at - _READ // 4, end))
             at = block.find(word, end)
-    return [block[block.rfind("\n", 0, end) + 1 : end] for end in sorted(ends)]
+    return [block[start:end] for start, end in sorted(places)]
 
 
 def scan_kernel_log(chunks: Iterable[str], *, live: bool = False) -> KernelLog:

@@ -55,6 +55,16 @@ DROPPED_BEFORE = {
         "pstate, index, ecc.errors.uncorrected.volatile.total\n" + "P0, 0, 0\n" * 40 + "P0, 1, 3\n" + "P0, 0, 0\n" * 9,
         {"health.ecc_errors[gpu1]"},
     ),
+    "far into a long line": ('{"note": "' + "y" * 3000 + f'", "MESSAGE": "{XID.strip()}"}}\n' + STEP * 3, {LOST}),
+    "after a flood of lesser errors": (
+        "".join(f"rank {n}: CUDA error: invalid argument\n" for n in range(50))
+        + "CUDA error: uncorrectable ECC error\n",
+        {"import.failure[node]"},
+    ),
+    "after a bug report that is cut off": (
+        f"Start of NVIDIA bug report log file.\n{'_' * 44}\n*** /etc/issue\n{sample('dcgm.txt')}",
+        {DCGM},
+    ),
     "dmesg -t": (sample("smartctl.txt") + XID, {LOST}),
     "an Xid within a table": (sample("ibstat.txt", ("\tPort 1:", f"{XID}\tPort 1:")), {LOST}),
     "an upper-case host": (re.sub("(?m)^(?=.)", "GPU-N01: ", DEAD_LINK), {"health.nvlinks[gpu1]"}),
@@ -103,6 +113,11 @@ def test_the_certificate_says_how_many_lines_nobody_read(cli, tmp_path):
         ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***", "incomplete"),
         ("./check.sh: line 9:  4711 Segmentation fault      (core dumped) ./gpu_burn", "incomplete"),
         ("Error: Unable to complete diagnostic for group 2. Return: (-18) GPU is lost.", "incomplete"),
+        ("clush: n1: exited with exit code 139", "incomplete"),
+        (
+            "".join(f"bash: typo{n}: command not found\n" for n in range(30)) + "bash: dcgmi: command not found",
+            "incomplete",
+        ),
         ("bash: nvida-sim: command not found", "partial"),
         ("srun: error: ioctl(TIOCGWINSZ): Inappropriate ioctl for device", "partial"),
         ("Jun  3 10:00:01 n1 python[7]: RuntimeError: CUDA error: out of memory", "partial"),
@@ -130,6 +145,13 @@ def test_the_outputs_of_two_ranks_are_read_apart(sent):
 
 def test_gpu_burn_keeps_its_own_list_of_gpus(sent):
     assert sent(f"$ ./gpu_burn 60\n{sample('gpu-burn.txt')}").checks == sent(sample("gpu-burn.txt")).checks
+
+
+def test_a_link_at_the_skus_rate_is_a_result_even_without_its_counters(sent):
+    state = sample("mlxlink.txt").partition("Physical Counters")[0]
+
+    assert sent(state, load_sku("dgx-a100")).verdict == "partial"
+    assert sent(state.replace(": 4x", ": 2x"), load_sku("dgx-a100")).verdict == "rejected"
 
 
 def test_a_reader_that_judges_nothing_is_no_pass(sent, monkeypatch):

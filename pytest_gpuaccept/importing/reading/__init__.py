@@ -103,9 +103,11 @@ class _Source:
 
     def reading(self, file: SentFile) -> Reading:
         ledger, log = self.ledger, self.ledger.scanner.log
-        ledger.close()
         for report in self._reports:
+            if rest := report.hand_back():
+                ledger.read(rest, Block(rest).words)
             report.close()
+        ledger.close()
         found = Reading(file, ledger.source, list(ledger.outputs.values()), ledger.forms, reports=self._reports)
         found.failures, found.unread = list(ledger.failures.values()), ledger.unread
         found.unread += sum(report.unread for report in self._reports)

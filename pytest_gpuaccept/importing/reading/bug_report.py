@@ -39,6 +39,7 @@ class BugReport:
         self.has_ended, self._room = False, MAX_CHARACTERS
         self._sections, self._number, self._title, self._lines = Sections(), -1, "", 0
         self._pieces: list[str] = []
+        self._other = Output("")  # The section so far, if it is of none of those tools.
         self._kept: dict[str, list[str]] = {"nvidia-smi": [], "lspci": [], "ibstat": [], "mlxlink": []}
         self._fabric_manager = Output("fabricmanager")
 
@@ -55,7 +56,7 @@ class BugReport:
         elif self._lines:
             self.other_sections += 1
             self.unread += self._lines
-        self._pieces, self._lines = [], 0
+        self._pieces, self._lines, self._other = [], 0, Output("")
 
     def read(self, block: str) -> None:
         for number, title, piece in self._sections.pieces(block):
@@ -71,6 +72,15 @@ class BugReport:
                 if _COMMAND.search(title) or title.startswith("=====") or "Attached GPUs" in piece:
                     self._room -= len(piece)
                     self._pieces += [] if self.is_too_large else [piece]
+                else:
+                    self._other.add(piece)
+
+    def hand_back(self) -> str:
+        """Of a report that is cut off: its last section, since another tool's output may have been joined to it."""
+        if self.has_ended or self._pieces or self._other.is_too_large:
+            return ""
+        self._lines = 0
+        return self._other.text
 
     def _outputs(self) -> Iterator[Output]:
         if smi := "".join(self._kept["nvidia-smi"]):

@@ -4,6 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from pytest_gpuaccept.core.text import brief
+from pytest_gpuaccept.rules import error_messages
 
 # `ended` is what a launcher says after any failure. `exit code` may be no more than a grep that found nothing, and
 # `not found` a typing error.
@@ -13,6 +14,12 @@ Kind = Literal["did not run", "not found", "unreachable", "timed out", "exit cod
 class Failure(NamedTuple):
     kind: Kind
     line: str
+
+    @property
+    def sort(self) -> tuple[Kind, str | None]:
+        """Only so many of one sort are kept, so that a flood of one hides no other."""
+        known = error_messages.recognise(self.line, "") if self.kind == "gpu" else None
+        return self.kind, known.action if known else None
 
 
 REMARK = re.compile(r"(?:pdsh@\S+|clush): (\S+?)(?: \(\d+\))?: ")  # With the hosts that it is about.
@@ -29,6 +36,7 @@ _FAILURES: list[tuple[str, str, Kind]] = [
     ("with exit code", rf"{_REMARK}.*with exit code (?:124|137|143)\b", "timed out"),
     ("with exit code", rf"{_REMARK}.*with exit code 255", "unreachable"),
     ("with exit code", rf"{_REMARK}.*with exit code 12[67]", "did not run"),
+    ("with exit code", rf"{_REMARK}.*with exit code 1[3-5]\d", "ended"),  # By a signal.
     ("with exit code", _REMARK, "exit code"),
     ("pdsh@", rf"{_REMARK}(?!command in progress|connecting|\[(?:new|done)\])", "unreachable"),
     ("ssh: ", r"ssh: (?:connect to host|Could not resolve)", "unreachable"),

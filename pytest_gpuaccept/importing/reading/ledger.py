@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -97,6 +97,7 @@ class Ledger:
         self.forms: set[Form] = set()
         self.scanner = KernelScanner()
         self.failures: dict[str, Failure] = {}
+        self._sorts: Counter[tuple[str, str | None]] = Counter()
         self.claimed = self.unread = 0
         self.system_lines = 0  # Stamped ones. Without a line of the kernel's, they are unread too.
         self.has_kernel_lines = False
@@ -140,7 +141,8 @@ class Ledger:
                 self._take(line)
                 self.system_lines -= is_logged
                 self.unread -= not is_logged
-                self.failures.pop(line, None)
+                if failure := self.failures.pop(line, None):
+                    self._sorts[failure.sort] -= 1
                 self._depth = _depth_after(line, self._depth)[0] if form.is_json else 0
 
     def _open(self, form: Form) -> None:
@@ -205,6 +207,11 @@ class Ledger:
         is_early = form.may_be_early and (logs.SYSTEM_LINE.match(whole) or logs.KERNEL_LINE.match(whole))
         return bool(is_early or self._is_own(line) or not re.search(r"[:\]>|\dZ]$", before))
 
+    def _add_failure(self, line: str, failure: Failure) -> None:
+        if line not in self.failures and self._sorts[sort := failure.sort] < _MOST_FAILURES:
+            self._sorts[sort] += 1
+            self.failures[line] = failure
+
     def _leave(self, line: str, *, is_logged: bool = False) -> None:
         if len(self._after) < _AFTER:
             self._after.append(line)
@@ -235,8 +242,8 @@ class Ledger:
         self.system_lines += is_logged
         self.unread += not is_logged
         is_of_the_system = is_logged and logs.SYSTEM_LINE.match(line)  # And not of a script that writes into its log.
-        if words and not is_of_the_system and len(self.failures) < _MOST_FAILURES and (failure := failure_in(line)):
-            self.failures[line] = failure
+        if words and not is_of_the_system and (failure := failure_in(line)):
+            self._add_failure(line, failure)
         self._leave(line, is_logged=is_logged)
         return ""
 
