@@ -108,21 +108,21 @@ def carbon_api(forecast, shape=lambda data: data):
     return Server(answer)
 
 
-class VictoriaMetrics:
+class _Database:
+    """A real one, which runs for the length of a `with`."""
+
     def __init__(self, folder):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-        self.url, self._log = f"http://{address}", folder / "log"
-        options = [f"-httpListenAddr={address}", f"-storageDataPath={folder}/data", "-search.latencyOffset=0s"]
-        self._argv = [program("victoria-metrics"), *options, "-search.disableCache", "-memory.allowedBytes=200MB"]
+            self._address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.url, self._log = f"http://{self._address}", folder / "log"
 
     def __enter__(self):
         with self._log.open("w") as log:
             self._process = subprocess.Popen(self._argv, stdout=log, stderr=log)
         # Its own word, so that nothing is sent to a stranger who took the port in between.
         until = time.monotonic() + 60
-        while "starting http server" not in self._log.read_text() and "starting server" not in self._log.read_text():
+        while not re.search(self._READY, self._log.read_text()):
             if self._process.poll() is not None or time.monotonic() > until:
                 self.__exit__()
                 pytest.fail(self._log.read_text())
@@ -138,6 +138,54 @@ class VictoriaMetrics:
     def ask(self, path, body=None, **query):
         with _DIRECT.open(f"{self.url}{path}?{urllib.parse.urlencode(query)}", body, 30) as reply:
             return reply.read()
+
+
+class InfluxDB(_Database):
+    """Of version 1."""
+
+    _READY = "Listening for signals"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        # Debian's build has the first key, and the makers' the second.
+        (folder / "influxdb.conf").write_text(f"""
+            reporting-enabled = false
+            reporting-disabled = true
+            bind-address = "127.0.0.1:0"
+            [meta]
+            dir = "{folder}/meta"
+            [data]
+            dir = "{folder}/data"
+            wal-dir = "{folder}/wal"
+            [http]
+            bind-address = "{self._address}"
+            """)
+        self._argv = [program("influxd"), "run", "-config", folder / "influxdb.conf"]
+
+    def create(self, name):
+        """A database. Returns the address to write to."""
+        self.ask("/query", b"", q=f"CREATE DATABASE {name}")
+        return f"{self.url}/write?db={name}"
+
+    def points(self, name):
+        """By measurement, each with the tags and fields that it has."""
+        [result] = json.loads(self.ask("/query", db=name, q="SELECT * FROM /.*/"))["results"]
+        return {
+            series["name"]: [
+                {key: value for key, value in zip(series["columns"], row, strict=True) if value is not None}
+                for row in series["values"]
+            ]
+            for series in result.get("series", [])
+        }
+
+
+class VictoriaMetrics(_Database):
+    _READY = "starting (http )?server"
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        options = [f"-httpListenAddr={self._address}", f"-storageDataPath={folder}/data", "-search.latencyOffset=0s"]
+        self._argv = [program("victoria-metrics"), *options, "-search.disableCache", "-memory.allowedBytes=200MB"]
 
     def wait_past(self, unix_s):
         """Whatever its latencyOffset, it distrusts the last second, and answers for it with an earlier value."""

@@ -1,6 +1,7 @@
 """Sends lines to a database in the background. Whatever the database does, the run goes on."""
 
 import base64
+import re
 import threading
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from urllib.parse import parse_qs
 
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.monitor.telemetry.web import WebError, checked_url, request
 from pytest_gpuaccept.record.model import Export
 
@@ -15,6 +17,9 @@ _EVERY_S = 5.0
 _BATCH_LINES = 5000
 _WAITING_LINES = 25_000  # An hour at one reading a second. Beyond that the oldest go.
 _PAUSES_S = (1.0, 4.0, 15.0, 60.0)  # Before each further try of a batch.
+# InfluxDB's words. It answers 400 also when it has stored the other lines of a batch.
+_PARTIAL_WRITE = re.compile(rb'\{"error":"partial write: ([a-z][a-z -]*[a-z]).* dropped=(\d{1,9})"\}')
+_NO_DATABASE = re.compile(rb'\{"error":"database (?:is required|not found)')
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,16 @@ def database_at(url: str, environ: Mapping[str, str], option: str) -> Database:
     return Database(parts._replace(query="").geturl(), parts.geturl(), headers)
 
 
+def _refused(error: WebError, lines: int) -> tuple[int, str]:
+    """How many of a batch's lines were not stored, and why."""
+    if partial := _PARTIAL_WRITE.match(error.reply):
+        dropped = int(partial[2]) + error.reply.count(b"unable to parse")
+        return min(dropped, lines), f"it refused them ({brief(partial[1].decode(), 60)})"
+    if _NO_DATABASE.match(error.reply):
+        return lines, f"{error}. End the address with ?db=NAME, and name a database that exists"
+    return lines, str(error)
+
+
 class Exporter:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -84,8 +99,9 @@ class Exporter:
             try:
                 request(self._database.url, self._database.headers, "\n".join([*batch, ""]).encode())
             except WebError as error:
-                self._problem = str(error)
+                lost, self._problem = _refused(error, len(batch))
                 if error.lasting or pause_s is None:
+                    self._sent += len(batch) - lost
                     return
                 self._ending.wait(pause_s)
             else:

@@ -1,5 +1,6 @@
 """InfluxDB's line protocol, with the names that iris-gpubench gives its series."""
 
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
@@ -19,8 +20,9 @@ def _word(text: str, special: str = ",=") -> str:
 
 
 def _line(name: str, tags: Mapping[str, object], fields: Mapping[str, float | None], unix_s: float) -> Iterator[str]:
-    """What is unknown is left out, and so is a line with no field."""
-    if known := ",".join(f"{key}={value:.10g}" for key, value in fields.items() if value is not None):
+    """What is unknown is left out, and so is a line with no field. The protocol has no NaN and no infinity."""
+    numbers = {key: value for key, value in fields.items() if value is not None and math.isfinite(value)}
+    if known := ",".join(f"{key}={value:.10g}" for key, value in numbers.items()):
         labels = "".join(f",{key}={_word(str(value))}" for key, value in tags.items() if value not in (None, ""))
         measurement = re.sub(r"^[#_]+", "", _word(name, ",")) or "run"  # A comment, and InfluxDB's own names.
         yield f"{measurement}{labels} {known} {round(unix_s * 1000) * 10**6}"
@@ -53,7 +55,8 @@ class Lines:
             **{f"av_{short}": telemetry.busy_means.get(quantity) for quantity, short in SHORT_NAMES.items()},
         }
         as_tags = {name: f"{value:.6g}" for name, value in figures.items() if value is not None}
-        time = {"time": telemetry.duration_s}
+        # Meerkat's name is `time`. InfluxDB drops a field of that name, and refuses a line that has no other.
+        time = {"time": telemetry.duration_s, "duration_s": telemetry.duration_s}
         yield from _line(self._benchmark, {**self._gpus, **as_tags, **self._origin}, time, unix_s)
         whole = {"energy_complete": int(telemetry.energy_complete)}
         yield from _line("gpuaccept_run", self._tags, figures | time | whole, unix_s)

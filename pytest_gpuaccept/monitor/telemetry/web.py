@@ -19,11 +19,11 @@ _LONGEST_REPLY_BYTES = 8 << 20
 
 
 class WebError(Exception):
-    """`lasting` means that asking again will not help."""
+    """`lasting` means that asking again will not help. `reply` is the body of a refusal, and must not be shown."""
 
-    def __init__(self, message: str, *, lasting: bool = False) -> None:
+    def __init__(self, message: str, *, lasting: bool = False, reply: bytes = b"") -> None:
         super().__init__(printable(brief(redact(message), 200)))
-        self.lasting = lasting
+        self.lasting, self.reply = lasting, reply
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -51,6 +51,14 @@ def checked_url(url: str, option: str, example: str) -> SplitResult:
     return parts
 
 
+def _body_of(refusal: urllib.error.HTTPError) -> bytes:
+    try:
+        with refusal:
+            return refusal.read(_LONGEST_REPLY_BYTES)
+    except (OSError, http.client.HTTPException):
+        return b""
+
+
 def request(url: str, headers: Mapping[str, str], body: bytes | None = None) -> bytes:
     """What a server says in a refusal is left out, since it may repeat what it was sent."""
     asked = urllib.request.Request(url, body, {"User-Agent": f"pytest-gpuaccept/{__version__}", **headers})
@@ -58,9 +66,9 @@ def request(url: str, headers: Mapping[str, str], body: bytes | None = None) -> 
         with _opener().open(asked, timeout=_TIMEOUT_S) as reply:
             return bytes(reply.read(_LONGEST_REPLY_BYTES))
     except urllib.error.HTTPError as error:
-        error.close()
         said = f"it answered {error.code} {http.client.responses.get(error.code, '')}"
-        raise WebError(said, lasting=error.code < 500 and error.code not in (408, 429)) from None
+        lasting = error.code < 500 and error.code not in (408, 429)
+        raise WebError(said, lasting=lasting, reply=_body_of(error)) from None
     except (http.client.HTTPException, ValueError) as error:
         raise WebError(f"its answer is not HTTP ({type(error).__name__})") from None
     except OSError as error:
