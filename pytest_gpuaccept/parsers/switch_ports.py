@@ -53,16 +53,30 @@ def _neighbours(listed: Any) -> Iterator[tuple[str, Any]]:
         yield from each.items()
 
 
+def _chassis(chassis: Any) -> tuple[str, str]:
+    """Its id and its name. If it has a name, that is the only key, and the rest lies below it."""
+    if "value" in chassis.get("id", {}):
+        return str(chassis["id"]["value"]), ""
+    [(name, rest)] = chassis.items()
+    return str(rest["id"]["value"]), name
+
+
+def _port_name(port: Any) -> str:
+    """Where the id is a MAC address or an index, the name on the switch's front is usually in the description."""
+    port_id, description = str(port["id"]["value"]), port.get("descr")
+    if description and port["id"].get("type") == "mac":
+        return str(description)
+    if description and description != port_id and port_id.isdigit():
+        return f"{port_id} ({description})"
+    return port_id
+
+
 @parser("lldpctl")
 def parse_lldp(output: str) -> dict[str, SwitchPort]:
     """Of `lldpctl -f json`, by interface. One that hears several neighbours is left out."""
     heard: dict[str, list[SwitchPort]] = {}
     for interface, neighbour in _neighbours(json.loads(output)["lldp"].get("interface", [])):
-        chassis = neighbour["chassis"]
-        name, chassis = ("", chassis) if "id" in chassis else next(iter(chassis.items()))
-        chassis_id, port = str(chassis["id"]["value"]), neighbour["port"]
-        # Some switches give a port's MAC address as its id, and its name as the description.
-        port_name = port.get("descr") if port["id"].get("type") == "mac" else None
-        found = SwitchPort(chassis_id, name or chassis_id, str(port_name or port["id"]["value"]))
+        chassis_id, name = _chassis(neighbour["chassis"])
+        found = SwitchPort(chassis_id, name or chassis_id, _port_name(neighbour["port"]))
         heard.setdefault(interface, []).append(found)
     return {interface: own[0] for interface, own in heard.items() if len(own) == 1}

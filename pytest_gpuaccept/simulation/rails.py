@@ -66,8 +66,9 @@ class SimulatedRails:
         for end in job.ends[host]:
             leaf, port = self._switch_port(host, end.rail)
             chassis = {f"leaf{leaf:02}": {"id": {"type": "local", "value": f"SIMULATED {leaf}"}}}
-            heard.append({f"eth_{end.nic}": {"chassis": chassis, "port": {"id": {"value": f"Ethernet{port}"}}}})
-        return json.dumps({"lldp": {"interface": heard}})
+            port_id = {"type": "ifname", "value": f"Ethernet{port}"}
+            heard.append({f"eth_{end.nic}": {"via": "LLDP", "chassis": chassis, "port": {"id": port_id}}})
+        return json.dumps({"lldp": {"interface": heard[0] if len(heard) == 1 else heard}})
 
     def _write(self, hosts: Sequence[str], rail: int, nic: str) -> Completed:
         rate = self.world.figures.healthy("fabric.rail.write") * random.Random(f"{hosts} {rail}").uniform(0.995, 1.005)

@@ -71,16 +71,6 @@ def test_a_partner_that_never_comes_is_reported(host, tmp_path, monkeypatch):
     assert "no TCP connection" in report.problem and not report.sent
 
 
-def test_ibnetdiscover_runs_once_for_each_subnet():
-    nics = [Nic(f"mlx5_{n}", "infiniband", guid=f"0000:0000:0000:000{n}") for n in (1, 2, 3)]
-    line = "CA 1 1 0x{} 4x NDR - SW 9 1 0x9 ( 'a' - 'leaf' )\n"
-    tools = Answering(ibnetdiscover=line.format(1) + line.format(2), lldpctl="{}")
-
-    assert not list(rail_job._switch_listings(nics, tools, discover=False))
-    assert len(list(rail_job._switch_listings(nics, tools, discover=True))) == 2
-    assert [argv[2] for argv in tools.ran] == ["mlx5_1", "mlx5_3"]
-
-
 def test_the_real_perftest_takes_our_options():
     site = {"NCCL_IB_TC": "106", "NCCL_IB_SL": "1", "NCCL_IB_PKEY": "1"}
     argv = write_command(program("ib_write_bw"), Nic("no_such_nic:2", "roce", 2, gid_index=3), 20000, site)

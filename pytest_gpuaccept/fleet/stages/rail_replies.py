@@ -1,7 +1,9 @@
 """Reads what two nodes sent home from a test of their rails."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -12,12 +14,13 @@ from pytest_gpuaccept.fleet.running.engine import Reply
 from pytest_gpuaccept.fleet.stages.jobs import FIREWALL
 from pytest_gpuaccept.fleet.stages.rail_findings import JOB_FAILED
 from pytest_gpuaccept.fleet.transport.order import OUT
-from pytest_gpuaccept.fleet.transport.rail_job import LLDP, REPORT, TOPOLOGY, RailReport
+from pytest_gpuaccept.fleet.transport.rail_job import LLDP, REPORT, TOPOLOGY, RailReport, Refusal
 from pytest_gpuaccept.judge.finding import Finding, error
 from pytest_gpuaccept.parsers.switch_ports import SwitchPort, parse_ibnetdiscover, parse_lldp
-from pytest_gpuaccept.record.fleet import RailWrite
+from pytest_gpuaccept.record.fleet import RailWrite, Task
 from pytest_gpuaccept.record.model import Remark
 from pytest_gpuaccept.rules.rails import rate_of_write
+from pytest_gpuaccept.spec.hosts import fold
 
 
 def report_of(reply: Reply) -> RailReport:
@@ -60,6 +63,23 @@ def by_guid(reply: Reply) -> dict[tuple[int, int], SwitchPort]:
         with contextlib.suppress(ParseError):
             found |= parse_ibnetdiscover(file.read_text("utf-8", "replace"))
     return found
+
+
+def refusal_notes(run_folder: Path, tasks: Iterable[Task]) -> Iterator[str]:
+    """One for each tool, in its words on the first node. They are read from the folders, which outlast a retest."""
+    by_tool: dict[str, dict[str, Refusal]] = defaultdict(dict)
+    for task in tasks:
+        if not task.folder:
+            continue
+        for host in task.hosts:
+            for refusal in report_of(Reply(run_folder / task.folder / host)).refusals:
+                by_tool[refusal.tool].setdefault(host, refusal)
+    for tool, by_host in by_tool.items():
+        first = next(iter(by_host.values()))
+        yield printable(
+            f"{brief(fold(by_host), 200)}: {tool} is installed, but named no switch ports: "
+            f"{brief(first.said, 400).rstrip('.')}. That is a matter of the set-up, not of the hardware. {first.action}"
+        )
 
 
 def by_nic(reply: Reply, report: RailReport) -> dict[str, SwitchPort]:

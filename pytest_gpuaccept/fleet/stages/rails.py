@@ -246,6 +246,8 @@ class _Rails:
             for host, ends in self._ends.items():
                 self._note_nic(host, ends[rail], findings.of_nic(host, ends[rail]))
         self._check_cabling()
+        for note in rail_replies.refusal_notes(self.group.engine.folder, self.tasks):
+            journal.note(note)
         untested = defaultdict(list)
         for host in (host for host in self.group.members if host in self.wanted):
             self._explain_allreduce(host)

@@ -10,7 +10,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -19,11 +19,12 @@ from msgspec import Struct
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import Nic
 from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE, OUT_FOLDER, Order
-from pytest_gpuaccept.parsers.switch_ports import guid_number, parse_ibnetdiscover
+from pytest_gpuaccept.parsers.switch_ports import guid_number, parse_ibnetdiscover, parse_lldp
 from pytest_gpuaccept.probes.local import free_port
 from pytest_gpuaccept.probes.nics import read_nics
 from pytest_gpuaccept.probes.sysroot import Sysroot
 from pytest_gpuaccept.probes.tools import Command, Completed, InstalledTools, Tools
+from pytest_gpuaccept.rules.refusal import next_step
 
 JOB, REPORT, LLDP, TOPOLOGY = "rail-job.json", "rails.json", "lldp.json", "ibnetdiscover-{}.txt"
 WRITE_S = 2
@@ -33,6 +34,11 @@ _MEET_S = 120
 _CONNECT_S = 10
 # On the site's own class, service level and partition, the writes get the treatment that its jobs get.
 _AS_NCCL = {"NCCL_IB_TC": "--tclass", "NCCL_IB_SL": "--sl", "NCCL_IB_PKEY": "--pkey_index"}
+_NEEDS = {
+    "lldpctl": "Start lldpd, and run as root or as a user who may ask it (on Debian, one in the group adm).",
+    "ibnetdiscover": "It needs root or access to /dev/infiniband/umad*, the module ib_umad, and a port on a switch "
+    "that is not a VM's virtual function.",
+}
 
 
 class End(Struct):
@@ -54,12 +60,21 @@ class RailJob(Struct):
         return Order(limit_s, ["-m", module, JOB, OUT_FOLDER], {JOB: msgspec.json.encode(self)})
 
 
+class Refusal(Struct):
+    """Of a tool that is installed, and did not tell the switch ports."""
+
+    tool: str
+    said: str
+    action: str
+
+
 class RailReport(Struct):
     has_perftest: bool = True
     problem: str | None = None  # Why the two nodes did not get through all rails.
     sent: dict[int, Completed] = {}  # By rail: the ib_write_bw that wrote,
     received: dict[int, Completed] = {}  # and the one that was written to.
     interfaces: dict[str, tuple[str, ...]] = {}  # By NIC.
+    refusals: list[Refusal] = []
 
 
 def write_command(tool: str, nic: Nic, tcp_port: int, environ: Mapping[str, str]) -> list[str]:
@@ -125,21 +140,51 @@ def _run_rails(job: RailJob, host: str, nics: Mapping[str, Nic], tools: Tools, r
                 print("$", *done.argv, f"\n{done.stdout}{done.stderr}", flush=True)
 
 
-def _switch_listings(nics: list[Nic], tools: Tools, discover: bool) -> Iterator[tuple[str, str]]:
-    """By file name. Rails may be subnets of their own, so each port that no listing holds yet is asked in turn."""
-    if any(nic.kind == "roce" for nic in nics) and (lldpctl := tools.which("lldpctl")):
-        yield LLDP, tools.run(Command([lldpctl, "-f", "json"]))[0].stdout
-    if not discover or not (tool := tools.which("ibnetdiscover")):
-        return
+def _installed(name: str, root: Sysroot, tools: Tools) -> str | None:
+    """Also if this user may not run it: Debian lets only root and the group adm run lldpctl."""
+    if found := tools.which(name):
+        return found
+    return str((root / f"usr/sbin/{name}").path) if root.exists(f"usr/sbin/{name}") else None
+
+
+def _refusals(name: str, done: Completed, parse: Callable[[str], object]) -> list[Refusal]:
+    """Empty if it gave a listing."""
+    if done.returncode != 0:
+        is_broken = done.lacks_a_library or done.rejects_options
+        return [Refusal(name, done.complaint, next_step(done) if is_broken else _NEEDS[name])]
+    try:
+        parse(done.stdout)
+    except ParseError as error:
+        return [Refusal(name, str(error), _NEEDS[name])]
+    return []
+
+
+def _discover(tool: str, nics: Sequence[Nic], out: Path, tools: Tools) -> list[Refusal]:
+    """Rails may be subnets of their own, so each port that no listing holds yet is asked in turn."""
     seen: set[tuple[int, int]] = set()
+    refusals = []
     until = time.monotonic() + DISCOVER_S
     for number, nic in enumerate(nics):
         left_s = until - time.monotonic()
         if nic.kind == "infiniband" and nic.guid and (guid_number(nic.guid), nic.port) not in seen and left_s > 0:
             [done] = tools.run(Command([tool, "-C", nic.name.partition(":")[0], "-P", str(nic.port)], left_s))
+            (out / TOPOLOGY.format(number)).write_text(done.stdout + done.stderr, "utf-8")
+            refusals += _refusals("ibnetdiscover", done, parse_ibnetdiscover)
             with contextlib.suppress(ParseError):
                 seen.update(parse_ibnetdiscover(done.stdout))
-            yield TOPOLOGY.format(number), done.stdout + done.stderr
+    return refusals
+
+
+def list_switch_ports(nics: Sequence[Nic], out: Path, root: Sysroot, tools: Tools, *, discover: bool) -> list[Refusal]:
+    """Writes the tools' listings into `out`."""
+    refusals = []
+    if any(nic.kind == "roce" for nic in nics) and (tool := _installed("lldpctl", root, tools)):
+        [done] = tools.run(Command([tool, "-f", "json"]))
+        (out / LLDP).write_text(done.stdout, "utf-8")
+        refusals += _refusals("lldpctl", done, parse_lldp)
+    if discover and (tool := _installed("ibnetdiscover", root, tools)):
+        refusals += _discover(tool, nics, out, tools)
+    return refusals
 
 
 def run_job(job: RailJob, host: str, out: Path, root: Sysroot, tools: Tools) -> RailReport:
@@ -151,8 +196,7 @@ def run_job(job: RailJob, host: str, out: Path, root: Sysroot, tools: Tools) -> 
         _run_rails(job, host, nics, tools, report)
     except OSError as error:
         report.problem = f"no TCP connection through {job.address}, port {job.port}: {error}"
-    for name, text in _switch_listings(list(nics.values()), tools, job.discover):
-        (out / name).write_text(text, "utf-8")
+    report.refusals = list_switch_ports(list(nics.values()), out, root, tools, discover=job.discover)
     (out / REPORT).write_bytes(msgspec.json.encode(report))
     return report
 
