@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pytest_gpuaccept.core.load_lock import MACHINE_VARIABLE
 from tests.helpers.services import program
 
 NODES = ("n1", "n2", "n3", "n4")
@@ -171,6 +172,7 @@ class Sshd(_Daemons):
             f"Port {self.port}\nListenAddress 127.0.0.2\nListenAddress 127.0.0.3\nHostKey {here}/host\nPidFile none\n"
             f"AuthorizedKeysFile {here}/user.pub\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n"
             "KbdInteractiveAuthentication no\nPermitRootLogin yes\n"
+            f"SetEnv {MACHINE_VARIABLE}={os.environ[MACHINE_VARIABLE]}\n"
             # ssh itself connects from 127.0.0.4, and the jump host from elsewhere.
             "Match LocalAddress 127.0.0.3 Address 127.0.0.4\n  PubkeyAuthentication no\n"
         )

@@ -13,7 +13,7 @@ from pytest_gpuaccept.spec.hosts import is_host_name
 
 SchedulerName = Literal["slurm", "pbs", "kubernetes"]
 PROGRAMS: dict[SchedulerName, str] = {"slurm": "scontrol", "pbs": "pbsnodes", "kubernetes": "kubectl"}
-_LONGEST_COMMENT = 80  # That PBS takes.
+_LONGEST_COMMENT = 79  # That pbsnodes passes on.
 
 
 def likely_scheduler(via: str | None) -> SchedulerName:
@@ -33,21 +33,20 @@ def _rejected(nodes: Iterable[FleetNode]) -> list[FleetNode]:
     return [n for n in nodes if is_unfit(n) and is_host_name(n.hostname) and n.hostname.lower() != "all"]
 
 
-def _command(
-    scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[str], with_reason: bool = True
-) -> list[str]:
+def _command(scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[str], state: NodeState) -> list[str]:
+    """pbsnodes takes the name of the machine, which need not be that of its vnode."""
     first = next((check.id for check in node.findings if check.outcome == "failed"), "rejected")
     reason = f"gpuaccept: {re.sub(r'[^][A-Za-z0-9._-]', '_', first)}"[:_LONGEST_COMMENT]
     return {
         "slurm": ["scontrol", "update", f"NodeName={node.hostname}", "State=DRAIN", f"Reason={reason}"],
-        "pbs": ["pbsnodes", "-o", *(["-C", reason] if with_reason else []), node.hostname],
+        "pbs": ["pbsnodes", "-o", *([] if state.reason else ["-C", reason]), state.address or node.hostname],
         "kubernetes": ["kubectl", *for_kubectl, "cordon", node.hostname],
     }[scheduler]
 
 
 def command_lines(scheduler: SchedulerName, nodes: Iterable[FleetNode], for_kubectl: Sequence[str] = ()) -> list[str]:
     """For a shell. That of a simulated node is a comment, so that it does nothing when it is pasted."""
-    lines = ((node, shlex.join(_command(scheduler, node, for_kubectl))) for node in _rejected(nodes))
+    lines = ((node, shlex.join(_command(scheduler, node, for_kubectl, NodeState()))) for node in _rejected(nodes))
     return [f"# SIMULATED: {line}" if node.simulated else line for node, line in lines]
 
 
@@ -60,7 +59,7 @@ def _drain_one(scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[
         return f"out of service already, and its reason was kept: {node_state.reason}"
     if node_state.reason and scheduler == "slurm":  # Slurm drains only with a new reason.
         return f"not drained, since that would overwrite its reason: {node_state.reason}"
-    ask(*_command(scheduler, node, for_kubectl, with_reason=not node_state.reason))
+    ask(*_command(scheduler, node, for_kubectl, node_state))
     return "drained"
 
 

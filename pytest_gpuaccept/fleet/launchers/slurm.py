@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_gpuaccept.fleet.launchers.base import Launch, LaunchState, NodeState, Problem, Refused, ask, require
-from pytest_gpuaccept.fleet.launchers.batch import JOB_NAME, SPOOL, Scheduler, wall_time
+from pytest_gpuaccept.fleet.launchers.base import Launch, NodeState, Problem, Refused, ask, require
+from pytest_gpuaccept.fleet.launchers.batch import JOB_NAME, SPOOL, JobStatus, Scheduler, wall_time
 from pytest_gpuaccept.fleet.launchers.direct import Child, DirectLaunch
-from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE, MpiOrder, Order
+from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE, LOCAL_RANK, MpiOrder, Order
 from pytest_gpuaccept.spec.hosts import expand
 
 _UNUSABLE = r"DRAIN|\bDOWN|FAIL|INVAL|FUTURE"  # A cloud's node may be POWERING_DOWN or POWERED_DOWN, and still serve.
@@ -19,8 +19,9 @@ _OF_THE_JOB = ("GPUS", "GPUS_PER_NODE", "GPUS_PER_SOCKET", "GPUS_PER_TASK", "NTA
 _BINDINGS = ("GPU_BIND", "TRES_BIND")
 # With any of these, srun ignores --whole and grants a step only that many CPUs. Each release reads some of them.
 _CPU_COUNTS = ("SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_CPUS_PER_GPU")
-_STATES: dict[str, LaunchState] = dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED"), "queued")
+_QUEUED = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "RESV_DEL_HOLD")
 _NAMED = f'export {HOST_VARIABLE}="$SLURMD_NODENAME"\n'
+_PLACED = f"{_NAMED}{LOCAL_RANK}=$SLURM_LOCALID"
 
 
 def _literally(path: Path) -> str:
@@ -62,6 +63,12 @@ def read_node_states(hosts: Sequence[str]) -> dict[str, NodeState]:
     known = {entry.split()[0].removeprefix("NodeName="): entry for entry in entries if entry.strip()}
     unknown = NodeState(Problem("Slurm does not know it", "Spell it as `sinfo -N` does."))
     return {host: _node_state(known[host]) if host in known else unknown for host in hosts}
+
+
+def _job_status(state: str, reason: str) -> JobStatus:
+    if state not in _QUEUED:
+        return JobStatus("running")
+    return JobStatus("queued", None if reason == "None" else f"Slurm: {reason}")
 
 
 @dataclass
@@ -107,7 +114,7 @@ class Slurm(Scheduler):
         without = ["env", *(f"--unset=SLURM_{name}" for name in (*_OF_THE_JOB, *_BINDINGS))] if gres else []
         step = [*without, *self._step(hosts, order), *gres, *self.site_arguments]
         if isinstance(order, MpiOrder):
-            return DirectLaunch([Child([*step, *self.shell.mpi_rank(order)], "", folder / SPOOL)])
+            return DirectLaunch([Child([*step, *self.shell.mpi_rank(order, _PLACED)], "", folder / SPOOL)])
         script = _NAMED + self.shell.script(order, watch_stdin=True)
         return DirectLaunch([Child([*step, "bash", "-s"], script, folder / SPOOL)])
 
@@ -116,7 +123,7 @@ class Slurm(Scheduler):
             return self._as_step(hosts, order, folder)
         step = self._step(hosts, order)
         if isinstance(order, MpiOrder):
-            body = f"exec {shlex.join([*step, *self.shell.mpi_rank(order)])}"
+            body = f"exec {shlex.join([*step, *self.shell.mpi_rank(order, _PLACED)])}"
         else:
             script = _NAMED + self.shell.script(order, watch_stdin=False)
             body = f"printf %s {shlex.quote(script)} | {shlex.join(step)} bash -s"
@@ -132,11 +139,12 @@ class Slurm(Scheduler):
             raise Refused(f"sbatch gave no job id: {answer}")
         return self.adopt(submitted[1])
 
-    def look_up(self, job_ids: Sequence[str]) -> dict[str, LaunchState]:
+    def look_up(self, job_ids: Sequence[str]) -> dict[str, JobStatus]:
         # Asked by id, squeue fails once it has forgotten the job.
-        listing = ask("squeue", "--all", "--noheader", f"--user={os.getuid()}", "--format=%i %T")
-        states = dict(re.findall(r"^\s*(\d+) (\S+)", listing, re.MULTILINE))
-        return {job: _STATES.get(states[job], "running") if job in states else "ended" for job in job_ids}
+        listing = ask("squeue", "--all", "--noheader", f"--user={os.getuid()}", "--format=%i %T %r")
+        rows = re.findall(r"^\s*(\d+) (\S+) (.*)$", listing, re.MULTILINE)
+        listed = {job: _job_status(state, reason.strip()) for job, state, reason in rows}
+        return {job: listed.get(job, JobStatus("ended")) for job in job_ids}
 
     def cancel(self, job_id: str) -> None:
         ask("scancel", job_id)

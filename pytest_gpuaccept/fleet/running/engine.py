@@ -12,6 +12,8 @@ from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.signals import handle_stop_signals
 from pytest_gpuaccept.core.text import brief, duration, printable
 from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, Problem, Refused
+from pytest_gpuaccept.fleet.launchers.batch import BatchJob
+from pytest_gpuaccept.fleet.running import progress
 from pytest_gpuaccept.fleet.running.control import EVERYTHING, Request, save_journal, take_requests
 from pytest_gpuaccept.fleet.transport.order import LOG, MpiOrder, Order
 from pytest_gpuaccept.fleet.transport.wire import End, Hello, HostOutput, Listener
@@ -19,6 +21,7 @@ from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.folder import new_folder
 from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
 from pytest_gpuaccept.runs.journal import OPEN, TASKS, Journal
+from pytest_gpuaccept.spec.hosts import fold
 
 _TICK_S, _SAVE_EVERY_S = 0.05, 0.2
 _SILENCE_S = 90  # An agent speaks every few seconds.
@@ -26,6 +29,7 @@ _ENDING_S = 25  # For a node to end its work and send what it has.
 _PARTNER_S = 5  # For the other ranks to say what they saw.
 _SURVEY_EVERY_S = 15
 _LATE_OUTPUT_S = 3  # A network file system shows a job's output a little after its end.
+_PASS_ON = "Pass what the site requires, such as a queue or an account, with --site-arg."
 _OTHER_PYTHON = "name another Python with --python, or load one with --setup"
 _INSTALL = f"Install pytest-gpuaccept {__version__} there, or {_OTHER_PYTHON}."
 
@@ -42,6 +46,7 @@ class Reply:
     hello: Hello | None = None
     end: End | None = None
     problem: Problem | None = None
+    never_started: bool = False  # The problem is that the scheduler or the node would not start the work.
 
     @property
     def log(self) -> str:
@@ -70,6 +75,7 @@ class _Active:
     given_up: str | None = None
     request: Request | None = None
     refusal: Problem | None = None
+    queued_for: str | None = None  # The scheduler's reason.
 
     def end(self, within_s: float) -> None:
         self.ends = min(self.ends, time.monotonic() + within_s)
@@ -89,9 +95,7 @@ def _of_start(said: str, last_words: str) -> Problem:
         "no-python": Problem(f"it has no Python ({detail} was not found)", f"Install Python, or {_OTHER_PYTHON}."),
         "old-python": Problem(f"its Python is too old ({detail})", f"Install 3.10 or newer, or {_OTHER_PYTHON}."),
         "no-package": Problem(f"the package is missing ({detail})", _INSTALL),
-        "busy": Problem(
-            "another gpuaccept run is loading its GPUs", "Run `gpuaccept fleet retest` when that has ended."
-        ),
+        "busy": Problem("another gpuaccept run is loading it", "Run `gpuaccept fleet retest` when that has ended."),
         "version": Problem(f"it has another version ({detail}, and this is {__version__})", _INSTALL),
     }.get(word, Problem(f"set-up {detail} failed.{last_words}", "Try that line in a shell on the node."))
 
@@ -125,11 +129,12 @@ class Engine:
     journal: Journal
     folder: Path
     on_change: Callable[[Task | None], None] = lambda task: None  # With a task that has ended, or at every tick.
-    say: Callable[[str], None] = lambda line: None
+    say: Callable[[str], None] = progress.say
     stopping: bool = False
     left_behind: set[str] = field(default_factory=set)  # Hosts whose tasks go on, and are not waited for.
     _waiting: list[Work] = field(default_factory=list)
     _active: dict[str, _Active] = field(default_factory=dict)
+    _reasons_said: set[str] = field(default_factory=set)
     _surveyed: float = field(default_factory=time.monotonic)
 
     def add_task(self, task: Task) -> Task:
@@ -151,12 +156,34 @@ class Engine:
         try:
             active.launch = self.launcher.start(task.hosts, work.order, folder)
         except Refused as refusal:
-            active.refusal = Problem(f"its job was refused ({refusal})", "Pass what the site requires with --site-arg.")
+            active.refusal = Problem(f"its job was refused ({refusal})", _PASS_ON)
         task.state, task.note, task.folder = "running", "", f"{TASKS}/{folder.name}"
         task.job_id = active.launch.job_id if active.launch else None
         if task.job_id:
             save_journal(self.journal, self.folder)  # A job that the journal does not know could never be stopped.
         return active
+
+    def _follow_in_queue(self, active: _Active, job: BatchJob) -> None:
+        """Says each of the scheduler's reasons once. Gives up a job that cannot start, or has waited for too long."""
+        status, timeout_s = job.status(), self.journal.settings.queue_timeout_s
+        reason = active.queued_for = printable(brief(status.reason, 300)) if status.reason else active.queued_for
+        if reason and reason not in self._reasons_said:
+            self._reasons_said.add(reason)
+            self.say(f"  the job for {brief(fold(active.work.task.hosts), 80)} is queued ({reason})")
+        if status.is_hopeless:
+            active.refusal = Problem(f"its job cannot start ({reason})", _PASS_ON)
+        elif time.monotonic() - active.since > timeout_s:
+            what = f"its job was still queued after {duration(timeout_s)} ({reason or 'no reason given'})"
+            active.refusal = Problem(what, f"If the node is only busy, raise --queue-timeout. {_PASS_ON}")
+        if active.refusal:
+            active.end(0)
+
+    def _note(self, task: Task, note: str) -> None:
+        """`fleet status` lists no preflight, so the node's own task says what that waits for."""
+        task.note = note
+        own = self.journal.tasks.get(f"node-{task.hosts[0]}")
+        if task.kind == "preflight" and own and own.state == "pending":
+            own.note = note
 
     def _overdue(self, active: _Active) -> str | None:
         now, limit_s = time.monotonic(), active.work.order.limit_s
@@ -172,15 +199,19 @@ class Engine:
         return None
 
     def _has_ended(self, active: _Active) -> bool:
-        progress = active.launch.progress() if active.launch else "ended"
+        state = active.launch.progress() if active.launch else "ended"
         active.listener.catch_up()
         now, outputs = time.monotonic(), active.listener.outputs.values()
-        if progress != "queued" and not active.is_running:
-            active.is_running, active.since = True, now
-        active.work.task.note = "" if active.is_running else "queued"
+        if active.is_running != (state != "queued"):  # PBS queues a job again that a node could not start.
+            active.is_running, active.since = not active.is_running, now
+        if state == "queued" and isinstance(active.launch, BatchJob) and not active.refusal:
+            self._follow_in_queue(active, active.launch)
+        self._note(
+            active.work.task, "" if active.is_running else ", ".join(filter(None, ("queued", active.queued_for)))
+        )
         if all(said.end or said.trouble for said in outputs):
             return True
-        if progress == "ended":
+        if state == "ended":
             active.ends = min(active.ends, now + _LATE_OUTPUT_S if active.work.task.job_id else now)
         elif any(said.trouble or (said.end and said.end.code) for said in outputs):
             active.partner_failed = active.partner_failed or now
@@ -213,7 +244,9 @@ class Engine:
         for host in set(task.hosts) - set(arrived):
             said = listener.outputs[host]
             replies[host].problem = active.refusal or _problem_with(host, said, output, self.launcher, active.given_up)
-        task.duration_s, task.note = round(time.monotonic() - active.since, 1), ""
+            replies[host].never_started = bool(said.trouble or (active.refusal and not active.request))
+        task.duration_s = round(time.monotonic() - active.since, 1)
+        self._note(task, "")
         more = list(active.work.on_end(replies, output) or ())
         if active.request and not _ran_to_its_end(listener):
             task.state, task.note, task.check = active.request, "", None
@@ -251,8 +284,8 @@ class Engine:
             with contextlib.suppress(Refused):
                 node_states = self.launcher.survey([host for each in queued for host in each.work.task.hosts])
                 for active in queued:
-                    active.refusal = next(filter(None, (node_states[h].unusable for h in active.work.task.hosts)), None)
-                    if active.refusal:
+                    if lost := next(filter(None, (node_states[h].unusable for h in active.work.task.hosts)), None):
+                        active.refusal = lost
                         active.end(0)
             self._surveyed = time.monotonic()
 
@@ -288,12 +321,14 @@ class Engine:
         while any(map(self._is_awaited, [*self._waiting, *(active.work for active in self._active.values())])):
             self._apply_requests()
             self._drop_jobs_for_lost_nodes()
-            before = [(name, each.is_running) for name, each in self._active.items()]
+            before = [(name, each.is_running, each.queued_for) for name, each in self._active.items()]
             self._start_what_fits()
             ended = [name for name, active in self._active.items() if self._has_ended(active)]
             for name in ended:
                 self._waiting[:0] = self._collect(self._active.pop(name))
-            unsaved |= bool(ended) or before != [(name, each.is_running) for name, each in self._active.items()]
+            unsaved |= bool(ended) or before != [
+                (name, each.is_running, each.queued_for) for name, each in self._active.items()
+            ]
             if unsaved and time.monotonic() - saved > _SAVE_EVERY_S:
                 save_journal(self.journal, self.folder)
                 saved, unsaved = time.monotonic(), False

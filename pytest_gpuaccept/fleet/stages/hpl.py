@@ -3,7 +3,7 @@
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.fleet.running.engine import Reply, Work
-from pytest_gpuaccept.fleet.stages.jobs import NodeGroup
+from pytest_gpuaccept.fleet.stages.jobs import NodeGroup, not_started, shared_machine
 from pytest_gpuaccept.fleet.transport.order import MpiOrder
 from pytest_gpuaccept.judge.finding import error, not_examined
 from pytest_gpuaccept.judge.measurement import judge, measurement
@@ -19,9 +19,11 @@ _CPU_GFLOP_PER_RANK = 300  # For each second of the plan's min_time, as on one n
 _HOW_TO_START = (
     "Put HPL on the nodes' PATH with --setup. Under Slurm, name its MPI in SLURM_MPI_TYPE (`srun --mpi=list`)."
 )
+_HOW_TO_SPREAD = "Check that `mpiexec hostname` in a job reaches each of its nodes. Load such an MPI with --setup."
 
 
-def _order(group: NodeGroup, nodes: int, ranks_per_node: int) -> MpiOrder:
+def _order(group: NodeGroup, hosts: list[str], ranks_per_node: int) -> MpiOrder:
+    nodes = len(hosts)
     ranks, member = nodes * ranks_per_node, group.any
     if member.on_gpus:
         block, argv, env = 1024, ["hpl.sh", "--dat", "HPL.dat"], {}
@@ -31,14 +33,22 @@ def _order(group: NodeGroup, nodes: int, ranks_per_node: int) -> MpiOrder:
         n = hpl_size(nodes * member.memory_bytes / 2, block, ranks * group.plan.min_s * _CPU_GFLOP_PER_RANK * 1e9)
     # With memory full, the time grows as the root of the number of nodes.
     limit_s = group.limit_s(USUAL_S * nodes**0.5)
-    return MpiOrder(limit_s, argv, ranks_per_node, {"HPL.dat": hpl_input(n, block, ranks)}, env)
+    gpus = {host: group.members[host].uuids for host in hosts}
+    return MpiOrder(limit_s, argv, ranks_per_node, {"HPL.dat": hpl_input(n, block, ranks)}, env, gpus)
 
 
-def _judged(group: NodeGroup, task: Task, check_id: str, output: str, reply: Reply) -> Check:
+def _judged(group: NodeGroup, task: Task, check_id: str, output: str, replies: dict[str, Reply]) -> Check:
+    if refused := not_started(replies):
+        return group.check(check_id, refused)
+    if same := shared_machine(replies):
+        if group.any.on_gpus:  # Its ranks have shared GPUs, so neither a figure nor a crash says anything.
+            return group.check(check_id, error("setup", same.message, _HOW_TO_SPREAD))
+        group.journal.checks["fabric.hosts[fleet]"] = group.check("fabric.hosts[fleet]", same)
     try:
         found = tool_output.hpl(parsed := parse_hpl(output))
     except ParseError:
-        said = brief(output[-400:]) or (reply.problem.what if reply.problem else "it printed nothing")
+        problem = replies[task.hosts[0]].problem
+        said = brief(output[-400:]) or (problem.what if problem else "it printed nothing")
         return group.check(check_id, error("setup", f"HPL did not run: {said}", _HOW_TO_START))
     if found.is_bad:
         return group.check(check_id, found)
@@ -72,7 +82,7 @@ def run_hpl(group: NodeGroup) -> None:
     task.ranks = ranks_per_node * len(hosts)
 
     def on_end(replies: dict[str, Reply], output: str) -> None:
-        group.set_result(task, _judged(group, task, check_id, output, replies[task.hosts[0]]))
+        group.set_result(task, _judged(group, task, check_id, output, replies))
 
     group.engine.say(f"HPL: {len(hosts)} nodes, {task.ranks} ranks")
-    group.engine.run([Work(task, _order(group, len(hosts), ranks_per_node), on_end)])
+    group.engine.run([Work(task, _order(group, hosts, ranks_per_node), on_end)])

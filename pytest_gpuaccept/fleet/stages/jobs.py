@@ -63,6 +63,10 @@ class Member:
         return "cpu0" not in self.slots
 
     @property
+    def uuids(self) -> list[str]:
+        return [slot.gpu for slot in self.slots.values() if slot.gpu]
+
+    @property
     def kind(self) -> tuple[str, str | None, int]:
         return self.sku, self.product, len(self.slots)
 
@@ -174,6 +178,16 @@ def _reports(reply: Reply) -> list[RankReport]:
         return []
 
 
+def not_started(replies: Mapping[str, Reply]) -> Finding | None:
+    """The scheduler or a node kept the job from starting. What the other nodes then saw says nothing about them."""
+    problems = {host: reply.problem for host, reply in replies.items() if reply.problem and reply.never_started}
+    if not problems:
+        return None
+    first = next(iter(problems.values()))
+    hosts = fold(host for host, problem in problems.items() if problem == first)
+    return error("setup", f"The job did not start. {hosts}: {first.sentence}", first.fix)
+
+
 def _failure(load: str, replies: Mapping[str, Reply], reports: Mapping[str, list[RankReport]]) -> Finding | None:
     """Healthy ranks fail along with the bad one, so the most specific failure is reported, and nobody is blamed."""
     failures = [
@@ -216,6 +230,8 @@ def _mismatch(members: Sequence[Member], replies: Mapping[str, Reply]) -> NoResu
 
 def results_of(load: str, members: Sequence[Member], replies: Mapping[str, Reply]) -> dict[str, Result]:
     """By HOST/SLOT, in the order of the ranks. Raises NoResult."""
+    if found := not_started(replies):
+        raise NoResult(found)
     members = by_rank(members)
     reports = {member.host: _reports(replies[member.host]) for member in members}
     if found := _failure(load, replies, reports):

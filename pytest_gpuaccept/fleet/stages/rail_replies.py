@@ -38,15 +38,15 @@ def _without_result(rail: int, found: Finding) -> RailWrite:
     )
 
 
-def writes_of(rails: Sequence[int], reports: Mapping[str, RailReport], same: Finding | None) -> Iterator[RailWrite]:
-    """`same` says that the two hosts are one machine, whose writes would not cross a cable."""
+def writes_of(rails: Sequence[int], reports: Mapping[str, RailReport], void: Finding | None) -> Iterator[RailWrite]:
+    """`void` says why no write counts: the job did not start, or the two hosts are one machine."""
     a, b = reports.values()
     problems = " ".join(
         f"{host}: {brief(own.problem, 200).rstrip('.')}." for host, own in reports.items() if own.problem
     )
     for rail in rails:
-        if same:
-            yield _without_result(rail, error("setup", same.message, same.action, JOB_FAILED))
+        if void:
+            yield _without_result(rail, error("setup", void.message, void.action, JOB_FAILED))
         elif not all(rail in each for each in (a.sent, a.received, b.sent, b.received)):
             yield _without_result(rail, error("setup", f"The job gave no result. {problems}", FIREWALL, JOB_FAILED))
         else:

@@ -122,7 +122,9 @@ class _Rails:
             if task.blamed:
                 task.writes, found = [], skipped(f"perftest is not installed on {fold(task.blamed)}.")
             else:
-                writes = rail_replies.writes_of(rails, reports, jobs.shared_machine(replies))
+                writes = rail_replies.writes_of(
+                    rails, reports, jobs.not_started(replies) or jobs.shared_machine(replies)
+                )
                 task.writes, found = list(writes), passed("")
             self.group.set_result(task, check_of(_id_of(task), found))
             task.state = "completed" if any(write.gbit_per_s for write in task.writes) else "failed"
@@ -131,7 +133,7 @@ class _Rails:
             self.journal.settings.timeout_s
             or jobs.START_S + DISCOVER_S + usual_s(len(rails)) + 2 * len(rails) * OVERRUN_S
         )
-        return Work(task, job.order(limit_s), on_end)
+        return Work(task, job.order(limit_s, {member.host: member.uuids for member in members}), on_end)
 
     def run(self, pairs: dict[Pair, list[int]]) -> None:
         number = 1 + max((task.round for task in self.journal.tasks.values() if task.kind == "rail"), default=0)

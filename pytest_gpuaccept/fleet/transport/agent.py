@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from pytest_gpuaccept.core import children
-from pytest_gpuaccept.core.load_lock import LoadLock, gpu_parts
+from pytest_gpuaccept.core.load_lock import LoadLock, gpu_parts, node_parts
 from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.text import duration
 from pytest_gpuaccept.fleet.transport import wire
@@ -74,6 +74,18 @@ def _torchrun(ranks: Ranks, host: str, work: Path, out: Path) -> tuple[list[str]
     return ["-m", "torch.distributed.run", *spelled, "-m", "pytest_gpuaccept.loads.rank", str(job), str(out)], env
 
 
+def _say_hello(host: str) -> None:
+    gpus = sum(each.is_gpu for each in read_pci(Sysroot()))
+    _say([wire.line(host, "hello", wire.Hello(own_address(), gpus, Sysroot().text("proc/sys/kernel/random/boot_id")))])
+
+
+def _parts_to_load(order: Order, host: str) -> list[str]:
+    """A node's own run takes the lock itself. Ranks on GPUs leave the node's other GPUs to other jobs."""
+    if order.ranks:
+        return gpu_parts(slot.gpu for slot in order.ranks.slots[host]) or node_parts(host, ())
+    return node_parts(host, order.locked[host]) if host in order.locked else []
+
+
 class _Agent:
     def __init__(self, host: str, order: Order, watch_stdin: bool) -> None:
         self.host, self.order, self.watch_stdin = host, order, watch_stdin
@@ -116,11 +128,8 @@ class _Agent:
         return -signal.SIGKILL if process.returncode is None else process.returncode
 
     def serve(self) -> None:
-        gpus = sum(each.is_gpu for each in read_pci(Sysroot()))
-        hello = wire.Hello(own_address(), gpus, Sysroot().text("proc/sys/kernel/random/boot_id"))
-        _say([wire.line(self.host, "hello", hello)])
-        slots = self.order.ranks.slots[self.host] if self.order.ranks else []
-        lock = LoadLock(gpu_parts(slot.gpu for slot in slots))
+        _say_hello(self.host)
+        lock = LoadLock(_parts_to_load(self.order, self.host))
         if not lock.take():  # The other nodes' ranks would not wait for this one.
             _say([wire.line(self.host, "trouble", "busy")])
             return
@@ -137,3 +146,17 @@ def serve(watch_stdin: bool) -> None:
     with open(ORDER_DESCRIPTOR, "rb") as given:  # noqa: PTH123
         order = decode(given.read())
     _Agent(os.environ[HOST_VARIABLE], order, watch_stdin).serve()
+
+
+def lead_ranks(command: str, nodes: list[str]) -> None:
+    """Becomes the first MPI rank of this node, which holds the lock for all. `nodes` are 'HOST UUID UUID ...'."""
+    host = os.environ[HOST_VARIABLE]
+    _say_hello(host)
+    uuids = {name: own for name, *own in map(str.split, nodes)}
+    lock = LoadLock(node_parts(host, uuids.get(host, ())))
+    if not lock.take(across_exec=True):
+        _say([wire.line(host, "trouble", "busy")])
+        sys.exit(1)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execvp("bash", ["bash", "-c", command])

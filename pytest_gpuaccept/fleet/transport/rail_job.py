@@ -55,9 +55,11 @@ class RailJob(Struct):
     port: int
     discover: bool = False  # Also run ibnetdiscover. It sweeps the whole fabric, so few jobs do.
 
-    def order(self, limit_s: float) -> Order:
+    def order(self, limit_s: float, gpus: Mapping[str, list[str]] | None = None) -> Order:
+        """`gpus` has each host's UUIDs, for the load lock."""
         module = "pytest_gpuaccept.fleet.transport.rail_job"
-        return Order(limit_s, ["-m", module, JOB, OUT_FOLDER], {JOB: msgspec.json.encode(self)})
+        locked = {host: (gpus or {}).get(host, []) for host in self.ends}
+        return Order(limit_s, ["-m", module, JOB, OUT_FOLDER], {JOB: msgspec.json.encode(self)}, locked=locked)
 
 
 class Refusal(Struct):

@@ -22,6 +22,7 @@ from msgspec import Struct
 
 TAG = "@gpuaccept"
 _LINE = re.compile(rf"{TAG} (\S+) (hello|beat|data|end|trouble) ?(.*)".encode())
+ENDED_WELL = ' end {"code":0,'  # By which a shell can tell it from the last line.
 _BYTES_IN_A_LINE = 510  # srun breaks lines at 1 KiB, and the name of the host takes up to 253 characters.
 _OTHER_LINES_KEPT = 20_000
 
