@@ -89,6 +89,12 @@ def fleets(recorded):
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_home(tmp_path_factory):
+    """What a fleet run keeps for its retest stays out of the developer's home folder."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(autouse=True)
 def sample_interval(monkeypatch):
     """That of a real node. A simulated one is sampled fifty times as often, so that its plots show something."""

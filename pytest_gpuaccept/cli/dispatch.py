@@ -8,7 +8,7 @@ from typing import NoReturn
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.cli import bundle, diff, faults, fleet, fleet_control, import_, monitor, profile, sku, verify
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.secrets import redact
+from pytest_gpuaccept.core.secrets import begin_with, redact
 from pytest_gpuaccept.core.streams import Outlet
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.record.verdict import EXIT_BAD_INPUT, EXIT_INTERRUPTED
@@ -20,8 +20,16 @@ class _Parser(argparse.ArgumentParser):
         raise BadInput(f"{message}\n{self.format_usage().strip()}")
 
 
-def _parsed(parser: _Parser, arguments: Sequence[str] | None) -> argparse.Namespace:
-    """argparse ends a list at the first option, but `import dmesg --sku NAME FILE` goes on after it."""
+def _parsed(parser: _Parser, arguments: list[str]) -> argparse.Namespace:
+    """argparse ends a list at the first option, but `import dmesg --sku NAME FILE` goes on after it.
+
+    So does `fleet retest DIR --whole -- ARG`.
+    """
+    if arguments[:2] == ["fleet", "retest"] and "--" in arguments[3:]:
+        end = arguments.index("--", 3)
+        options = parser.parse_args(arguments[:end])
+        options.pytest_arguments = [*options.pytest_arguments, *arguments[end + 1 :]]
+        return options
     options, rest = parser.parse_known_args(arguments)
     if options.subcommand == "import" and not any(word.startswith("-") for word in rest):
         options.paths += rest
@@ -47,8 +55,9 @@ def dispatch(arguments: Sequence[str] | None, stdout: Outlet | None) -> int:
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="subcommand")
     for module in (sku, import_, verify, diff, bundle, monitor, profile, fleet, faults):
         module.add_to(commands.add_parser)
+    begin_with(typed := list(sys.argv[1:] if arguments is None else arguments))
     try:
-        options = _parsed(parser, arguments)
+        options = _parsed(parser, typed)
         code: int = options.run(options)
         sys.stdout.flush()
     except (BadInput, OSError) as error:

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable
 from pathlib import Path
 
-from pytest_gpuaccept.cli.launching import add_hosts, add_launching
+from pytest_gpuaccept.cli.launching import add_hosts, add_launching, add_site_arguments
 
 _HOSTS = "such as 'gpu[001-128]'. Default within a job: its nodes"
 
@@ -28,9 +28,12 @@ def _add_judging(parser: argparse.ArgumentParser) -> None:
     add("--taint", action="store_true", help="taint the rejected Kubernetes nodes")
 
 
-def _add_faults(parser: argparse.ArgumentParser) -> None:
+def _add_for_nodes(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--checks", type=Path, action="append", default=[], metavar="PATH", help="your own checks, sent to the nodes")
     meaning = "in a rehearsal, as in gpu[003,017]:slow-fabric. `gpuaccept faults` lists them"
-    parser.add_argument("--fault", action="append", default=[], dest="faults", metavar="HOSTS:FAULT", help=meaning)
+    add("--fault", action="append", default=[], dest="faults", metavar="HOSTS:FAULT", help=meaning)
+    add("pytest_arguments", nargs="*", default=[], metavar="-- ARG", help="further arguments for each node's pytest")
 
 
 def _add_run(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +42,6 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="for the nodes' results and the report")
     add("--plan", metavar="NAME|FILE", help="default: standard")
     add("--sku", metavar="NAME|FILE", help="default: each node recognises its own")
-    add("--checks", type=Path, action="append", default=[], metavar="PATH", help="your own checks, sent to the nodes")
     add("--strict", action="store_true", help="warnings fail, and everything in the plan is required")
     add("--fabric", choices=("pairs", "all-pairs", "off"), help="how to test between nodes. Default: the plan's")
     rails = "whose rails to test with ib_write_bw. Default: all in the plan full, otherwise slow-pairs"
@@ -47,8 +49,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     add("--hpl", action="store_true", help="also run HPL across the healthy nodes, through the scheduler's MPI launch")
     add("--resume", action="store_true", help="go on with the run in DIR")
     add("--simulate", metavar="SKU", help="rehearse on a simulated fleet")
-    _add_faults(parser)
-    add("pytest_arguments", nargs="*", metavar="-- ARG", help="further arguments for each node's pytest")
+    _add_for_nodes(parser)
 
 
 def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
@@ -62,7 +63,7 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     retest.add_argument("--whole", action="store_true", help="run the whole plan on them, not only what failed")
     repaired = "what was done to those nodes, or with 'A+B: NOTE' to the link between two. Give it for each repair"
     retest.add_argument("--repaired", action="append", default=[], metavar="'HOSTS: NOTE'", help=repaired)
-    _add_faults(retest)
+    _add_for_nodes(retest)
 
     report = _command(add, "fleet_run:report", "judge every result.json below a folder")
     report.add_argument("folder", type=Path, metavar="DIR")
@@ -84,3 +85,5 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     for parser, count in ((stop, "*"), (drop, "+")):
         parser.add_argument("folder", type=Path, metavar="DIR")
         parser.add_argument("tasks", nargs=count, metavar="TASK", help="as `gpuaccept fleet status` names them")
+    for parser in (report, stop, drop):
+        add_site_arguments(parser.add_argument, "for kubectl, if the run's own are asked for again")

@@ -49,7 +49,7 @@ def status(options: argparse.Namespace) -> int:
 
 
 def _end(options: argparse.Namespace, state: Request) -> int:
-    if not end_tasks(options.folder, options.tasks, state):
+    if not end_tasks(options.folder, options.tasks, state, options.site_arguments or ()):
         say(f"The controller has not reacted within {STOPPING_S} s. See `gpuaccept fleet status`.")
         return EXIT_INCOMPLETE
     say(f"Tasks: {states(read_journal(options.folder))}.")

@@ -1,6 +1,7 @@
 """The options that say how to reach hosts, for `fleet` and `profile`."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -54,16 +55,14 @@ def add_hosts(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument("--hosts", type=host_list, metavar="LIST|@FILE", help=meaning)
 
 
+def add_site_arguments(add: Callable[..., object], meaning: str) -> None:
+    add("--site-arg", action="append", dest="site_arguments", metavar="ARG", help=meaning)
+
+
 def add_launching(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reaching the hosts").add_argument
     add("--via", choices=tuple(LAUNCHERS), help="default: ssh. `local` is for rehearsals")
-    add(
-        "--site-arg",
-        action="append",
-        dest="site_arguments",
-        metavar="ARG",
-        help="for ssh, sbatch, srun, qsub or kubectl, as in --site-arg=--partition=gpu",
-    )
+    add_site_arguments(add, "for ssh, sbatch, srun, qsub or kubectl, as in --site-arg=--partition=gpu")
     add("--image", help="for Kubernetes: the container image, which holds this package")
     add("--pod-template", type=_pod_template, metavar="FILE", help="for Kubernetes: what the site's pods need")
     add("--setup", action="append", metavar="LINE", help="a shell line to run first, such as 'module load cuda'")

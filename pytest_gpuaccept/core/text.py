@@ -14,7 +14,7 @@ _CHUNK_CHARACTERS = 1 << 20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
-def decoded(source: io.RawIOBase, sample_bytes: int = 4 << 20) -> Iterator[str]:
+def decoded(source: io.RawIOBase | io.BytesIO, sample_bytes: int = 4 << 20) -> Iterator[str]:
     """Stream bytes as text with plain newlines. The first `sample_bytes` decide the encoding."""
     import chardet  # Here, since every child process imports this module and reads no such file.
 

@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.secrets import HIDDEN
 from pytest_gpuaccept.fleet.assessment import drain
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions, assess
 from pytest_gpuaccept.fleet.assessment.node_labels import Marking
 from pytest_gpuaccept.fleet.assessment.publish import prepare, publish
 from pytest_gpuaccept.fleet.launchers.base import Launcher, require
 from pytest_gpuaccept.fleet.launchers.kubernetes.kubectl import Kubectl, with_context
-from pytest_gpuaccept.fleet.running import resume
-from pytest_gpuaccept.fleet.running.control import FREE_TEXT, has_controller, in_control, save_journal
+from pytest_gpuaccept.fleet.running import private, resume
+from pytest_gpuaccept.fleet.running.control import has_controller, in_control, write_journal
 from pytest_gpuaccept.fleet.running.fleet_run import FleetRun, begin
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.fleet.running.repairs import read_repair
@@ -82,11 +81,12 @@ class FleetCommand:
             done += self.marking.apply(Kubectl(for_kubectl), fleet.nodes)
         return Ending(fleet, finished, done)
 
-    def _run(self, folder: Path, journal: Journal, launcher: Launcher, options: ReportOptions) -> Ending:
+    def _run(
+        self, folder: Path, journal: Journal, given: InputFiles, launcher: Launcher, options: ReportOptions
+    ) -> Ending:
         self.marking = self.marking and dataclasses.replace(self.marking, just_tested=True)
-        return self._end(
-            options, journal.settings, *FleetRun(folder.absolute(), journal, launcher, options, self.key).run()
-        )
+        run = FleetRun(folder.absolute(), journal, given, launcher, options, self.key)
+        return self._end(options, journal.settings, *run.run())
 
     def start(self, folder: Path, hosts: list[str]) -> Ending:
         defaults = {"hosts": hosts, "plan": "standard", "via": "local" if "simulate" in self.typed else "ssh"}
@@ -95,15 +95,17 @@ class FleetCommand:
             settings.run_id, settings.site_arguments = secrets.token_hex(4), with_context(settings.site_arguments)
         options, launcher = self._report_options(settings.via), self.choose_launcher(settings, given)
         with begin(folder, given):
-            return self._run(folder, Journal(settings=settings), launcher, options)
+            return self._run(folder, Journal(settings=settings), given, launcher, options)
 
-    def _require_same_run(self, folder: Path, stored: Settings, given: InputFiles) -> None:
-        """The command that began a run may be repeated with --resume. It may not ask for another run."""
-        fixed = _for_nodes({n: self.typed[n] for n in _FIXED if n in self.typed}, new := InputFiles(), stored.hosts)
+    def _require_same_run(self, folder: Path, stored: Settings, given: InputFiles, names: Sequence[str]) -> None:
+        """The command that began a run may be repeated. It may not ask for another run."""
+        fixed = _for_nodes({n: self.typed[n] for n in names if n in self.typed}, new := InputFiles(), stored.hosts)
         differing = [f"--{name}" for name, value in fixed.items() if value != getattr(stored, name)]
-        differing += [name for name, content in new.files.items() if given.files.get(name) != content]
+        differing += given.complete_from(new)
         if differing:
-            raise BadInput(f"{differing[0]} differs from the run in {folder}. Leave it out, or drop --resume.")
+            raise BadInput(f"{differing[0]} differs from the run in {folder}. Leave it out, or start a new run.")
+        if lacking := given.not_stored:
+            raise BadInput(f"{folder / lacking[0]} holds a secret, and so was not stored. Give --checks again.")
 
     def _hosts_to_retest(self, fleet: Fleet, folder: Path, settings: Settings, repairs: list[Repair]) -> list[str]:
         hosts: list[str] = self.typed.get("hosts", [])
@@ -122,18 +124,12 @@ class FleetCommand:
         with in_control(folder), sole_writer(folder):
             require_plain(folder, OF_A_RUN)
             journal, given = trusted_journal(folder), InputFiles.read(folder)
-            if not retest:
-                self._require_same_run(folder, journal.settings, given)
-            changes = {name: value for name, value in self.typed.items() if name not in _FIXED}
+            self._require_same_run(folder, journal.settings, given, ["checks"] if retest else _FIXED)
+            changes = {name: value for name, value in self.typed.items() if name not in (*_FIXED, *private.OPTIONS)}
             stored = journal.settings.faults
             changes["faults"] = stored + [each for each in changes.get("faults", ()) if retest or each not in stored]
-            settings = journal.settings = replace(journal.settings, **_for_nodes(changes, given, []))
-            if any(HIDDEN in word for name in FREE_TEXT for word in getattr(settings, name)):
-                raise BadInput(
-                    "a secret in the run's --setup, --site-arg or pytest arguments was not stored. Give them again."
-                )
-            if HIDDEN in str(settings.pod_template):
-                raise BadInput("a secret in the run's pod template was not stored. Give --pod-template again.")
+            settings = replace(journal.settings, **_for_nodes(changes, given, []))
+            settings = journal.settings = private.restored(settings, self.typed)
             options, launcher = self._report_options(settings.via), self.choose_launcher(settings, given)
             if retest:
                 repairs = [read_repair(typed, journal) for typed in repaired]
@@ -145,7 +141,7 @@ class FleetCommand:
                 resume.resume(journal)
             prepare(folder)
             given.save(folder)
-            return self._run(folder, journal, launcher, options)
+            return self._run(folder, journal, given, launcher, options)
 
     def _keep_waivers(self, folder: Path, journal: Journal) -> None:
         """For the reports and retests that follow."""
@@ -154,7 +150,7 @@ class FleetCommand:
         prepare(folder)  # The earlier seal no longer fits the journal.
         try:
             given.save(folder)
-            save_journal(journal, folder)
+            write_journal(journal, folder)
         except OSError as error:
             raise BadInput(f"cannot write to {folder}: {error.strerror}.") from None
 
@@ -165,6 +161,8 @@ class FleetCommand:
         settings = journal.settings if journal else None
         options = self._report_options(settings.via if settings else None)
         options.hosts = self.typed.get("hosts", ())
+        if settings and settings.kubectl_arguments and (self.drains or self.marking):
+            settings = private.restored(settings, self.typed, needed=["site_arguments"])
         if not folder.is_dir():
             raise BadInput(f"{folder} is not a folder.")
         with sole_writer(out):

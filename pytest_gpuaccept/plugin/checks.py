@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 
 import msgspec
 import pytest
@@ -17,6 +17,7 @@ from pytest_gpuaccept.judge.waivers import unambiguous, waived
 from pytest_gpuaccept.plugin.collection import Collection, component_of, is_shipped
 from pytest_gpuaccept.plugin.fixtures import CHECK_BUILDER
 from pytest_gpuaccept.plugin.run_options import RunOptions
+from pytest_gpuaccept.plugin.secrecy import scrub_report
 from pytest_gpuaccept.plugin.shared_state import SharedState
 from pytest_gpuaccept.record.model import Cause, Check
 from pytest_gpuaccept.record.scrub import scrub_check
@@ -32,19 +33,12 @@ def _marked_cause(item: pytest.Item) -> Cause | None:
     return named if named in typing.get_args(Cause) and not is_shipped(item.path) else None
 
 
-def scrub_report(report: pytest.TestReport | pytest.CollectReport, secrets: Sequence[str]) -> None:
-    """Its traceback and captured output go to the terminal, and into pytest-html's table."""
-    report.sections = [(name, redact(text, secrets)) for name, text in report.sections]
-    if report.failed and (clean := redact(text := report.longreprtext, secrets)) != text:
-        report.longrepr = clean
-
-
 class Checks:
     def __init__(
         self, config: pytest.Config, bench: Bench, collection: Collection, shared: SharedState, run_options: RunOptions
     ) -> None:
         self.bench, self.collection, self.shared, self.run_options = bench, collection, shared, run_options
-        self.secrets = secret_values()
+        self.secrets = secret_values()  # The checks of a site may bring more.
         self.strict = config.option.gpuaccept_strict
         self.required = {*bench.plan.declared.require, *bench.sku.declared.require}
         if config.option.gpuaccept_dcgm_level:
@@ -76,7 +70,9 @@ class Checks:
         raised = call.excinfo.value if call.excinfo else None
         if isinstance(raised, Stop):
             return raised.finding
-        said = brief(redact(str(getattr(raised, "msg", raised) or ""), self.secrets), 1000)
+        if raised is None and report.passed:
+            return None
+        said = brief(redact(str(getattr(raised, "msg", raised) or "")), 1000)
         if report.skipped and is_shipped(item.path):
             message = f"Something other than the plan skipped this check: {said}"
             return error("setup", message, "Remove that marker or plugin.", "skipped")
@@ -105,7 +101,7 @@ class Checks:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        scrub_report(report, self.secrets)
+        scrub_report(report)
         if call.excinfo is None and call.when != "call":
             return report
         builder = item.stash[CHECK_BUILDER]
@@ -122,7 +118,7 @@ class Checks:
             if self.bench.node.image.in_pod:
                 pod.fit(check, self.bench.node, own_dcgm=not self.bench.dcgm_host)
         check = self._waived(check)
-        scrub_check(check, self.secrets)
+        scrub_check(check, self.secrets if is_shipped(item.path) else secret_values())
         check.duration_s = round(call.duration, 3)
         report.gpuaccept = msgspec.json.encode(check).decode()  # type: ignore[attr-defined]
         if check.is_bad:

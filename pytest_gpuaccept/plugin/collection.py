@@ -13,7 +13,7 @@ from pytest_gpuaccept.bench import rdma, training
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.identity import rack_place
 from pytest_gpuaccept.bench.timing import estimate_s
-from pytest_gpuaccept.core.secrets import redact, secret_values
+from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.shipped import SITE_NAMESAKE, SUITES, shipped_checks
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.plugin.selection import left_out
@@ -90,7 +90,7 @@ class Collection:
     def __init__(self, config: pytest.Config, bench: Bench, shared: SharedState) -> None:
         self.config, self.bench, self.shared = config, bench, shared
         self.ids: dict[pytest.Item, str] = {}  # Every check of the plan, selected or not.
-        self.shipped, self.secrets = shipped_checks(), secret_values()
+        self.shipped = shipped_checks()
         self.uncollected = dict.fromkeys(filter(self._is_planned, self.shipped))
 
     def _is_planned(self, check: str) -> bool:
@@ -155,7 +155,7 @@ class Collection:
         part = component_of(item)
         spelled = item.callspec.id if hasattr(item, "callspec") else ""
         if not is_shipped(item.path):  # Here already, so that every output, waiver and retest has the same id.
-            spelled = redact(spelled, self.secrets)
+            spelled = redact(spelled)
         if part is None:
             inside = "node" if spelled in ("", "none") else f"node-{spelled}"
         else:

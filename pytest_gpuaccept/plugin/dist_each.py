@@ -16,8 +16,6 @@ import execnet
 import pytest
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.secrets import redact
-from pytest_gpuaccept.fleet.assessment.assess import ReportOptions
 from pytest_gpuaccept.fleet.assessment.publish import OF_A_REPORT
 from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, Problem
 from pytest_gpuaccept.fleet.launchers.direct import Child, Local
@@ -136,7 +134,7 @@ def _run(config: pytest.Config) -> int:
         if problem := clash(option, copies[name], out, (*OF_A_REPORT, *OF_A_RUN), name):
             raise problem
     with begin(out, given):
-        fleet, finished = FleetRun(out.absolute(), Journal(settings=settings), launcher, ReportOptions(), key).run()
+        fleet, finished = FleetRun(out.absolute(), Journal(settings=settings), given, launcher, key=key).run()
     for name, copy in copies.items():
         try:
             with contextlib.suppress(shutil.SameFileError):
@@ -153,4 +151,4 @@ def run_on_each(config: pytest.Config) -> int:
     try:
         return _run(config)
     except (BadInput, OSError) as error:
-        raise pytest.UsageError(redact(str(error))) from None
+        raise pytest.UsageError(str(error)) from None

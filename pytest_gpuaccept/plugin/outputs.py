@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.secrets import hide, secret_values
-from pytest_gpuaccept.plugin.pytest_internals import filter_terminal
 from pytest_gpuaccept.plugin.run_options import path_of
 from pytest_gpuaccept.record.folder import JUNIT, REPORT, RUN_FILES, write_named
 from pytest_gpuaccept.record.model import Check
@@ -89,11 +88,6 @@ class Outputs:
             width = self._config.get_terminal_writer().fullwidth
             for line, colour in terminal.summary(self._publisher.record, self._publisher.folder.path, width, unsealed):
                 reporter.write_line(line, **({colour: True, "bold": True} if colour else {}))
-
-    def pytest_sessionstart(self) -> None:
-        """pytest prints ids and warnings itself, and its output ends up in CI logs."""
-        if (values := secret_values()) and self._config.pluginmanager.get_plugin("terminalreporter"):
-            filter_terminal(self._config, lambda text: hide(text, values))
 
     def pytest_report_header(self) -> str:
         record = self._publisher.record

@@ -13,8 +13,8 @@ import pytest
 
 from pytest_gpuaccept.core.errors import EXIT_INTERNAL_ERROR
 from pytest_gpuaccept.core.exit_guard import ExitGuard
-from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.streams import protect_output
+from pytest_gpuaccept.plugin.secrecy import guard_the_terminal
 from pytest_gpuaccept.record.verdict import EXIT_INCOMPLETE, EXIT_OK, EXIT_REJECTED
 
 _GUARD = pytest.StashKey[ExitGuard]()
@@ -45,7 +45,7 @@ def settle(guard: ExitGuard, proposed: int) -> int:
 
 
 def settle_after_crash(guard: ExitGuard) -> int:
-    print(redact(f"{traceback.format_exc()}gpuaccept: pytest ended with an internal error."), file=sys.stderr)
+    print(f"{traceback.format_exc()}gpuaccept: pytest ended with an internal error.", file=sys.stderr)
     return settle(guard, EXIT_REJECTED if guard.code == EXIT_REJECTED else EXIT_INTERNAL_ERROR)
 
 
@@ -72,8 +72,9 @@ def starting(config: pytest.Config) -> Iterator[None]:
         gc.set_threshold(100_000)
         config.pluginmanager.register(_KeepingAll())
     protect_output()
+    guard_the_terminal(config)
     guard_of(config)
     try:
         yield
     except (SystemExit, pytest.fail.Exception, pytest.skip.Exception) as ended:
-        raise pytest.UsageError(redact(f"a conftest.py ended the run as it was loaded: {ended!r}")) from None
+        raise pytest.UsageError(f"a conftest.py ended the run as it was loaded: {ended!r}") from None

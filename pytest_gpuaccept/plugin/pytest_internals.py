@@ -4,7 +4,7 @@ import argparse
 import importlib
 import pkgutil
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -72,11 +72,6 @@ def matches(item: pytest.Item, expression: str, *, by_marker: bool) -> bool:
 def ignore_conftests_in(config: pytest.Config, folders: Collection[Path]) -> None:
     is_within = config.pluginmanager._is_in_confcutdir
     vars(config.pluginmanager)["_is_in_confcutdir"] = lambda path: path not in folders and is_within(path)
-
-
-def filter_terminal(config: pytest.Config, change: Callable[[str], str]) -> None:
-    write = (writer := config.get_terminal_writer()).write
-    vars(writer)["write"] = lambda text, **markup: write(change(text), **markup)
 
 
 def is_maxfail(interrupt: BaseException) -> bool:

@@ -14,15 +14,14 @@ from msgspec.structs import replace
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.cables import name_cables
 from pytest_gpuaccept.bench.identity import node_identity, torch_versions
-from pytest_gpuaccept.core.secrets import secret_values
 from pytest_gpuaccept.core.text import brief, printable, some
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.clauses import sku_identity
 from pytest_gpuaccept.judge.coverage import note_unused_limits
 from pytest_gpuaccept.judge.finding import not_examined
-from pytest_gpuaccept.plugin.checks import scrub_report
 from pytest_gpuaccept.plugin.collection import SHIPPED_PREFIX
 from pytest_gpuaccept.plugin.run_options import RunOptions
+from pytest_gpuaccept.plugin.secrecy import scrub_report
 from pytest_gpuaccept.plugin.shared_state import Selection, SharedState
 from pytest_gpuaccept.probes.sysroot import Sysroot
 from pytest_gpuaccept.record.model import Boot, Check, LeftOut, Record
@@ -118,7 +117,7 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed or report.skipped:
-            scrub_report(report, secret_values())
+            scrub_report(report)
             message = printable(f"{report.nodeid} could not be collected: {brief(report.longreprtext[-600:], 600)}")
             check_id = printable(f"{Path(report.nodeid).stem.removeprefix('test_')}.collect[node]")
             if report.failed or self.record.strict or report.nodeid.startswith(SHIPPED_PREFIX):

@@ -21,7 +21,6 @@ from pytest_gpuaccept.core import children
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.load_lock import LoadLock
-from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.shipped import SUITES, shipped_checks, shipped_loads
 from pytest_gpuaccept.core.signals import handle_stop_signals
 from pytest_gpuaccept.plugin import fixtures
@@ -32,6 +31,7 @@ from pytest_gpuaccept.plugin.load_lock import TakingTurns, parts_to_load, wait_f
 from pytest_gpuaccept.plugin.pytest_internals import ignore_conftests_in, one_worker_scheduler
 from pytest_gpuaccept.plugin.retesting import Retesting
 from pytest_gpuaccept.plugin.run_options import RunOptions
+from pytest_gpuaccept.plugin.secrecy import Secrecy
 from pytest_gpuaccept.plugin.selection import asks_for_a_listing
 from pytest_gpuaccept.plugin.shared_state import SharedState
 from pytest_gpuaccept.plugin.site_checks import SiteChecks
@@ -47,7 +47,8 @@ def confine_conftests(config: pytest.Config) -> None:
     """Only conftest.py files at and below the given paths are loaded, not those of the working folder."""
     options = config.known_args_namespace
     given = [Path(config.invocation_params.dir, str(path).partition("::")[0]) for path in options.file_or_dir]
-    folders = [os.path.abspath(path if path.is_dir() else path.parent) for path in given if path.exists()]  # noqa: PTH100
+    given = list(filter(os.path.exists, given))  # The value of a site's option is among them, and may be of any length.
+    folders = [os.path.abspath(path if path.is_dir() else path.parent) for path in given]  # noqa: PTH100
     options.confcutdir = os.path.commonpath(folders or [str(SUITES)])
     options.file_or_dir = [*options.file_or_dir, str(SUITES)]
     # pytest has only one such folder. Two paths side by side, or a .venv, would still bring in the working folder.
@@ -178,6 +179,7 @@ def start(config: pytest.Config) -> None:
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
     config.addinivalue_line("python_files", str(SUITES / "test_*.py"))
+    _add(config, secrecy=Secrecy(config))
     config.args = [str(SUITES), *map(str, config.option.file_or_dir)]
     # SIGTERM and a closed terminal end the run as Ctrl-C does: children stopped, reports written.
     config.add_cleanup(handle_stop_signals(signal.default_int_handler).close)
@@ -187,7 +189,7 @@ def start(config: pytest.Config) -> None:
         try:
             _start_controller(config)
         except BadInput as error:
-            raise pytest.UsageError(redact(str(error))) from None
+            raise pytest.UsageError(str(error)) from None
         except OSError as error:
             raise pytest.UsageError(f"the run cannot start: {error}") from None
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.secrets import redact_bytes, secret_values
+from pytest_gpuaccept.core.secrets import hide, redact_bytes, secret_values
 from pytest_gpuaccept.core.text import counted, printable, some
 from pytest_gpuaccept.probes.node import hostname
 from pytest_gpuaccept.probes.tools import Command, InstalledTools
@@ -79,7 +79,7 @@ class _NodeFolder:
         for name in (name for name in names if Path(name).name != BUG_REPORT):
             content = read_plain(folder / name)
             if name in _RENDERERS:  # Anew from the record, and so without pytest-html's table of captured output.
-                shows = differs or any(os.fsencode(value) in content for value in self.secrets)
+                shows = differs or hide(page := content.decode(errors="replace"), self.secrets) != page
                 clean = _RENDERERS[name](record) if shows else content
             else:
                 clean = scrubbed_file(content, self.secrets) if name == file.name else self._cleaned(name, content)

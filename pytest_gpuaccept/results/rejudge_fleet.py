@@ -9,7 +9,7 @@ from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.fleet.assessment import imported_jobs
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions
 from pytest_gpuaccept.fleet.assessment.publish import OF_A_REPORT, publish
-from pytest_gpuaccept.fleet.running.control import save_journal
+from pytest_gpuaccept.fleet.running.control import write_journal
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
@@ -49,7 +49,7 @@ def _hold_run_to(out: Path, reference: str, sku: Sku) -> None:
         journal.checks[_ID] = check_of(_ID, error("setup", message, "Run the fleet with this SKU."))
     journal.note("Rejudged from stored measurements. What the tests between nodes found stands.")
     given.save(out)
-    save_journal(journal, out)
+    write_journal(journal, out)
 
 
 def _would_fail(sku: Sku, entry: Measurement) -> bool:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.secrets import HIDDEN
 from pytest_gpuaccept.record.fleet import JOURNAL, Task
 from pytest_gpuaccept.record.folder import RESULT
 from pytest_gpuaccept.record.model import LINK, Check, NodeIdentity, Record, SkuIdentity
@@ -73,7 +74,8 @@ def _command(folder: Path, journal: Journal, *, is_moved_aside: bool) -> str:
     valued += [(name, each) for name, values in lists.items() for each in values]
     words += [f"--{name}={folder / each if each.startswith(f'{GIVEN}/') else each}" for name, each in valued if each]
     words += [f"--{name}" for name in ("strict", "hpl") if getattr(settings, name)]
-    return shlex.join([*words, "--", *settings.pytest_arguments] if settings.pytest_arguments else words)
+    words += ["--", *settings.pytest_arguments] if settings.pytest_arguments else []
+    return shlex.join(word.replace(HIDDEN, "YOURS") for word in words)
 
 
 def journals_of(found: Found) -> tuple[dict[Path, Journal], list[Path]]:

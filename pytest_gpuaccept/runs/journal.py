@@ -51,6 +51,7 @@ class Settings(Struct, kw_only=True):
     image: str | None = None  # These three are for Kubernetes.
     pod_template: dict[str, Any] = {}
     run_id: str | None = None
+    kept_as: str | None = None  # Names the user's private file with what the folder does not store.
 
     @property
     def kubectl_arguments(self) -> list[str]:
@@ -79,6 +80,7 @@ class Journal(Struct, kw_only=True):
         """Files are named after these, and the journal may be somebody else's."""
         names = [*self.settings.hosts, *(name for task in self.tasks.values() for name in (task.id, *task.hosts))]
         names += [task.folder.removeprefix(f"{TASKS}/") for task in self.tasks.values() if task.folder]
+        names += filter(None, [self.settings.kept_as])
         if odd := [name for name in names if "/" in name or name in ("", ".", "..")]:
             raise ValueError(f"'{odd[0]}' cannot be the name of a host or a task")
 

@@ -15,7 +15,8 @@ from pytest_gpuaccept.spec.provenance import values_of
 from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.yamlfile import Tree
 
-_FREE_TEXT = ("description", "source", "disk_path", "data_path")
+PROSE = ("description", "source", "reason")
+_FREE_TEXT = (*PROSE, "disk_path", "data_path")
 
 
 def _plain(tree: Tree) -> Any:
@@ -24,13 +25,13 @@ def _plain(tree: Tree) -> Any:
     return [_plain(part) for part in tree.value] if isinstance(tree.value, list) else tree.value
 
 
-def _without(secrets: Sequence[str], value: Any, key: str = "") -> Any:
+def _without(secrets: Sequence[str], keys: Sequence[str], value: Any, key: str = "") -> Any:
     """Only in free text: a password may be a word that the file needs, such as "memory"."""
     if isinstance(value, dict):
-        return {name: _without(secrets, part, name) for name, part in value.items()}
+        return {name: _without(secrets, keys, part, name) for name, part in value.items()}
     if isinstance(value, list):
-        return [_without(secrets, part, key) for part in value]
-    return redact(value, secrets) if key in _FREE_TEXT and isinstance(value, str) else value
+        return [_without(secrets, keys, part, key) for part in value]
+    return redact(value, secrets) if key in keys and isinstance(value, str) else value
 
 
 def _dumped(values: dict[str, Any]) -> str:
@@ -80,7 +81,7 @@ def require_flat(file: Path) -> Path:
     return file
 
 
-def without_secrets(content: bytes, secrets: Sequence[str]) -> bytes:
+def without_secrets(content: bytes, secrets: Sequence[str], keys: Sequence[str] = _FREE_TEXT) -> bytes:
     """Of a flattened file, which still loads afterwards."""
     try:
         values = yaml.safe_load(content)
@@ -88,7 +89,8 @@ def without_secrets(content: bytes, secrets: Sequence[str]) -> bytes:
         values = None
     if not isinstance(values, dict):
         return redact_bytes(content, secrets)
-    return content if (clean := _without(secrets, values)) == values else _dumped(clean).encode(errors="replace")
+    clean = _without(secrets, keys, values)
+    return content if clean == values else _dumped(clean).encode(errors="replace")
 
 
 def plan_sha256(plan: Plan) -> str:

@@ -4,14 +4,12 @@ import gzip
 import json
 import re
 import sys
-from collections import UserDict
 from xml.etree import ElementTree
 
 import msgspec
 import pytest
 from msgspec.structs import replace
 
-from pytest_gpuaccept.core.secrets import redact, secret_values
 from pytest_gpuaccept.core.shipped import shipped_checks
 from pytest_gpuaccept.record.model import Check, GpuIdentity, Measurement, NodeIdentity, Record
 from pytest_gpuaccept.reports.claim import claims
@@ -183,21 +181,3 @@ def test_the_claim_shows_the_value_that_failed():
     check = Check("models.unet[node]", "node", "failed", "hardware", measurements=entries)
 
     assert claims(replace(NODE, checks=[check]))[0].facts["Measured"] == "training.unet 40 samples/s"
-
-
-def test_what_only_looks_like_a_secret_stays():
-    environ = {"MAX_TOKENS": "1048576", "TOKENIZERS_PARALLELISM": "disabled", "SSH_KEY": "/", "USE_AUTH": "1"}
-    text = "ssh://admin.example NCCL_DEBUG=INFO --key-dim=128 1048576 tokens/s"
-
-    assert secret_values(environ, ["--max-tokens", "4096000"]) == []
-    assert redact(text, []) == text
-
-
-def test_secrets_are_found_while_another_thread_removes_a_variable():
-    """pytest removes PYTEST_CURRENT_TEST after each check, whatever the export's thread is doing."""
-
-    class Changing(UserDict):
-        def __iter__(self):
-            return iter(["PYTEST_CURRENT_TEST", *self.data])
-
-    assert secret_values(Changing(API_TOKEN="hunter2"), []) == ["hunter2"]

@@ -12,10 +12,9 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.secrets import redact, secret_values
 from pytest_gpuaccept.fleet.launchers import LAUNCHERS, launcher_class
 from pytest_gpuaccept.fleet.launchers.base import Launcher
-from pytest_gpuaccept.fleet.launchers.kubernetes.template import without_secrets
+from pytest_gpuaccept.fleet.running.private import withheld
 from pytest_gpuaccept.fleet.transport.order import Shell
 from pytest_gpuaccept.record.fleet import JOURNAL
 from pytest_gpuaccept.record.folder import REQUEST, write_whole
@@ -25,7 +24,6 @@ from pytest_gpuaccept.runs.journal import Journal, Settings
 _LOCK_WAIT_S = 1
 _LOCK = "fleet-run.lock"  # Always empty, and sealed with the rest. Copies and CI uploads would drop a hidden file.
 EVERYTHING = "@all"
-FREE_TEXT = ("setup", "site_arguments", "pytest_arguments")
 Request = Literal["stopped", "dropped"]
 
 
@@ -41,15 +39,14 @@ def launcher_of(settings: Settings) -> Launcher:
     return launcher_class(settings.via)(shell, tuple(settings.site_arguments), **own)
 
 
-def redacted(settings: Settings) -> Settings:
-    values = secret_values()
-    typed = {name: [redact(word, values) for word in getattr(settings, name)] for name in FREE_TEXT}
-    return replace(settings, pod_template=without_secrets(settings.pod_template, values), **typed)
+def write_journal(journal: Journal, folder: Path) -> None:
+    """As it is: for one that was read from a folder."""
+    write_whole(folder / JOURNAL, msgspec.json.encode(replace(journal, version=__version__)))
 
 
 def save_journal(journal: Journal, folder: Path) -> None:
-    stored = replace(journal, settings=redacted(journal.settings), version=__version__)
-    write_whole(folder / JOURNAL, msgspec.json.encode(stored))
+    """That of a run in progress, whose settings may hold secrets."""
+    write_journal(replace(journal, settings=withheld(journal.settings)), folder)
 
 
 def has_controller(folder: Path) -> bool:

@@ -13,6 +13,7 @@ from pytest_gpuaccept.core.text import brief, counted, duration
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions
 from pytest_gpuaccept.fleet.assessment.publish import prepare, publish
 from pytest_gpuaccept.fleet.launchers.base import Launcher, Refused
+from pytest_gpuaccept.fleet.running import private
 from pytest_gpuaccept.fleet.running.control import in_control, save_journal
 from pytest_gpuaccept.fleet.running.engine import Engine, Interrupted
 from pytest_gpuaccept.fleet.running.progress import FleetProgress
@@ -70,6 +71,7 @@ def begin(folder: Path, given: InputFiles) -> Iterator[None]:
 class FleetRun:
     folder: Path
     journal: Journal
+    given: InputFiles
     launcher: Launcher
     options: ReportOptions = field(default_factory=ReportOptions)
     key: Path | None = None
@@ -164,7 +166,7 @@ class FleetRun:
         settings = self.journal.settings
         uses_fabric = self.fabric != "off" or self.rails == "all"
         goes_on = not settings.alone and bool(uses_fabric or settings.hpl or scaling.stages_of(self.plan))
-        NodeStage(self.engine, self.plan.name, self._estimate).run(patient=not goes_on)
+        NodeStage(self.engine, self.plan.name, self.given.files, self._estimate).run(patient=not goes_on)
         if late := set(self.engine.left_behind):
             self.progress.say(f"going on without {brief(fold(late))}, which may join later")
         if goes_on:
@@ -178,6 +180,7 @@ class FleetRun:
     def run(self) -> tuple[Fleet, bool]:
         """The report, and whether the run came to its end. From the first moment there is a report that says no."""
         settings, label = self.journal.settings, "SIMULATED " if self.journal.settings.simulate else ""
+        private.keep(settings)
         try:
             save_journal(self.journal, self.folder)
             publish(self.folder, self.folder, self.options, sealed=False)

@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
@@ -17,8 +18,9 @@ from pytest_gpuaccept.fleet.running.control import (
     in_control,
     launcher_of,
     request,
-    save_journal,
+    write_journal,
 )
+from pytest_gpuaccept.fleet.running.private import restored
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.folder import SIGNATURE, SUMS
@@ -47,9 +49,10 @@ def _cancel(journal: Journal, job_id: str) -> None:
                 raise BadInput(f"job {job_id} could not be ended, and may be running: {refusal}") from None
 
 
-def _remove_pods(journal: Journal) -> None:
+def _remove_pods(journal: Journal, site_arguments: Sequence[str]) -> None:
+    settings = restored(journal.settings, {"site_arguments": site_arguments}, needed=["site_arguments"])
     try:
-        launcher_of(journal.settings).remove_leftovers()
+        launcher_of(settings).remove_leftovers()
     except Refused as refusal:
         raise BadInput(f"the run's pods could not be removed, and may be running: {refusal}") from None
 
@@ -57,13 +60,13 @@ def _remove_pods(journal: Journal) -> None:
 def _save_and_seal_again(folder: Path, journal: Journal) -> None:
     was_signed = (folder / SIGNATURE).exists()
     prepare(folder)
-    save_journal(journal, folder)
+    write_journal(journal, folder)
     publish(folder, folder, ReportOptions())
     if was_signed:
         say("The report was written anew. Sign it with `gpuaccept fleet report --sign`.")
 
 
-def _without_a_controller(folder: Path, names: list[str], state: Request) -> None:
+def _without_a_controller(folder: Path, names: list[str], state: Request, site_arguments: Sequence[str]) -> None:
     """What ssh or srun carried has ended with the controller. Batch jobs have not, and pods may not have."""
     with in_control(folder), sole_writer(folder):
         journal, is_sealed = trusted_journal(folder), (folder / SUMS).exists()
@@ -73,7 +76,7 @@ def _without_a_controller(folder: Path, names: list[str], state: Request) -> Non
         for job_id in jobs:
             _cancel(journal, job_id)
         if journal.settings.run_id and not is_sealed:
-            _remove_pods(journal)
+            _remove_pods(journal, site_arguments)
         if not tasks or (is_sealed and state == "stopped" and not jobs):  # That run has ended already.
             return
         for task in tasks:
@@ -81,10 +84,10 @@ def _without_a_controller(folder: Path, names: list[str], state: Request) -> Non
         if is_sealed:
             _save_and_seal_again(folder, journal)
         else:
-            save_journal(journal, folder)
+            write_journal(journal, folder)
 
 
-def end_tasks(folder: Path, names: list[str], state: Request) -> bool:
+def end_tasks(folder: Path, names: list[str], state: Request, site_arguments: Sequence[str]) -> bool:
     """From outside the controller. All, if none is named. False if the controller did not react in time."""
     chosen = _named(read_journal(folder), names)
     if done := [task for task in chosen if task.state in ("completed", "failed")]:
@@ -101,7 +104,7 @@ def end_tasks(folder: Path, names: list[str], state: Request) -> bool:
             if time.monotonic() > until:
                 return False
             time.sleep(0.1)
-        _without_a_controller(folder, names, state)
+        _without_a_controller(folder, names, state, site_arguments)
     except OSError as error:
         raise BadInput(f"cannot write to {folder}: {error.strerror}.") from None
     return True

@@ -14,7 +14,6 @@ from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.fleet.launchers.base import NodeState, Problem, Refused
 from pytest_gpuaccept.fleet.running.engine import Engine, Reply, Work
 from pytest_gpuaccept.fleet.transport.estimate import ESTIMATE_FILE, ESTIMATE_VARIABLE, Estimate
-from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.fleet.transport.order import OUT, OUT_FOLDER, Order
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
@@ -66,12 +65,13 @@ def _to_retest_from(file: Path) -> bytes | None:
 class NodeStage:
     engine: Engine
     plan_name: str
+    files: dict[str, bytes]  # The user's own.
     on_estimate: Callable[[Estimate, int], None]  # With one node's estimate, and its GPUs.
     _longest_s: float | None = None
     _states: dict[str, NodeState] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        settings, folder = self.engine.journal.settings, self.engine.folder
+        settings = self.engine.journal.settings
         named = {"plan": settings.plan, "sku": settings.sku, "waivers": settings.waivers}
         arguments = [
             *("-m", "pytest", "--gpuaccept", f"--gpuaccept-out={OUT_FOLDER}", "-q", "-p", "no:cacheprovider"),
@@ -80,11 +80,10 @@ class NodeStage:
             *settings.checks,
             *settings.pytest_arguments,
         ]
-        files = InputFiles.read(folder).files
-        self._order = Order(0, arguments, files, {} if settings.alone else {IN_FLEET: "1"})
+        self._order = Order(0, arguments, self.files, {} if settings.alone else {IN_FLEET: "1"})
         limit_s = min(PREFLIGHT_S, settings.timeout_s or PREFLIGHT_S)
         env = self._order.env | {ESTIMATE_VARIABLE: f"{OUT_FOLDER}/{ESTIMATE_FILE}"}
-        self._preflight = Order(limit_s, [*arguments, "--collect-only"], files, env)
+        self._preflight = Order(limit_s, [*arguments, "--collect-only"], self.files, env)
 
     def _home(self, host: str) -> Path:
         """The node's folder, free for a new attempt."""

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from pytest_gpuaccept.core import text
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.secrets import HIDDEN, redact_bytes, secret_values, spells_out_a_secret
 from pytest_gpuaccept.core.shipped import shipped_checks
 from pytest_gpuaccept.record.folder import write_whole
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, is_within, plain_files, read_plain, require_plain
 from pytest_gpuaccept.runs.journal import GIVEN
-from pytest_gpuaccept.spec.flat import flattened, require_flat
+from pytest_gpuaccept.spec.flat import PROSE, flattened, require_flat, without_secrets
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.plan import PLANS, load_plan
@@ -19,6 +20,16 @@ from pytest_gpuaccept.spec.sku import SKUS, is_shipped, load_sku
 from pytest_gpuaccept.spec.waivers import load_waivers
 
 _MOST_BYTES = 2 << 20  # Slurm takes a job script of 4 MB.
+_NOT_STORED = HIDDEN.encode()
+
+
+def _holds_a_secret(name: str, content: bytes) -> bool:
+    """Of the site's checks and the files beside them. Without a part of it, such a file would be of no use."""
+    if not name.startswith(f"{GIVEN}/checks/"):
+        return False
+    if name.endswith((".py", ".sh")):
+        return spells_out_a_secret(content.decode(errors="replace"))
+    return redact_bytes(content) != content
 
 
 @dataclass
@@ -37,7 +48,7 @@ class InputFiles:
 
     def _keep(self, kind: str, source: Path, content: str) -> str:
         name = f"{GIVEN}/{kind}/{re.sub(r'[^A-Za-z0-9._-]', '_', source.stem)[:100]}.yaml"
-        self.files[name] = content.encode()
+        self.files[name] = without_secrets(content.encode(), secret_values(), PROSE)
         return name
 
     def plan(self, reference: str, hosts: Sequence[str]) -> str:
@@ -84,11 +95,20 @@ class InputFiles:
         except OSError as error:
             raise BadInput(f"{file}: cannot be read: {error.strerror}") from None
 
+    @property
+    def not_stored(self) -> list[str]:
+        return [name for name, content in self.files.items() if content == _NOT_STORED]
+
+    def complete_from(self, again: "InputFiles") -> list[str]:
+        """Takes those that were not stored. Returns the names of the others that are not the same."""
+        self.files |= {name: again.files[name] for name in self.not_stored if name in again.files}
+        return [name for name, content in again.files.items() if self.files.get(name) != content]
+
     def save(self, folder: Path) -> None:
         require_plain(folder, [GIVEN])
         for name, content in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            write_whole(folder / name, content)
+            write_whole(folder / name, _NOT_STORED if _holds_a_secret(name, content) else content)
 
 
 def located(folder: Path, reference: str) -> str:

@@ -70,7 +70,7 @@ def name_of_process(pid: int) -> str:
 
 def _cleaned(diagnosis: Diagnosis, variables: Mapping[str, str]) -> Diagnosis:
     """Without control characters, and without the secrets of our environment or the job's."""
-    secrets = sorted({*secret_values(), *secret_values(variables)}, key=len, reverse=True)
+    secrets = {*secret_values(), *secret_values(variables)}
 
     def clean(value: Any) -> Any:
         if isinstance(value, dict):
