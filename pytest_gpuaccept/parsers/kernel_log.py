@@ -23,8 +23,8 @@ _ADDRESS = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?"
 _XID = re.compile(r"Xid \(([^)]*\): *\d+),(?: pid=[^,]*,)?(.*)")  # Its heading, which a storm repeats, and its text.
 _XID_HEADING = re.compile(rf"(?:PCI:)?({_ADDRESS})[^)]*\): *(\d{{1,6}})")
 _EXCEPTION_XIDS = (13, 43)  # A program's exception, and the end of its context.
-_RECOVERY = re.compile(r"recovery action changed from .* to 0x([0-9a-f]+)")  # Xid 154. Its words vary by driver.
-_RESETS, _REBOOTS = (1, 6), (2, 7)  # As NVML numbers them.
+_RECOVERY = re.compile(r"recovery action changed from .* to 0x([0-9a-f]{1,2})\b")  # Xid 154. Its words vary by driver.
+_NO_RECOVERY, _RESETS, _REBOOTS, _IMEX = 0, (1, 6), (2, 7), 5  # As NVML numbers them.
 _NAMED_GPU = re.compile(rf"NVRM:.*GPU (?:at )?(?:PCI:)?({_ADDRESS})")
 _DEVICE = re.compile(rf"(?:\b(nvidia|mlx\d_core|efa) |(?<![\w:]))({_ADDRESS})")
 _DMA_SOURCE = re.compile(r"device[ =]\[?((?:[0-9a-f]{4}:)?(?:0x)?[0-9a-f]{2}:(?:0x)?[0-9a-f]{2}\.[0-7])")
@@ -33,6 +33,7 @@ _AER_SOURCE = re.compile(rf"AER: .* received(?::| from) ({_ADDRESS})")  # The ro
 _NO_CALLBACK = re.compile(r"no error_detected callback|no AER-aware driver|nvidia \S+ .*severity=.*\(Non-Fatal")
 _SERVICE_LINE = re.compile(SERVICE_LINE)
 _RECORD_SEVERITY = re.compile(r"(?:event severity|Error \d+, type): (\w+)")
+_NIC_NOTICE = re.compile(r"severity\([5-7]\)")
 _REPEATS = re.compile(r"message repeated (\d{1,9}) times|EDAC MC\d+: (\d{1,9}) CE ")
 _ERROR_LEVEL = re.compile(r"[0-3],\d+,\d+,|<[0-3]>|kern *:(?:err|crit|alert|emerg)")
 _LINK = re.compile(rf"mlx\d_core {_ADDRESS}:? (\S+): Link (up|down)|(?<![\w.@-])([\w.@-]+): [Ll]ost carrier")
@@ -64,7 +65,15 @@ class Event:
     part: Part
     lines: int = 0
     fatal_lines: int = 0
-    asks_for_reboot: bool = False
+    recoveries: set[int] = field(default_factory=set)  # Those that Xid 154 asked for.
+
+    @property
+    def asks_for_reboot(self) -> bool:
+        return not self.recoveries.isdisjoint(_REBOOTS)
+
+    @property
+    def asks_only_for_imex(self) -> bool:
+        return self.recoveries - {_NO_RECOVERY} == {_IMEX}
 
 
 @dataclass
@@ -122,6 +131,7 @@ class KernelScanner:
         self.last_gpu = NO_ADDRESS
         self.record_severity = "corrected"
         self.lacks_callback = False  # The device of the PCIe error that is being handled.
+        self.nic_health_is_notice = False  # The report that is being logged.
         self.xids_by_heading: dict[str, Event] = {}
         self.link_times: dict[tuple[str, bool], deque[float]] = {}
 
@@ -149,8 +159,8 @@ class KernelScanner:
         fatal = ("Fatal" in text and "Non-Fatal" not in text) or " Required" in text
         if "recovery action" in text and (asked := _RECOVERY.search(text)):
             action = int(asked[1], 16)
-            fatal = fatal or action in (*_RESETS, *_REBOOTS)
-            event.asks_for_reboot = event.asks_for_reboot or action in _REBOOTS
+            fatal = " Required" in text[asked.end() :] or action in (*_RESETS, *_REBOOTS)  # Not the action before.
+            event.recoveries.add(action)
         if fatal:
             event.line = event.line if event.fatal_lines else brief(line)
             event.fatal_lines += 1
@@ -169,8 +179,12 @@ class KernelScanner:
             self.lacks_callback = False
         elif ("AER" in line or "PCIe Bus Error" in line) and _NO_CALLBACK.search(line):
             self.lacks_callback = True
-        elif "mlx" in line and _ERROR_LEVEL.match(line):  # NVIDIA's driver logs its banner at its errors' level.
-            more = " (error)"
+        elif "Health issue observed" in line:
+            self.nic_health_is_notice = _NIC_NOTICE.search(line) is not None
+        elif self.nic_health_is_notice and " synd 0x" in line:
+            more = " (notice)"
+        elif ("mlx" in line or "infiniband " in line) and _ERROR_LEVEL.match(line):
+            more = " (error)"  # Not for NVIDIA's driver, which logs its banner at its errors' level.
         for word in words:
             if word in text and word in BY_WORD and (row := _message(word, text[text.find(word) :].rstrip() + more)):
                 return row

@@ -38,7 +38,10 @@ _ERROR = (
     r"\bhang|\bhung|stuck|halted|not respond|assert|(?<!de)fault|unrecoverable|crash|exception|abort)"
 )
 # The PCI core logs these under the name of the device's driver.
-_OF_THE_BUS = r"error status/mask|AER: |\.\d: +\[ ?\d+\] \w+|Invalid PCI ROM|(?:BAR \d|ROM).*assign|AtomicOps"
+_OF_THE_BUS = _harmless(
+    r"error status/mask|AER: |\.\d: +\[ ?\d+\] \w+|Invalid PCI ROM|(?:BAR \d|ROM).*assign",
+    r"invalid VPD tag|VPD access failed",  # When lspci reads a part number.
+)
 _POWER_CYCLE = "Power-cycle the machine. If it comes back, have the GPU replaced."
 _RESET = "Reset the GPU or reboot. If it comes back, have the GPU examined."
 _UNKNOWN = "Read the lines around it, and look it up. If it is harmless here, waive this check."
@@ -62,11 +65,11 @@ _GPU = (
     Message("power-cables", r"necessary power cables", "gpu", "failed", "hardware",
             "auxiliary power is missing", "Have the GPU's power cables checked.", "lost"),
     Message("bar", r"PCI I/O region assigned to your NVIDIA device is invalid|BAR\d is 0M @|"
-            r"BAR.*(?:above|beyond) 4 ?GB|request_mem_region failed", "driver", "failed", "setup",
+            r"BAR mapped above \d+GB|request_mem_region failed", "driver", "failed", "setup",
             "a GPU was not given its address range (BAR)",
             "Turn on Above 4G Decoding in the BIOS, or enlarge the VM's 64-bit MMIO window. Then try pci=realloc.",
             NO_DRIVER, live="passed"),
-    Message("wrong-module", r"requires use of the NVIDIA open kernel modules|is not supported by|"
+    Message("wrong-module", r"requires use of the NVIDIA open kernel modules|system is not supported by|"
             r"only ready for use on Data Center|supported through the NVIDIA .*Legacy", "driver", "failed", "image",
             "this kernel module does not support a GPU",
             "Install a driver that supports the GPU, with the right kind of kernel module (open or proprietary).",
@@ -79,25 +82,26 @@ _GPU = (
             "Reboot if the driver was just upgraded. Otherwise install one version of it, in containers too.",
             "driver-version", live="passed"),
     _NEEDS_REBOOT,
-    Message("lost", r"NV_ERR_GPU_IS_LOST|GPU lost from the bus", "driver", "failed", "hardware",
+    Message("lost", r"NV_ERR_GPU_IS_LOST", "driver", "failed", "hardware",
             "the driver lost a GPU", _POWER_CYCLE),
     Message("needs-reset", r"NV_ERR_RESET_REQUIRED|GPU likely needs to be reset", "driver", "failed", "hardware",
             "a GPU needs a reset", _RESET),
     Message("probe-failed", r"probe routine failed|None of the NVIDIA .* initialized", "driver", "failed", "setup",
             "the driver did not take every GPU", "The driver's lines before it say why.", live="passed"),
-    Message("no-gpu", r"No NVIDIA (?:GPU|graphics adapter) found|No NVIDIA devices probed", "driver", "warning",
-            "setup", "the driver found no GPU", "See whether `lspci -d 10de:` lists the GPUs.", live="passed"),
-    Message("nvlink-discovery", r"(?i:knvlink\w*(?:RxDet|Train|Discover)\w*:.*(?:fail|timed? ?out))", "driver",
+    Message("no-gpu", r"No NVIDIA (?:GPU|graphics adapter|PCI devices) found|No NVIDIA devices probed", "driver",
+            "warning", "setup", "the driver found no GPU", "See whether `lspci -d 10de:` lists the GPUs.",
+            live="passed"),
+    Message("nvlink-discovery", r"(?i:knvlink\w*(?:RxDet|Train|Discover)\w*:.*fail)", "driver",
             "warning", "setup", "NVLink discovery or training failed",
             "Read Fabric Manager's log, and reboot. If it comes back, have the GPU board examined."),
     _harmless(
         r"rm_init_adapter failed",  # Repeats RmInitAdapter.
-        r"NV_ERR_NO_MEMORY|(?i:failed to allocate|out of memory)",  # A program asked for too much.
-        r"NV_ERR_NOT_SUPPORTED|refcntRequestReference|serverFreeResourceTree|nvlogAllocBuffer",
-        r"PlatformRequestHandler|pfmreqhndlr|ACPI DSM|GSP RPC buffer contains|crash dump has been created",
+        r"(?i:failed to allocate|out of memory)",  # A program asked for too much.
+        r"NV_ERR_NOT_SUPPORTED|refcntRequestReference|Failed to load gsp_log",
+        r"PlatformRequestHandler|pfmreqhndlr|GSP RPC buffer contains|crash dump has been created",
         # A VM hides the chipset, and parts of the GPU's configuration space.
-        r"(?:Chipset|Root Port) Setup Function Error|Unable to get PCI port handles",
-        r"Unable to read NV_PF0_INITIAL_AND_TOTAL_VFS|while searching for NVIDIA DVSEC|FLR not supported",
+        r"(?:Chipset|Root Port|Upstream port) Setup Function Error|Unable to get PCI port handles",
+        r"Unable to read NV_PF0_INITIAL_AND_TOTAL_VFS|while searching for NVIDIA DVSEC",
     ),
     Message("gpu-unknown", rf"NVRM:? GPU (?:at )?(?:PCI:)?\w+:\w\w:\w\w.*{_ERROR}", "gpu", "warning", "setup",
             "an error of the GPU's driver that is not in the table", _UNKNOWN),
@@ -106,7 +110,7 @@ _GPU = (
 )
 
 _GPU_MODULES = (
-    Message("no-firmware", r"nvidia/\S+/gsp\w*\.bin (?:failed|\(-2\))", "driver", "failed", "image",
+    Message("no-firmware", r"nvidia/\S+/gsp(?!_log)\w*\.bin (?:failed|\(-2\))", "driver", "failed", "image",
             "the GSP firmware file is missing", "Install the firmware package of the driver's own version.",
             NO_DRIVER, live="passed"),
     Message("symbols", r"nvidia\w*: (?:Unknown symbol|disagrees about version|version magic)", "driver", "warning",
@@ -117,15 +121,17 @@ _GPU_MODULES = (
     _NEEDS_REBOOT,
     Message("no-progress", r"nvidia-modeset: ERROR: GPU:\d+: (?:Error while waiting for GPU progress|Idling)", "driver",
             "warning", "setup", "the display driver waited for a GPU in vain", _RESET, live="passed"),
+    _OF_THE_BUS,
     _harmless(
-        _OF_THE_BUS,
-        r"detected invalid context|probe (?:of \S+|with driver nvidia) failed",
-        r"module uses symbols|\[drm\] Cannot find any crtc",  # At boot: a symbol's name, and a GPU without a screen.
+        r"detected invalid context|probe with driver nvidia failed",
+        # At boot: a symbol's name, an unsigned module, a GPU without a screen, and a file that only NVIDIA has.
+        r"module uses symbols|module verification failed|\[drm\] Cannot find any crtc|/gsp_log",
     ),
     Message("module-unknown", rf"nvidia(?:[-_](?:uvm|nvlink|nvswitch\d*|peermem):? | \w+:\w\w:\w\w\.0: ).*{_ERROR}",
             "driver", "warning", "setup", "an error of an NVIDIA module that is not in the table", _UNKNOWN),
 )
 
+# To the syndrome of a report on the adapter's health, the reader adds whether that report was only a notice.
 _NIC = (
     Message("nic-hung", r"health compromised|timeout\. Will cause a leak|Firmware over \d+ MS in .*initializing",
             "nic", "failed", "hardware", "the adapter's firmware hung, though its port may still show ACTIVE",
@@ -137,8 +143,8 @@ _NIC = (
             "the adapter or its transceiver overheated", "Have the airflow over the adapter checked."),
     Message("nic-cable", r"Cable error", "nic", "warning", "hardware", "the adapter refuses its cable",
             "Have the cable or the transceiver reseated, or replaced with a supported one."),
-    Message("nic-firmware", r"Health issue observed.*severity\([34]\)|\bsynd 0x\w+: ", "nic", "warning", "hardware",
-            "the adapter's firmware reported an error", _ADAPTER),
+    Message("nic-firmware", r"Health issue observed.*severity\([34]\)|\bsynd 0x\w+: (?!.*\(notice)", "nic", "warning",
+            "hardware", "the adapter's firmware reported an error", _ADAPTER),
     Message("nic-reset", r"Fatal error \d+ detected", "nic", "warning", "setup", "the adapter was disabled or reset",
             "A firmware update or the VM's host can do this. If neither did, have the adapter examined."),
     Message("nic-stalled", r"[TR]X timeout|transmit queue \d+ timed out", "nic", "warning", "setup",
@@ -146,25 +152,27 @@ _NIC = (
             "Look for a storm of pause frames. Then update the adapter's driver and firmware."),
     Message("nic-probe", r"probe (?:of \S+|with driver \w+) failed|mlx\d_(?:init|load)_one failed", "nic", "failed",
             "setup", "the driver could not start the adapter", "The driver's lines before it say why.", live="passed"),
+    _OF_THE_BUS,
     _harmless(
-        _OF_THE_BUS,
         r"ACCESS_REG.*failed|QUERY_\w+.*status bad (?:operation|parameter)|query_(?:mcia|eeprom|module)",  # A monitor.
         r"insufficient power on the PCIe slot",  # Healthy servers log it at every boot.
-        r"dump_cqe|cqe_dump|WC error|umem get failed|reg_user_mr|Create QP type \d+ failed",  # A program's errors.
+        r"dump_cqe|umem get failed|Create QP type \d+ failed|(?:can't|Cannot) offload",  # A program's errors.
         r"print_health_info|Waiting for FW|not supported|[Uu]nsupported|module verification failed",
     ),
-    Message("nic-unknown", rf"(?:mlx\d_(?:core|ib|en)(?::| \w+:\w\w:\w\w)|mlx\d_\d+:\s?\w+:\d+:).*{_ERROR}", "nic",
-            "warning", "setup", "an error of the NIC's driver that is not in the table", _UNKNOWN),
+    Message("nic-unknown",
+            rf"(?:mlx\d_(?:core|ib|en)(?::| \w+:\w\w:\w\w)|^\w+(?: \w+)?: ?\w+:\d+:\(pid).*{_ERROR}",
+            "nic", "warning", "setup", "an error of the NIC's driver that is not in the table", _UNKNOWN),
 )
 
 _EFA = (
-    _harmless(_OF_THE_BUS, r"Failed to (?:process command|register mr|pin and map|create (?:ah|qp))"),  # By programs.
+    _OF_THE_BUS,
+    _harmless(r"Failed to (?:process command|register mr|create (?:ah|qp))"),  # By programs.
     Message("efa-unknown", rf"efa \w+:\w\w:\w\w.*{_ERROR}", "nic", "warning", "setup",
             "an error of the EFA driver that is not in the table", _UNKNOWN),
 )
 
 _OTHER_NICS = (
-    Message("other-nic-reset", r"bnxt_en .*(?:Fatal firmware reset event|[Ff]irmware (?:reset|recovery) aborted)",
+    Message("other-nic-reset", r"Fatal firmware reset event|firmware fatal condition|Firmware reset aborted",
             "nic", "warning", "hardware", "the adapter's firmware crashed", _ADAPTER, live="passed"),
 )
 
@@ -182,11 +190,11 @@ _PCIE = (
             "a PCIe error on a device whose driver cannot recover from any", _RESEAT),
     Message("aer-firmware", r"aer_uncor_severity", "pcie", "warning", "hardware",
             "the firmware passed on an uncorrected PCIe error", _RESEAT, live="passed"),
-    Message("no-return", r"ms after [\w ]+; giving up", "pcie", "warning", "hardware",
+    Message("no-return", r"ms after [^;]+; giving up", "pcie", "warning", "hardware",
             "a device did not come back after a reset", _RESEAT, live="passed"),
     Message("aer", r"PCIe Bus Error: severity=Correct", "pcie", "warning", "hardware",
             "a corrected PCIe error", _RESEAT, warns_from=100),
-    Message("slot-down", r"Slot\(.*\): (?:Link Down|Card not present|Power fault)", "pcie", "warning", "setup",
+    Message("slot-down", r"Slot\(.*\): (?:Link Down(?!/Up)|Card not present|Power fault)", "pcie", "warning", "setup",
             "a slot lost its device", f"A reset or a hot swap does this too. Otherwise: {_RESEAT}", live="passed"),
 )
 
@@ -200,6 +208,13 @@ _IOMMU = (
 )
 
 # To each line of a firmware's record, the reader adds the record's severity, and whether it is of this boot.
+_MACHINE_CHECK = Message(
+    "machine-check", r"Machine Check Exception|Processor [Cc]ontext [Cc]orrupt|[Ff]atal (?:local )?machine check|"
+    r"Fatal hardware error|Error\]: (?:Uncorrected, software|System Fatal error)|"
+    r"processor error \((?:fatal|recoverable)|section_type: PCIe error \(fatal|event severity: fatal.*\(this boot",
+    "host", "failed", "hardware", "an uncorrected hardware error", _BMC,
+)
+
 _MEMORY = (
     Message("memory", r"EDAC MC\d+: [1-9]\d* UE |section_type: memory error \((?:fatal|recoverable)|"
             r"hardware memory error in|Memory failure: 0x\w+: (?:recovery action|Killing|Sending SIGBUS)",
@@ -209,10 +224,7 @@ _MEMORY = (
     Message("memory-firmware", r"section_type: memory error", "memory", "warning", "hardware",
             "the firmware reports a corrected error in host memory", _DIMM, warns_from=STORM),
     Message("storm", r"CMCI storm detected", "memory", "warning", "hardware", "a storm of corrected errors", _DIMM),
-    Message("machine-check", r"Machine Check Exception|Fatal machine check|Processor context corrupt|"
-            r"Error\]: (?:Uncorrected, software|System Fatal error)|processor error \((?:fatal|recoverable)|"
-            r"section_type: PCIe error \(fatal|event severity: fatal.*\(this boot", "host", "failed", "hardware",
-            "an uncorrected hardware error", _BMC),
+    _MACHINE_CHECK,
     Message("firmware-error", r"event severity: (?:fatal|recoverable)|Error\]: Deferred error", "host", "warning",
             "hardware", "the firmware reports an uncorrected error, in this boot or the one before", _BMC),
     Message("corrected", r"Machine check events logged|Error\]: Corrected error|section_type: .* error \(corrected",
@@ -224,6 +236,7 @@ _HOST = (
             r"Disabling device after reset failure)", "host", "failed", "hardware",
             "an NVMe disk stopped answering", "Update the disk's firmware. If it comes back, have it replaced.",
             live="warning"),
+    _MACHINE_CHECK,
     Message("panic", r"Kernel panic - not syncing", "host", "warning", "setup", "the kernel crashed",
             "The lines before it say why. Read the BMC's log too.", live="passed"),
     Message("oops", r"RIP: 0010:\S+ \[(?:nvidia|mlx\d_)", "host", "warning", "setup",
@@ -235,13 +248,14 @@ _HOST = (
 
 # By a word that the line must hold. A pattern sees the line from that word on, and the first row that matches counts.
 BY_WORD: dict[str, tuple[Message, ...]] = {
-    **dict.fromkeys(("PCIe Bus Error", "AER: ", "containment event", "pciehp: Slot(", "ms after "), _PCIE),
+    **dict.fromkeys(("PCIe Bus Error", "AER: ", ": aer_uncor", "containment event"), _PCIE),
+    **dict.fromkeys(("pciehp: Slot(", "ms after "), _PCIE),
     **dict.fromkeys(("AMD-Vi: ", "] Request device", "arm-smmu"), _IOMMU),
     **dict.fromkeys(("[Hardware Error]", "EDAC MC", "Memory failure", "hardware memory error", "CMCI storm"), _MEMORY),
     **dict.fromkeys(("nvme nvme", "watchdog: ", "Kernel panic", "RIP: "), _HOST),
     "NVRM": _GPU,
     "nvidia": _GPU_MODULES,
-    "mlx": _NIC,
+    **dict.fromkeys(("mlx", "infiniband "), _NIC),  # udev renames mlx5_0 to the likes of ibp26s0.
     "uvm encountered": (_NEEDS_REBOOT,),
     "efa 0": _EFA,
     "bnxt_en": _OTHER_NICS,

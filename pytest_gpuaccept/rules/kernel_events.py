@@ -12,7 +12,7 @@ from pytest_gpuaccept.parsers.kernel_messages import MESSAGES, NO_DRIVER, Part
 from pytest_gpuaccept.record.model import SEVERITY, Outcome
 from pytest_gpuaccept.rules.host import HOST_MEMORY
 from pytest_gpuaccept.rules.links import CABLE, FLAPS_LIMIT
-from pytest_gpuaccept.rules.recovery import REBOOT, REBOOT_ACTION
+from pytest_gpuaccept.rules.recovery import IMEX, IMEX_ACTION, REBOOT, REBOOT_ACTION
 from pytest_gpuaccept.rules.xid_table import SXIDS, UNKNOWN_SXID, UNKNOWN_XID, XIDS, Code
 
 _FLAPS_WARN = 3
@@ -44,6 +44,8 @@ def _of_xid(event: Event, component: str) -> Finding:
     outcome = "failed" if event.fatal_lines and code.outcome == "warning" and code.cause == "hardware" else code.outcome
     if event.asks_for_reboot:  # A program can cause this too. A fault of the hardware has an Xid of its own.
         return failed("setup", f'{message} "{event.line}"', REBOOT_ACTION, REBOOT)
+    if event.asks_only_for_imex:
+        return warning("setup", f'{message} "{event.line}"', IMEX_ACTION, IMEX)
     if event.code == 45 and "caused by previous Xid" in event.line:
         return warning(
             "setup",

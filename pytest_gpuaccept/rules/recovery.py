@@ -5,6 +5,8 @@ from pytest_gpuaccept.judge.finding import Finding, error, failed
 
 REBOOT = "reboot"
 REBOOT_ACTION = "Reboot, and run again. The Xid before Xid 154 in the kernel log says what caused it."
+IMEX = "imex"
+IMEX_ACTION = "Stop the jobs that span the rack, and restart nvidia-imex on its nodes."
 
 
 def asks_for_reboot(status: GpuStatus) -> bool:
@@ -23,8 +25,7 @@ def asked_for(name: str, status: GpuStatus) -> Finding | None:
     if "Reboot" in action:  # A program can cause this too.
         return failed("setup", message, REBOOT_ACTION, REBOOT)
     if "IMEX" in action:
-        advice = "Stop the jobs that span the rack, and restart nvidia-imex on its nodes."
-        return failed("setup", message, advice, "imex")
+        return failed("setup", message, IMEX_ACTION, IMEX)
     remap_waits = status.remaps is not None and (status.remaps.pending or status.remaps.failed)
     if action == "Drain and Reset" and (remap_waits or status.unrepairable_memory):
         return None  # health.row_remaps says more.

@@ -1,13 +1,21 @@
-"""The kernel log's lines without an Xid. The examples are made up, in the wording of the drivers."""
+"""The kernel log's lines without an Xid.
+
+Each example is a format string of the `source` that it names, with its prefix and with made-up values. The sources are
+Linux 6.12 and NVIDIA's modules 595.45.04, unless marked as older or newer. A `\\n` continues one message, and `before`
+is a message that must come first. An example without a `row` is harmless.
+"""
 
 import csv
+import itertools
 import random
+import re
 from pathlib import Path
 
 import pytest
 
+from pytest_gpuaccept.parsers import kernel_log, kernel_messages
 from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
-from pytest_gpuaccept.parsers.kernel_messages import MESSAGES
+from pytest_gpuaccept.parsers.kernel_messages import BY_WORD, HARMLESS, MESSAGES
 from pytest_gpuaccept.rules import kernel_events
 from tests.helpers.damage import damaged
 from tests.helpers.imported import judged
@@ -16,18 +24,25 @@ with (Path(__file__).parents[1] / "data/kernel-lines.tsv").open() as file:
     EXAMPLES = list(csv.DictReader(file, delimiter="\t"))
 LINE = {example["row"]: example["line"] for example in reversed(EXAMPLES)}
 GPU, NIC = "0000:3b:00.0", "0000:5c:00.0"
-LAYOUTS = (
-    "[  812.004711] ",
-    "[Tue Mar  3 10:00:00 2026] ",
-    "Mar 03 10:00:00 nvidia-mlx-01 kernel: ",
-    "2026-03-03T10:00:00.123456+00:00 n1 kernel: [  812.004711] ",
-    "kern  :warn  : 2026-03-03T10:00:00,123456+00:00 ",
-    "3,911,812004711,-;",
-)
+# What starts a message, and what stands for a line break within one.
+BREAKS = {
+    "[  812.004711] ": "\n" + " " * 15,
+    "[Tue Mar  3 10:00:00 2026] ": "\n" + " " * 27,
+    "Mar 03 10:00:00 nvidia-mlx-01 kernel: ": "\n" + " " * 38,
+    "2026-03-03T10:00:00.123456+00:00 n1 kernel: [  812.004711] ": "#012",
+    "kern  :warn  : 2026-03-03T10:00:00,123456+00:00 ": "\n" + " " * 48,
+    "4,911,812004711,-;": r"\x0a",
+    "3,911,812004711,-;": r"\x0a",
+}
+LAYOUTS = tuple(BREAKS)
 
 
 def text_of(*lines, layout=LAYOUTS[0]):
-    return "".join(f"{layout}{line}\n" for line in lines)
+    return "".join(f"{layout}{line}\n" for line in lines).replace(r"\n", BREAKS.get(layout, "\n"))
+
+
+def lines_of(example):
+    return [*filter(None, [example["before"]]), *[example["line"]] * int(example["lines"])]
 
 
 @pytest.fixture
@@ -43,13 +58,56 @@ def summary(checks):
     return [(check.outcome, check.cause, check.component) for check in checks]
 
 
-def test_every_row_has_an_example():
+def test_every_row_has_an_example_that_names_its_source():
     assert set(LINE) - {""} == set(MESSAGES)
+    for example in EXAMPLES:
+        assert re.match(r"(linux|open-gpu-kernel-modules) \S+\.[ch]\b|.*as quoted in public", example["source"]), (
+            example
+        )
+
+
+@pytest.fixture
+def decisive(monkeypatch):
+    """By pattern, the texts of the examples that it decided. A harmless row counts only where it hides another."""
+    texts, first_row = {}, kernel_log._message
+
+    def watched(word, text):
+        row = first_row(word, text)
+        if row and any(each.name != HARMLESS and re.search(each.pattern, text) for each in BY_WORD[word]):
+            texts.setdefault(row.pattern, set()).add(text)
+        return row
+
+    monkeypatch.setattr(kernel_log, "_message", watched)
+    for example in EXAMPLES:
+        for layout in (LAYOUTS[0], LAYOUTS[-1]):
+            scan_kernel_log([text_of(*lines_of(example)[:2], layout=layout)])
+    return texts
+
+
+def unused_alternatives(pattern, texts):
+    """An empty group on each side of every `|` shows which way a match went. The words for an error are exempt."""
+    pieces = pattern.replace(kernel_messages._ERROR, "\0").split("|")
+    marked = re.compile("()|()".join(pieces).replace("\0", kernel_messages._ERROR))
+    matches = [marked.search(text) for text in texts]
+    beside = [piece for pair in itertools.pairwise(pieces) for piece in pair]
+    if not matches:
+        return pieces
+    return [piece for group, piece in enumerate(beside, 1) if all(match[group] is None for match in matches)]
+
+
+def test_an_alternative_without_an_example_is_noticed():
+    assert unused_alternatives("a(?:b|c)|d|e", ["ab", "e"]) == ["c)", "d", "d"]
+
+
+def test_every_alternative_of_every_row_decides_an_example(decisive):
+    patterns = {row.pattern for rows in BY_WORD.values() for row in rows}
+
+    assert [piece for pattern in patterns for piece in unused_alternatives(pattern, decisive.get(pattern, ()))] == []
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example["row"] or "harmless")
 def test_a_line_in_every_layout(findings, example):
-    lines = [example["line"]] * int(example["lines"])
+    lines = lines_of(example)
     for layout in LAYOUTS if example["row"] else LAYOUTS[:-1]:
         log = scan_kernel_log([text_of(*lines, layout=layout)])
         assert [event.kind for event in log.events.values()] == example["row"].split(), layout
@@ -57,7 +115,7 @@ def test_a_line_in_every_layout(findings, example):
 
     if example["outcome"]:
         assert summary(found) == [(example["outcome"], example["cause"], example["component"])]
-        assert " ".join(example["line"].split()) in found[0].message
+        assert any(" ".join(part.split()) in found[0].message for part in example["line"].split(r"\n"))
     else:
         assert not found
 
