@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from pytest_gpuaccept.core.load_lock import LoadLock
 from tests.helpers import slow_rank
 from tests.helpers.clusters import NODES, Slurm, SlurmWithGres, Sshd, eventually, has_ended
 from tests.helpers.docs import blocks
@@ -177,6 +178,32 @@ def test_a_job_that_slurm_refuses_is_the_set_ups_fault(slurm, node_faults, cli):
     found = run.findings("n1")["fleet.launch[node]"]
 
     assert (run.code, found["cause"]) == (10, "setup") and "partition" in found["message"]
+
+
+def test_a_job_that_slurm_keeps_waiting_says_why(slurm, cli):
+    slurm.run("scontrol", "update", "PartitionName=all", "MaxTime=1")
+
+    run = judged(cli("fleet", "run", "--hosts=n1", "--out=out", *slurm.arguments, "--queue-timeout=8"))
+
+    assert "the job for n1 is queued (Slurm: PartitionTimeLimit)" in run.output
+    found = run.findings("n1")["fleet.launch[node]"]
+    assert found["cause"] == "setup" and "still queued after 8 s (Slurm: PartitionTimeLimit)" in found["message"]
+    eventually(lambda: not slurm.jobs(), "the job's removal")
+
+
+def test_hpl_does_not_start_beside_another_load(slurm, node_faults, cli, tmp_path):
+    (xhpl := tmp_path / "xhpl").write_text("#!/bin/sh\nsleep 999\n")  # As a rank waits for the others.
+    xhpl.chmod(0o755)
+    own = ("--hpl", "--fabric=off", "--python", sys.executable, "--setup", f"PATH={shlex.quote(str(tmp_path))}:$PATH")
+    other_run = LoadLock(["host n2"])
+    assert other_run.take()
+    try:
+        run = judged(cli("fleet", "run", "--hosts=n[1-2]", "--out=out", *own, *slurm.arguments, *node_faults.arguments))
+    finally:
+        other_run.release()
+
+    found = run.checks["fabric.hpl[2]"]
+    assert (run.code, found["cause"]) == (10, "setup") and "n2: another gpuaccept run" in found["message"]
 
 
 def test_inside_an_allocation_its_nodes_run_hpl_through_slurms_mpi_launch(slurm, node_faults, tmp_path):

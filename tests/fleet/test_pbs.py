@@ -10,7 +10,7 @@ import pytest
 from pytest_gpuaccept.fleet.launchers.pbs import Pbs
 from pytest_gpuaccept.fleet.running.control import save_journal
 from pytest_gpuaccept.fleet.running.engine import Engine, Work
-from pytest_gpuaccept.fleet.transport.order import OUT, OUT_FOLDER, Order, Shell
+from pytest_gpuaccept.fleet.transport.order import OUT, OUT_FOLDER, MpiOrder, Order, Shell
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.runs.journal import Journal, Settings, read_journal
 from tests.helpers.clusters import eventually, has_ended
@@ -209,3 +209,22 @@ def test_a_refused_job_says_why(pbs, cli):
 @pytest.mark.slow
 def test_the_rails_are_measured_in_a_job_on_two_nodes(pbs, tmp_path):
     assert rates_through("pbs", tmp_path) == [[200, 100]]
+
+
+def test_mpi_ranks_are_spread_over_the_nodes_and_the_first_on_each_holds_its_lock(pbs, tmp_path):
+    """This mpiexec is an Open MPI that knows nothing of PBS."""
+    (mpiexec := pbs.parent / "mpiexec").write_text(
+        '#!/bin/bash\nmapfile -t hosts <"${OMPI_MCA_orte_default_hostfile:-/dev/null}"\n'
+        'for ((n = 0; n < $2; n++)); do ON=${hosts[n]} OMPI_COMM_WORLD_RANK=$n "${@:3}"; done\n'
+    )
+    mpiexec.chmod(0o755)
+    code = "import os; from pytest_gpuaccept.core.load_lock import LoadLock; on = os.environ['ON']; "
+    code += "print(on, 'free' if LoadLock([f'host {on}']).take() else 'held', os.environ.get('OMP_NUM_THREADS'))"
+    launcher, hosts, printed = Pbs(Shell(sys.executable)), ["n3", "n2"], []
+    launcher.survey(hosts)
+    order = MpiOrder(120, [sys.executable, "-c", code], 2)
+
+    work = Work(Task("hpl", "hpl", hosts), order, lambda _, output: printed.extend(output.splitlines()))
+    Engine(launcher, Journal(settings=Settings(hosts=hosts)), tmp_path).run([work])
+
+    assert printed == ["n3 held None", "n3 free None", "n2 held None", "n2 free None"]  # They ran one at a time.

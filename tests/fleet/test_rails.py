@@ -7,6 +7,7 @@ import pytest
 
 from pytest_gpuaccept.fleet.launchers import direct
 from pytest_gpuaccept.fleet.running.engine import Engine
+from pytest_gpuaccept.fleet.transport import wire
 from pytest_gpuaccept.probes.tools import Completed
 from pytest_gpuaccept.simulation import rails as simulated
 from pytest_gpuaccept.simulation.fleet import SimulatedFleet
@@ -192,6 +193,25 @@ def test_a_rail_that_no_pair_can_use_blames_nobody(rehearse):
 
 def test_a_node_whose_jobs_hang_is_incomplete_and_its_partners_are_not(rehearse):
     assert named(rehearse(6, "n3:fabric-hang")) == {("n3", OF_RAILS): "error"}
+
+
+def test_a_node_that_another_run_is_loading_is_incomplete_and_no_nic_is_blamed(rehearse, monkeypatch):
+    start, locked = SimulatedFleet.start, {}
+
+    def busy_on_n3(self, hosts, order, folder):
+        launch = start(self, hosts, order, folder)
+        locked.update(order.locked)
+        if "n3" in order.locked:
+            (folder / "n3.out").write_bytes(wire.line("n3", "trouble", "busy"))
+        return launch
+
+    monkeypatch.setattr(SimulatedFleet, "start", busy_on_n3)
+
+    run = rehearse(6)
+
+    assert named(run) == {("n3", OF_RAILS): "error"} and [len(uuids) for uuids in locked.values()] == [8] * 6
+    found = run.findings("n3")[OF_RAILS]
+    assert found["cause"] == "setup" and "another gpuaccept run" in found["message"] and "retest" in found["action"]
 
 
 def test_a_slow_allreduce_over_healthy_rails_names_no_nic(rehearse):

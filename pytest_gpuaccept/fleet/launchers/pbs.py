@@ -140,5 +140,6 @@ class Pbs(Scheduler):
             return None
         return Problem(
             "its job ended without any output",
-            "Check that PBS can copy a job's output to --out. `tracejob` shows whether PBS itself ended the job.",
+            "Check that PBS can copy a job's output to --out, whose path should have no spaces. "
+            "`tracejob` shows whether PBS itself ended the job.",
         )

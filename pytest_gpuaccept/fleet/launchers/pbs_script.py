@@ -30,7 +30,7 @@ on() {{ pbsdsh -n "$1" -- /bin/bash -c "$2" bash "${{@:3}}" 2>&1; }}
 run() {{
   said=$(on "$1" {shlex.quote(_TASK)} "${{hosts[$1]}}" "${{script[@]}}")
   [ -n "$said" ] || return
-  echo "${{hosts[$1]}}: $said" >>"$TMPDIR/gpuaccept-failures"
+  [[ $said = *" exit status 1" ]] || echo "${{hosts[$1]}}: $said" >>"$TMPDIR/gpuaccept-failures"
   mkdir "$TMPDIR/gpuaccept-stopping" 2>/dev/null || return
   sleep 5  # For the others to say what they saw. They would wait for this node until their limit.
   for other in "${{!hosts[@]}}"; do on "$other" {shlex.quote(_STOP)} >/dev/null & done
