@@ -13,7 +13,6 @@ from pytest_gpuaccept.rules import (
     c2c,
     clocks,
     gpu_health,
-    host,
     kernel_events,
     links,
     pcie_path,
@@ -166,9 +165,9 @@ def test_nic_counters(nic: Nic, expected_port: Port, bench: Bench, accept: Accep
 
 
 @after_the_loads
-def test_host_memory(node: Node, bench: Bench, accept: Accept) -> None:
+def test_host_memory(bench: Bench, accept: Accept) -> None:
     """Host memory has no uncorrected error, and corrected ones do not grow (EDAC)."""
-    accept.finding(host.memory_errors(node.edac, afterwards(bench).edac))
+    accept.finding(host_health.memory_errors(bench))
 
 
 @pytest.mark.gpuaccept(when="last", first_look=host_health.disks_at_first)

@@ -5,6 +5,7 @@ import pytest
 from pytest_gpuaccept.bench import explain, workers
 from pytest_gpuaccept.bench.accept import Accept
 from pytest_gpuaccept.bench.bench import Bench
+from pytest_gpuaccept.bench.tools import unless_refused
 from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.judge.finding import Stop, passed, skipped
 from pytest_gpuaccept.rules import gpu_health, image, parts, versions
@@ -49,7 +50,8 @@ def test_nouveau(gpu_image: Node, bench: Bench, accept: Accept) -> None:
 @pytest.mark.gpuaccept(when="first")
 def test_driver(working_driver: Node, sku: Sku, bench: Bench, accept: Accept) -> None:
     """The kernel module, NVML and libcuda are of one version, within the SKU's range."""
-    accept.finding(image.driver(working_driver, sku, running=not bench.on_builder))
+    found = image.driver(working_driver, sku, running=not bench.on_builder)
+    accept.finding(unless_refused(bench, found, "modinfo", working_driver.image.installed_modules))
 
 
 @pytest.mark.gpuaccept(load="torch")
@@ -68,7 +70,8 @@ def test_fabric_manager(working_driver: Node, sku: Sku, bench: Bench, accept: Ac
     """On an NVSwitch node, Fabric Manager is of the driver's version and has brought the fabric up."""
     started = workers.gpu_workers(bench)
     refused = any(found.fault == FABRIC for found in started.excluded.values())
-    accept.finding(image.fabric_manager(working_driver, sku, False if refused else bool(started.placements) or None))
+    found = image.fabric_manager(working_driver, sku, False if refused else bool(started.placements) or None)
+    accept.finding(unless_refused(bench, found, "nv-fabricmanager", working_driver.image.fabric_manager))
 
 
 @pytest.mark.gpuaccept(load="torch", when="late")
@@ -86,9 +89,10 @@ def test_kernel(node: Node, sku: Sku, bench: Bench, accept: Accept) -> None:
 
 
 @pytest.mark.gpuaccept(clause="software.ofed")
-def test_ofed(node: Node, sku: Sku, accept: Accept) -> None:
+def test_ofed(node: Node, sku: Sku, bench: Bench, accept: Accept) -> None:
     """MLNX_OFED or DOCA-OFED is of the SKU's version, if it declares one."""
-    accept.finding(versions.version(sku, "software.ofed", node.image.ofed))
+    found = versions.version(sku, "software.ofed", node.image.ofed)
+    accept.finding(unless_refused(bench, found, "ofed_info", node.image.ofed))
 
 
 @pytest.mark.gpuaccept(clause="software.rdma_core")

@@ -17,9 +17,10 @@ from pytest_gpuaccept.loads.model import Details, Series
 from pytest_gpuaccept.parsers.kernel_log import KernelLog
 from pytest_gpuaccept.probes.kernel_log import read_kernel_log
 from pytest_gpuaccept.probes.pci import read_link
+from pytest_gpuaccept.probes.tools import Completed
 from pytest_gpuaccept.record.folder import RunFolder
 from pytest_gpuaccept.record.model import Check
-from pytest_gpuaccept.rules import parts, recovery
+from pytest_gpuaccept.rules import parts, recovery, refusal
 from pytest_gpuaccept.rules.attachment import found_links, usual_host
 from pytest_gpuaccept.rules.clocks import Observed
 from pytest_gpuaccept.rules.kernel_events import unreadable
@@ -233,9 +234,14 @@ def status_in(counters: Counters, gpu: Gpu) -> GpuStatus:
 
 @once
 def kernel_log(bench: Bench) -> KernelLog:
-    log = read_kernel_log(bench.machine.probes.root, bench.machine.probes.tools)
+    failures: list[Completed] = []
+    log = read_kernel_log(bench.machine.probes.root, bench.machine.probes.tools, failures.append)
     if isinstance(log, str):
-        raise Stop(unreadable(log, sandboxed=bench.node.sandboxed))
+        found = unreadable(log, sandboxed=bench.node.sandboxed)
+        if broken := next((done for done in failures if not done.was_denied), None):
+            found = msgspec.structs.replace(found, action=f"{found.action} {refusal.next_step(broken)}")
+            found = refusal.announced(found, broken.complaint)
+        raise Stop(found)
     if log.events:
         bench.folder.keep(
             "kernel-events.txt", "".join(f"{event.lines} x {event.line}\n" for event in log.events.values())

@@ -7,15 +7,21 @@ from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief, printable
 from pytest_gpuaccept.judge.finding import Finding, Stop, not_required, skipped, worst
 from pytest_gpuaccept.parsers.mlxlink import PortReport, parse_mlxlink
+from pytest_gpuaccept.probes.nics import function_of_port
+from pytest_gpuaccept.probes.pci_config import is_denied
 from pytest_gpuaccept.probes.tools import Command, Completed
 from pytest_gpuaccept.record.folder import RunFolder
 from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.rules import cables, links
 from pytest_gpuaccept.rules.parts import Port
+from pytest_gpuaccept.rules.refusal import AS_ROOT, refused
 
 _SERIALS = "cable-serials.json"
 _MELLANOX = 0x15B3
-_ACTION = "Install NVIDIA's MFT or mstflint, and run as root on the host. A virtual function cannot be read."
+_ACTION = "Install NVIDIA's MFT or mstflint, and run as root on the host."
+# PCI device ids. 0x101E is that of every virtual function from the ConnectX-6 Dx on.
+_VIRTUAL_FUNCTIONS = (0x1002, 0x1004, 0x1012, 0x1014, 0x1016, 0x1018, 0x101A, 0x101C, 0x101E)
+_CONNECTX_3 = (0x1003, 0x1007)
 
 
 def _has_mellanox_adapter(bench: Bench, port: Port) -> bool:
@@ -23,21 +29,30 @@ def _has_mellanox_adapter(bench: Bench, port: Port) -> bool:
     return port.nic is not None and port.nic.kind != "efa" and (vendor == _MELLANOX or port.name.startswith("mlx"))
 
 
-def _command(tool: str, port: Port) -> Command:
-    """Only options that read. Others clear counters and change the link."""
-    assert port.nic
-    device = port.pci_address if port.nic.kind == "ethernet" else port.name.partition(":")[0]
-    number = ["-p", str(port.nic.port)] if port.nic.port > 1 else []
-    return Command([tool, "-d", device or port.name, *number, "-m", "-c", "--json"], deadline_s=60)
+def _command(tool: str, address: str) -> Command:
+    """Only options that read. It refuses a name that udev gave, such as ibp26s0, and any port but the first."""
+    return Command([tool, "-d", address, "-m", "-c", "--json"], deadline_s=60)
 
 
-def _report(done: Completed, evidence: str) -> PortReport | Finding:
+def _no_report(bench: Bench, address: str, done: Completed, problem: ParseError) -> Finding:
+    model = next((device.device for device in bench.node.pci if device.address == address), None)
+    if done.cannot_start or done.rejects_options:
+        return refused("mlxlink", done)
+    if model in _VIRTUAL_FUNCTIONS:
+        message = f"the adapter is a virtual function, whose cable only the host can read. {done.complaint}."
+        return not_required("mlxlink", message, "Ask the host's owner for the output of `mlxlink -m -c`.")
+    if model in _CONNECTX_3:
+        return not_required("mlxlink", f"mlxlink needs a ConnectX-4 or later. {done.complaint}.")
+    if is_denied((bench.machine.probes.root / f"sys/bus/pci/devices/{address}/config").path):
+        return not_required("mlxlink", f"only root on the host may open the adapter. {done.complaint}.", AS_ROOT)
+    return refused("mlxlink", done, str(problem) if done.returncode == 0 else None)
+
+
+def _report(bench: Bench, address: str, done: Completed, evidence: str) -> PortReport | Finding:
     try:
         return parse_mlxlink(done.stdout + done.stderr)
     except ParseError as problem:
-        return not_required("mlxlink", f"{done.complaint if done.returncode != 0 else problem}.", _ACTION).citing(
-            evidence
-        )
+        return _no_report(bench, address, done, problem).citing(evidence)
 
 
 def _evidence(port: Port, when: str) -> str:
@@ -51,10 +66,12 @@ def _reports(bench: Bench, when: str) -> dict[str, tuple[PortReport | Finding, s
     if not (tool := probes.tools.which("mlxlink") or probes.tools.which("mstlink")):
         raise Stop(not_required("mlxlink", "neither mlxlink nor mstlink is on the PATH.", _ACTION))
     ports = [port for port in bench.ports if _has_mellanox_adapter(bench, port)]
+    functions = [(port, address) for port in ports if port.nic and (address := function_of_port(probes.root, port.nic))]
+    runs = probes.tools.run(*(_command(tool, address) for _, address in functions))
     reports = {}
-    for port, done in zip(ports, probes.tools.run(*(_command(tool, port) for port in ports)), strict=True):
+    for (port, address), done in zip(functions, runs, strict=True):
         evidence = bench.folder.keep(_evidence(port, when), done.stdout + done.stderr)
-        reports[port.name] = _report(done, evidence), evidence
+        reports[port.name] = _report(bench, address, done, evidence), evidence
     if when == "before":
         bench.keep(_SERIALS, {name: each.serial for name, (each, _) in reports.items() if isinstance(each, PortReport)})
     return reports
@@ -66,7 +83,9 @@ def _read(bench: Bench, port: Port, when: str) -> tuple[PortReport, str]:
         raise Stop(skipped("mlxlink reads only NVIDIA's adapters."))
     if not port.nic.is_up and not port.declared:
         raise Stop(skipped("The port is down, and no SKU says whether it is in use."))
-    report, evidence = _reports(bench, when)[port.name]
+    if port.name not in (reports := _reports(bench, when)):
+        raise Stop(not_required("mlxlink", "the port has no PCI function of its own, which mlxlink needs."))
+    report, evidence = reports[port.name]
     if isinstance(report, Finding):
         raise Stop(report)
     if not port.nic.is_up and report.state != "Active":

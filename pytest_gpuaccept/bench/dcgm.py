@@ -6,13 +6,14 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.bench import timing
 from pytest_gpuaccept.bench.bench import Bench, once
-from pytest_gpuaccept.bench.tools import fit_gpus, read_output, run_tool, tool_path
+from pytest_gpuaccept.bench.tools import fit_gpus, read_output, run_tool, stopped, tool_path
 from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, passed
 from pytest_gpuaccept.parsers.dcgm import BUSY_EXIT_CODES, DcgmRun, parse_dcgm, parse_discovery
 from pytest_gpuaccept.probes.tools import Command, Completed
 from pytest_gpuaccept.rules.dcgm import OTHER, both_tries, for_sku, group, of_run
 from pytest_gpuaccept.rules.parts import Gpu
+from pytest_gpuaccept.rules.refusal import announced
 
 _GRACE_S = 30  # dcgmi takes up to 25 s to stop its load.
 PAUSE_S = 30  # Enough for a diag that is being stopped, and for the readings of a load that has ended.
@@ -40,6 +41,8 @@ def _require_own_answer(bench: Bench, dcgmi: str, gpus: Sequence[Gpu], run: Dcgm
 def _dcgm_ids(bench: Bench, dcgmi: str, gpus: Sequence[Gpu]) -> dict[str, int]:
     """A running host engine numbers the host's GPUs, whatever this job sees. Without one, dcgmi sees what NVML does."""
     [listing] = bench.machine.probes.tools.run(Command([dcgmi, "discovery", "-l", *_engine(bench)], 60))
+    if listing.cannot_start or listing.rejects_options:
+        raise Stop(stopped(listing))
     by_uuid = parse_discovery(listing.stdout)
     if all(gpu.uuid in by_uuid for gpu in gpus):
         return {gpu.name: by_uuid[gpu.uuid or ""] for gpu in gpus}
@@ -48,7 +51,8 @@ def _dcgm_ids(bench: Bench, dcgmi: str, gpus: Sequence[Gpu]) -> dict[str, int]:
     no_engine = "connect" in (listing.stdout + listing.stderr).lower()
     if by_uuid or (bench.withheld and not no_engine):
         message = "DCGM's GPU numbers could not be matched to the GPUs, so it might load the wrong ones."
-        raise Stop(error("setup", message, "Restart nv-hostengine, and check `dcgmi discovery -l`.", "dcgm-run"))
+        found = error("setup", message, "Restart nv-hostengine, and check `dcgmi discovery -l`.", "dcgm-run")
+        raise Stop(announced(found, listing.complaint) if listing.returncode != 0 else found)
     return {gpu.name: gpu.status.index for gpu in gpus}
 
 

@@ -1,9 +1,9 @@
 """Asks the disks and the BMC how they are, before the loads and after them."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from pytest_gpuaccept.bench.bench import Bench, once
+from pytest_gpuaccept.bench.bench import Bench, afterwards, once
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import NvmeController
 from pytest_gpuaccept.core.shipped import shipped_loads
@@ -11,10 +11,18 @@ from pytest_gpuaccept.judge.finding import Finding, Stop, skipped
 from pytest_gpuaccept.parsers.ipmitool import BmcEvent, parse_events, parse_sensors
 from pytest_gpuaccept.parsers.nvme import DiskHealth
 from pytest_gpuaccept.probes.bmc import list_from_bmc, read_bmc_version
+from pytest_gpuaccept.probes.host import read_edac_dimms
 from pytest_gpuaccept.probes.nvme import read_controllers, read_health
-from pytest_gpuaccept.rules import bmc, nvme
+from pytest_gpuaccept.probes.tools import Completed
+from pytest_gpuaccept.rules import bmc, host, nvme
 
 T = TypeVar("T")
+
+
+class _Asked(NamedTuple):
+    health: DiskHealth
+    done: Completed | None  # None if no tool was run.
+    evidence: tuple[str, ...]
 
 
 @once
@@ -38,29 +46,35 @@ def bmc_version(bench: Bench) -> str | None:
 
 
 @once
-def _disks(bench: Bench, when: str) -> dict[str, tuple[DiskHealth, tuple[str, ...]]]:
-    """Each disk's health, and its evidence."""
+def _disks(bench: Bench, when: str) -> dict[str, _Asked]:
     probes, names = bench.machine.probes, [disk.name for disk in bench.node.nvme_controllers]
-    return {
-        name: (health, (bench.folder.keep(f"{name}-health-{when}.txt", output),) if output else ())
-        for name, (health, output) in read_health(probes.root, probes.tools, names).items()
-    }
+    asked = {}
+    for name, (health, done) in read_health(probes.root, probes.tools, names).items():
+        evidence = (bench.folder.keep(f"{name}-health-{when}.txt", done.stdout + done.stderr),) if done else ()
+        asked[name] = _Asked(health, done, evidence)
+    return asked
 
 
-def disks_at_first(bench: Bench) -> dict[str, tuple[DiskHealth, tuple[str, ...]]]:
+def disks_at_first(bench: Bench) -> dict[str, _Asked]:
     return _disks(bench, "before")
 
 
 def disk_health(bench: Bench, disk: NvmeController) -> Finding:
-    described, (first, evidence) = nvme.described(disk.model, disk.serial), disks_at_first(bench)[disk.name]
+    described, first = nvme.described(disk.model, disk.serial), disks_at_first(bench)[disk.name]
     present = read_controllers(bench.machine.probes.root) if _has_loads(bench) else bench.node.nvme_controllers
     now = next((each for each in present if each.name == disk.name), None)
     if now is None or now.state == "dead":
-        return nvme.lost(described, now.state if now else None).citing(*evidence)
-    if not (first.log and _has_loads(bench)):
-        return nvme.health(described, first).citing(*evidence)
-    last, more = _disks(bench, "after")[disk.name]
-    return nvme.health(described, last, first).citing(*evidence, *more)
+        return nvme.lost(described, now.state if now else None).citing(*first.evidence)
+    if not (first.health.log and _has_loads(bench)):
+        return nvme.health(described, first.health, done=first.done).citing(*first.evidence)
+    last = _disks(bench, "after")[disk.name]
+    return nvme.health(described, last.health, first.health, last.done).citing(*first.evidence, *last.evidence)
+
+
+def memory_errors(bench: Bench) -> Finding:
+    root = bench.machine.probes.root
+    after = afterwards(bench).edac
+    return host.memory_errors(bench.node.edac, after, read_edac_dimms(root, "ue") or read_edac_dimms(root, "ce"))
 
 
 def _listed(bench: Bench, command: str, what: str, file: str, parse: Callable[[str], T]) -> tuple[T, str, str | None]:
@@ -71,10 +85,11 @@ def _listed(bench: Bench, command: str, what: str, file: str, parse: Callable[[s
     if isinstance(done, str):
         raise Stop(bmc.unreadable(what, done))
     output, complaint = f"{done.stdout}\n{done.stderr}", None if done.returncode == 0 else done.complaint
+    evidence = bench.folder.keep(file, output)
     try:
-        return parse(output), bench.folder.keep(file, output), complaint
+        return parse(output), evidence, complaint
     except ParseError as error:
-        raise Stop(bmc.unreadable(what, complaint or str(error))) from None
+        raise Stop(bmc.no_list(what, done, str(error)).citing(evidence)) from None
 
 
 @once

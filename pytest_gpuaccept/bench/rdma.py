@@ -9,20 +9,24 @@ import dataclasses
 import math
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.bench import explain
 from pytest_gpuaccept.bench.bench import Bench, Run, once
 from pytest_gpuaccept.bench.identity import numa_node_of
-from pytest_gpuaccept.bench.tools import drive, run_tools, tool_path, visible
+from pytest_gpuaccept.bench.tools import drive, run_tools, stopped, tool_path, visible
 from pytest_gpuaccept.bench.workers import unfit
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import Node
-from pytest_gpuaccept.judge.finding import NOT_EXAMINED, Stop, not_examined, not_required, noted, skipped
+from pytest_gpuaccept.judge.finding import NOT_EXAMINED, Finding, Stop, not_examined, not_required, noted, skipped
 from pytest_gpuaccept.loads.model import Series
 from pytest_gpuaccept.parsers.perftest import Perftest, parse_perftest
 from pytest_gpuaccept.probes.local import free_port
 from pytest_gpuaccept.probes.tools import Command
 from pytest_gpuaccept.rules import image, tool_output
+from pytest_gpuaccept.rules.error_messages import LIBRARY
 from pytest_gpuaccept.rules.parts import Gpu, Port
+from pytest_gpuaccept.rules.refusal import unusable
 from pytest_gpuaccept.spec.own_limits import own_limits
 
 _BRIEF_S = 1
@@ -68,7 +72,10 @@ def cuda_options(node: Node, usage: str) -> list[str]:
 
 @once
 def _usage(bench: Bench, tool: str) -> str:
-    return bench.machine.probes.tools.run(Command([tool, "--help"]))[0].stdout
+    [done] = bench.machine.probes.tools.run(Command([tool, "--help"]))
+    if not done.stdout.strip():  # It exits with 1 after its usage too.
+        raise Stop(stopped(done))
+    return done.stdout
 
 
 def _writer(bench: Bench, port: Port, memory: str) -> _Writer:
@@ -228,16 +235,25 @@ def _is_set_up(bench: Bench, port: Port) -> bool:
     return port.declared and not (port.nic.is_up and port.nic.gids and port.nic.gid_index is None)
 
 
+def _where_optional(bench: Bench, port: Port, found: Finding) -> Finding:
+    """A set-up in which perftest cannot run is not held against the node. What it finds is. Its own failure warns."""
+    could_not_run = found.blocked or found.outcome in ("warning", "error")
+    is_of_set_up = could_not_run and found.cause != "hardware"
+    if found.outcome == "skipped" or (_is_set_up(bench, port) and not is_of_set_up):
+        return found
+    message = found.message.removeprefix(NOT_EXAMINED)
+    is_broken = found.fault in (LIBRARY, unusable("ib_write_bw"))
+    if is_broken or (found.note and _is_set_up(bench, port)):
+        refused = not_examined("perftest", message, found.action, found.fault)
+        return replace(refused, cause=found.cause, note=found.note, evidence=found.evidence)
+    return not_required("perftest", message, found.action).citing(*found.evidence)
+
+
 def loopback(bench: Bench, port: Port, memory: str) -> Run:
-    """Where perftest is optional, a set-up in which it cannot run is not held against the node. What it finds is."""
     try:
         return _loopback(bench, port, memory)
     except Stop as stop:
-        found = stop.finding
-        assert found
-        could_not_run = found.blocked or found.outcome in ("warning", "error")
-        is_of_set_up = could_not_run and found.cause != "hardware"
-        if found.outcome != "skipped" and _is_optional(bench) and (is_of_set_up or not _is_set_up(bench, port)):
-            message = found.message.removeprefix(NOT_EXAMINED)
-            raise Stop(not_required("perftest", message, found.action).citing(*found.evidence)) from None
+        assert stop.finding
+        if _is_optional(bench):
+            raise Stop(_where_optional(bench, port, stop.finding)) from None
         raise

@@ -16,6 +16,7 @@ from pytest_gpuaccept.probes import nsys
 from pytest_gpuaccept.probes.tools import Command, Completed
 from pytest_gpuaccept.rules import toolchain
 from pytest_gpuaccept.rules.parts import Gpu
+from pytest_gpuaccept.rules.refusal import announced
 
 SOURCE = PACKAGE / "loads" / f"{toolchain.KERNEL}.cu"
 
@@ -50,7 +51,7 @@ def _build(bench: Bench) -> Build:
     for capability, done in zip(programs, builds, strict=True):
         if done.returncode != 0:
             found = toolchain.failed_build(done, build.toolkit, toolchain.architecture(capability), listing.stdout)
-            raise Stop(found.citing(build.evidence))
+            raise Stop(announced(found, done.complaint).citing(build.evidence))
     return build
 
 
@@ -116,5 +117,5 @@ def profiled(bench: Bench) -> Finding:
     except nsys.NoProfile as problem:
         message = f"nsys cannot profile a program that runs without it: {str(problem).rstrip('.')}."
         action = f"Read `nsys status -e`, and install a current {nsys.PACKAGE}."
-        return failed("image", message, action, "tool:nsys").citing(evidence)
+        return announced(failed("image", message, action, "tool:nsys"), str(problem)).citing(evidence)
     return passed(f"On {gpu.name} it saw the kernel run for {ours[0].total_ns / 1e3:.1f} us.").citing(evidence)

@@ -11,9 +11,12 @@ from pytest_gpuaccept.bench import other_load
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.workers import unfit
 from pytest_gpuaccept.core.errors import ParseError
-from pytest_gpuaccept.judge.finding import Finding, Stop, error, not_examined, skipped
+from pytest_gpuaccept.judge.finding import Finding, Stop, error, failed, not_examined, skipped, worst
+from pytest_gpuaccept.probes.image import ask_versions
 from pytest_gpuaccept.probes.tools import Command, Completed
-from pytest_gpuaccept.rules import tool_output
+from pytest_gpuaccept.record.model import Cause
+from pytest_gpuaccept.rules import refusal, tool_output
+from pytest_gpuaccept.rules.error_messages import LIBRARY
 from pytest_gpuaccept.rules.parts import Gpu
 
 T = TypeVar("T")
@@ -24,6 +27,16 @@ def tool_path(bench: Bench, needs: str, name: str, package: str) -> str:
     if path := bench.machine.probes.tools.which(name):
         return path
     raise Stop(not_examined(needs, f"{name} is not on the PATH.", f"Install {package}."))
+
+
+def unless_refused(bench: Bench, found: Finding, tool: str, version: object) -> Finding:
+    """`found` was judged with the `version` that the tool gave at the start. If it gave none, it is asked why."""
+    if version or found.outcome == "skipped":
+        return found
+    runs = ask_versions(bench.machine.probes.root, bench.machine.probes.tools, tool)
+    if not (done := next((each for each in runs if each.returncode != 0 and not each.was_denied), None)):
+        return found
+    return worst([found, refusal.refused(tool, done)])
 
 
 def fit_gpus(bench: Bench) -> list[Gpu]:
@@ -85,16 +98,33 @@ def drive(
     return read_output(done, evidence, parse, with_exit_code), evidence
 
 
+def stopped(done: Completed, problem: str | None = None) -> Finding:
+    """Of a tool that was to run a load, and left no result. `problem` is what its output lacks."""
+    name, message = Path(done.argv[0]).name, f"{done.complaint.rstrip('.')}."
+    if done.returncode is None:
+        found = error("setup", message, "Read the evidence and the kernel log, and run again.")
+    elif done.lacks_a_library:
+        found = failed("image", message, refusal.next_step(done), LIBRARY)
+    elif done.cannot_start or done.rejects_options:
+        cause: Cause = "image" if done.cannot_start else "setup"
+        found = error(cause, message, refusal.next_step(done), refusal.unusable(name))
+    else:
+        found = tool_output.aborted(name, f"{problem}. {done.complaint}" if problem else done.complaint)
+    return refusal.announced(replace(found, no_result=True, fault=found.fault or f"tool:{name}"), done.complaint)
+
+
 def read_output(
     done: Completed, evidence: str, parse: Callable[[str], T], judge: Callable[[T, Completed], Finding]
 ) -> T:
-    name = Path(done.argv[0]).name
+    if done.returncode is None or done.lacks_a_library or (done.returncode and done.rejects_options):
+        raise Stop(stopped(done).citing(evidence))
     try:
-        if done.returncode is None:
-            found = error("setup", f"{done.complaint}.", "Read the evidence and the kernel log, and run again.")
-            found = replace(found, no_result=True)
-        elif not (found := judge(output := parse(done.stdout + done.stderr), done)).is_bad:
-            return output
+        output = parse(done.stdout + done.stderr)
+        found = judge(output, done)
     except ParseError as problem:
-        found = tool_output.aborted(name, done.complaint if done.returncode else f"{problem}. {done.complaint}")
-    raise Stop(replace(found, fault=found.fault or f"tool:{name}", evidence=(evidence,)))
+        raise Stop(stopped(done, None if done.returncode else str(problem)).citing(evidence)) from None
+    if not found.is_bad:
+        return output
+    if done.returncode and not found.wrong_answers:
+        found = refusal.announced(found, done.complaint)
+    raise Stop(replace(found, fault=found.fault or f"tool:{Path(done.argv[0]).name}", evidence=(evidence,)))

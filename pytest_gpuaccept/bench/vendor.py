@@ -1,6 +1,7 @@
 """The vendors' own benchmarks: nccl-tests, nvbandwidth and HPL."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_gpuaccept.bench import timing
@@ -14,7 +15,9 @@ from pytest_gpuaccept.loads.model import Details, Series
 from pytest_gpuaccept.parsers.copies import Nvbandwidth, parse_nvbandwidth
 from pytest_gpuaccept.parsers.hpl import parse_hpl
 from pytest_gpuaccept.parsers.nccl import NcclTest, parse_nccl_tests
+from pytest_gpuaccept.probes import hpcx
 from pytest_gpuaccept.probes.local import is_root
+from pytest_gpuaccept.probes.node import Probes
 from pytest_gpuaccept.probes.tools import Command
 from pytest_gpuaccept.rules import tool_output
 from pytest_gpuaccept.rules.host_speed import granted_cores
@@ -23,6 +26,12 @@ from pytest_gpuaccept.spec.metrics import NCCL_TESTS
 
 NVBANDWIDTH_TESTS = {"h2d": "host_to_device_memcpy_ce", "d2h": "device_to_host_memcpy_ce"}
 _HPL_CPU_SECONDS, _HPL_GFLOPS_PER_CORE = 30, 20
+_OF_A_LAUNCHER = ("SLURM_", "PMI_", "PMIX_")
+
+
+def without_mpirun(probes: Probes, argv: list[str], deadline_s: float, gpus: Sequence[Gpu]) -> Command:
+    """The program may be built with MPI. Within a step of Slurm, that would take it for a rank, and abort."""
+    return Command(argv, deadline_s, hpcx.environment_for(probes, argv[0]) | visible(gpus), without=_OF_A_LAUNCHER)
 
 
 def _one_nccl_test(output: str) -> NcclTest:
@@ -38,7 +47,7 @@ def nccl_test(bench: Bench, collective: str) -> Run:
     gpus = [gpu for gpu in bench.gpus if gpu.name in members(bench)]
     size_bytes = message_bytes(bench, f"nccl.{collective}.busbw")
     argv = [tool, "-b", str(size_bytes), "-e", str(size_bytes), "-g", str(len(gpus)), "-c", "1"]
-    command = Command(argv, timing.deadline_s(bench, "vendor.nccl_tests"), visible(gpus))
+    command = without_mpirun(bench.machine.probes, argv, timing.deadline_s(bench, "vendor.nccl_tests"), gpus)
     load, judge = f"nccl-tests-{collective}", tool_output.nccl_test
     test, evidence = drive(bench, load, gpus, [command], _one_nccl_test, judge)
     details: Details = {"size_bytes": size_bytes, "ranks": test.ranks}
@@ -49,7 +58,7 @@ def nccl_test(bench: Bench, collective: str) -> Run:
 def nvbandwidth_run(bench: Bench) -> tuple[Nvbandwidth, list[Gpu], str]:
     gpus = fit_gpus(bench)
     argv = [tool_path(bench, "nvbandwidth", "nvbandwidth", "nvbandwidth"), "-t", *NVBANDWIDTH_TESTS.values()]
-    command = Command(argv, timing.deadline_s(bench, "vendor.nvbandwidth"), visible(gpus))
+    command = without_mpirun(bench.machine.probes, argv, timing.deadline_s(bench, "vendor.nvbandwidth"), gpus)
     run, evidence = drive(bench, "nvbandwidth", [], [command], parse_nvbandwidth, tool_output.nvbandwidth)
     return run, gpus, evidence
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -21,6 +21,16 @@ _LANDMARKS = re.compile(
 )
 _PART_OF_JSON = re.compile(r'"(?:smartctl|json_format_version|critical_warning|avail_spare)"\s*:')
 _STATUS_BITS = 0x7FF  # The status code and its type. The bits above say whether to try again.
+_NOT_OFFERED = {  # The statuses of a disk that simply has no log, as a virtual one may.
+    0x001: "Invalid Command Opcode",
+    0x002: "Invalid Field in Command",
+    0x00B: "Invalid Namespace or Format",
+    0x015: "Operation Denied",
+    0x109: "Invalid Log Page",
+    0x286: "Access Denied",
+}
+_FAILED_READ = r"Read NVMe (?:SMART/Health Information|Identify Controller).* failed"
+Refusal = Literal["not offered", "error"]
 
 
 class HealthLog(Struct, frozen=True):
@@ -33,11 +43,11 @@ class HealthLog(Struct, frozen=True):
 
 
 class DiskHealth(Struct, frozen=True):
-    """Without a `log`, `problem` says why; and `refusal` is the NVMe status, if the disk itself refused."""
+    """Without a `log`, `problem` says why; and `refusal` is set if the disk itself refused."""
 
     log: HealthLog | None = None
     problem: str = ""
-    refusal: int | None = None
+    refusal: Refusal | None = None
     device: str | None = None
     model: str | None = None
     serial: str | None = None
@@ -48,16 +58,17 @@ class DiskOutput(NamedTuple):
     name: str | None  # Of the disk, by the command or the label right before it.
 
 
-def refusal_in(message: str) -> int | None:
+def refusal_in(message: str) -> Refusal | None:
     """Each version of each tool words it differently, but all end with the status."""
-    found = re.search(
-        r"(?:SMART/Health Information.* failed|NVMe status):.*[ (]0x([0-9a-f]{1,4})\)?\s*$", message, re.MULTILINE
-    )
-    return int(found[1], 16) & _STATUS_BITS if found else None
+    if not (status := first(rf"(?:{_FAILED_READ}|NVMe status):.*[ (]0x([0-9a-f]{{1,4}})\)?\s*$", message)):
+        return None
+    return "not offered" if int(status, 16) & _STATUS_BITS in _NOT_OFFERED else "error"
 
 
 def _number(value: Any) -> int:
-    """nvme-cli gives large counters as text, and when verbose a value with its bits."""
+    """nvme-cli gives large counters as text, in 2.3 with the locale's separators; and a warning with its bits."""
+    if isinstance(value, str):
+        return int(re.sub(r"[,.'\s]", "", value))
     return int(value["value"] if isinstance(value, dict) else value)
 
 
@@ -73,7 +84,7 @@ def _smartctl_text(output: str) -> DiskHealth:
     lines = (line.partition(":") for line in reversed(output.splitlines()))  # Other output may follow.
     fields = {name.strip(): value.strip() for name, _, value in lines}
     model, serial = fields.get("Model Number"), fields.get("Serial Number")
-    if refusal := first(r"(Read NVMe SMART/Health Information.* failed.*)", output):
+    if refusal := first(rf"({_FAILED_READ}.*)", output):
         return DiskHealth(None, refusal, refusal_in(refusal), None, model, serial)
     if "NVMe Log 0x02" not in output:
         raise ParseError("it holds no NVMe health log. Save the output of `sudo smartctl -xj` for an NVMe disk")
@@ -104,7 +115,11 @@ def parse_smartctl(output: str) -> DiskHealth:
 def parse_nvme_cli(output: str) -> DiskHealth:
     values = json.loads(output)
     if "error" in values:
-        return DiskHealth(None, str(values["error"]), refusal_in(str(values["error"])))
+        said = str(values["error"])
+        if values.get("type") != "nvme":
+            return DiskHealth(None, said, refusal_in(said))
+        # From 2.5 the disk's status comes by its name, and mostly without its number.
+        return DiskHealth(None, said, "not offered" if said.startswith(tuple(_NOT_OFFERED.values())) else "error")
     return DiskHealth(_log(values, ("avail_spare", "spare_thresh", "percent_used"), _KELVIN))
 
 
@@ -115,7 +130,7 @@ def parse_disk(output: str) -> DiskHealth:
 
 
 def _is_a_report(value: dict[str, Any]) -> bool:
-    is_refusal = list(value) == ["error"] and "nvme" in str(value["error"]).lower()
+    is_refusal = "error" in value and set(value) <= {"error", "type", "value"} and "nvme" in str(value).lower()
     return isinstance(value.get("smartctl"), dict) or "avail_spare" in value or is_refusal
 
 

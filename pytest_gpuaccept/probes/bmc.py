@@ -6,6 +6,7 @@ from pytest_gpuaccept.probes.sysroot import Sysroot
 from pytest_gpuaccept.probes.tools import Command, Completed, Tools
 
 _DEADLINE_S = 120  # A BMC answers a few dozen questions a second, and may hold thousands of events.
+_DEVICES = ("dev/ipmi0", "dev/ipmi/0", "dev/ipmidev/0")  # Those that ipmitool tries.
 
 
 def read_bmc_version(root: Sysroot) -> str | None:
@@ -19,8 +20,11 @@ def read_bmc_version(root: Sysroot) -> str | None:
 
 def list_from_bmc(root: Sysroot, tools: Tools, what: str) -> Completed | str:
     """The run of `ipmitool WHAT elist`, or why there was none."""
-    if not (root.is_this_machine or root.exists("dev/ipmi0")):
+    home = Sysroot() if root.is_this_machine else root
+    if not (device := next(filter(home.exists, _DEVICES), None)):
         return "there is no /dev/ipmi0 here"
+    if home.is_refused(device):  # ipmitool would say that there is no such file.
+        return f"only root may open /{device}"
     if not (path := tools.which("ipmitool")):
         return "ipmitool is not installed"
     return tools.run(Command([path, "-I", "open", what, "elist"], _DEADLINE_S))[0]

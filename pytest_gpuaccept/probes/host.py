@@ -102,6 +102,13 @@ def read_edac(root: Sysroot) -> dict[str, int] | None:
     return totals if controllers else None
 
 
+def read_edac_dimms(root: Sysroot, kind: str) -> list[str]:
+    """The labels of the DIMMs that have errors of that kind: `ce` or `ue`. Some drivers count by rank."""
+    folder = root / "sys/devices/system/edac/mc"
+    dimms = [f"{mc}/{name}" for mc in folder.names("", r"mc\d+") for name in folder.names(mc, r"(dimm|rank)\d+")]
+    return [folder.text(f"{dimm}/dimm_label") or dimm for dimm in dimms if folder.integer(f"{dimm}/dimm_{kind}_count")]
+
+
 def read_nvme(root: Sysroot) -> tuple[str, ...] | None:
     """The local NVMe disks. Clouds present their network disks as NVMe too, and those are left out."""
     if not root.exists("sys/block"):

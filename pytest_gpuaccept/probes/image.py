@@ -10,7 +10,7 @@ from pytest_gpuaccept.parsers import first
 from pytest_gpuaccept.parsers.nccl_log import parse_settings, parse_topology_gpus
 from pytest_gpuaccept.probes.processes import pids
 from pytest_gpuaccept.probes.sysroot import Sysroot
-from pytest_gpuaccept.probes.tools import Command, Tools
+from pytest_gpuaccept.probes.tools import Command, Completed, Tools
 
 IMAGE_VARIABLE = "GPUACCEPT_IMAGE"
 _VERSION = r"(\d{3}\.\d+(?:\.\d+)?)"
@@ -24,6 +24,7 @@ _LIBRARY_FOLDERS = (
 _MODULE_FOLDERS = ("updates/dkms", "updates", "extra", "extra/*", "extra/*/*/*", "weak-updates", "kernel/nvidia*")
 _MORE_MODULE_FOLDERS = ("kernel/drivers/video", "kernel/drivers/video/nvidia")
 _HIDING_ARGUMENTS = r"(?<!\S)(?:nosmt|mitigations=auto,nosmt|numa=|mem=|maxcpus=|nr_cpus=)\S*"
+_VERSION_OPTIONS = {"nv-fabricmanager": "--version", "ofed_info": "-s"}
 _SECRET = re.compile("TOKEN|SECRET|PASSWORD|CREDENTIAL")
 
 
@@ -46,16 +47,18 @@ def _module_files(files: Sysroot, name: str) -> list[Path]:
     return sorted(path for folder in folders for path in (files / "lib/modules").path.glob(f"*/{folder}/{name}.ko*"))
 
 
-def _tool_version(tools: Tools, name: str, *arguments: str) -> str | None:
-    path = tools.which(name)
-    return first(_VERSION, tools.run(Command([path, *arguments]))[0].stdout) if path else None
+def ask_versions(root: Sysroot, tools: Tools, tool: str) -> list[Completed]:
+    """modinfo is asked of every installed kernel's module: a builder seldom runs the image's own."""
+    if not (path := tools.which(tool)):
+        return []
+    if tool != "modinfo":
+        return tools.run(Command([path, _VERSION_OPTIONS[tool]]))
+    modules = _module_files(root.files, "nvidia") + _module_files(root.files, "nvidia-current")
+    return tools.run(*(Command([path, "-F", "version", str(module)]) for module in modules if module.exists()))
 
 
-def _installed_modules(files: Sysroot, tools: Tools) -> tuple[str, ...]:
-    """The module's versions, for every installed kernel: a builder seldom runs the image's own."""
-    modules = _module_files(files, "nvidia") + _module_files(files, "nvidia-current")
-    versions = {_tool_version(tools, "modinfo", "-F", "version", str(path)) for path in modules}
-    return tuple(sorted(filter(None, versions)))
+def _versions(root: Sysroot, tools: Tools, tool: str, pattern: str = _VERSION) -> list[str]:
+    return sorted({version for done in ask_versions(root, tools, tool) if (version := first(pattern, done.stdout))})
 
 
 def _nccl_settings(files: Sysroot, environ: Mapping[str, str]) -> dict[str, tuple[str, str]]:
@@ -102,8 +105,7 @@ def _newest_kernel(files: Sysroot) -> str | None:
 
 def _ofed(root: Sysroot, tools: Tools) -> str | None:
     """A container has no ofed_info, but sees the host's modules. Only OFED's come with mlx_compat."""
-    path = tools.which("ofed_info")
-    stated = path and first(r"-(\d[\w.-]*):?$", tools.run(Command([path, "-s"]))[0].stdout)
+    stated = next(iter(_versions(root, tools, "ofed_info", r"-(\d[\w.-]*):?$")), None)
     return stated or (root.text("sys/module/mlx5_core/version") if root.exists("sys/module/mlx_compat") else None)
 
 
@@ -131,10 +133,10 @@ def read_image(root: Sysroot, tools: Tools, environ: Mapping[str, str]) -> Image
         root.text("proc/sys/kernel/osrelease") or "unknown",
         tuple(re.findall(_HIDING_ARGUMENTS, root.text("proc/cmdline") or "")),
         loaded,
-        _installed_modules(files, tools),
+        tuple(_versions(root, tools, "modinfo")),
         nvml_library,
         _library_version(files, "libcuda", environ, nvml_library),
-        _tool_version(tools, "nv-fabricmanager", "--version"),
+        next(iter(_versions(root, tools, "nv-fabricmanager")), None),
         any((root.text(f"proc/{pid}/comm") or "").startswith("nv-fabricmanag") for pid in pids(root)),
         frozenset(re.findall(r"^\w+", root.text("proc/modules") or "", re.MULTILINE)),
         "Open Kernel Module" in banner,

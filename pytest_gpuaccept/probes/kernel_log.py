@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.parsers.kernel_log import KernelLog, scan_kernel_log
 from pytest_gpuaccept.probes.host import is_gvisor
 from pytest_gpuaccept.probes.sysroot import Sysroot
-from pytest_gpuaccept.probes.tools import Command, Tools
+from pytest_gpuaccept.probes.tools import Command, Completed, Tools
 
 _MAX_RECORDS = 2_000_000  # A storm can write faster than this reads.
 
@@ -26,7 +26,9 @@ def _records(descriptor: int) -> Iterator[str]:
             yield record.decode(errors="replace").replace("\\x0a", "\n")
 
 
-def read_kernel_log(root: Sysroot, tools: Tools) -> KernelLog | str:
+def read_kernel_log(
+    root: Sysroot, tools: Tools, on_failure: Callable[[Completed], None] | None = None
+) -> KernelLog | str:
     """The log since boot, or why it cannot be read. An empty log is an unreadable one."""
     if is_gvisor(root):
         return "gVisor shows a made-up log, and not the host's"
@@ -44,5 +46,7 @@ def read_kernel_log(root: Sysroot, tools: Tools) -> KernelLog | str:
             if done.returncode == 0:
                 with contextlib.suppress(ParseError):
                     return scan_kernel_log([done.stdout], live=True)
+            elif on_failure:
+                on_failure(done)
             reasons.append(done.complaint if done.returncode != 0 else f"{name} shows nothing")
     return "; ".join(reasons)

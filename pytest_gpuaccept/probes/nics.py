@@ -27,6 +27,15 @@ def _address(entry: Sysroot) -> str | None:
     return along[-1] if along else None
 
 
+def function_of_port(root: Sysroot, nic: Nic) -> str | None:
+    """The PCI function that drives a port. A device's later ports have one of their own, or none that can be named."""
+    if nic.port == 1:
+        return nic.pci_address
+    interface = root.text(f"sys/class/infiniband/{nic.name.partition(':')[0]}/ports/{nic.port}/gid_attrs/ndevs/0")
+    address = _address(root / f"sys/class/net/{interface}") if interface else None
+    return None if address == nic.pci_address else address
+
+
 def _verbs(root: Sysroot, name: str) -> Verbs | None:
     """With the host's sys/ mounted elsewhere, the device files that count are still this process's own."""
     home = Sysroot() if root.is_this_machine else root

@@ -8,6 +8,7 @@ _REVISION_AND_CLASS, _FIRST_CAPABILITY, _FIRST_EXTENDED = 0x08, 0x34, 0x100
 _EXPRESS, _ACS = 0x10, 0x000D
 _REDIRECTS = 0b1100  # Of requests and of completions. Source validation alone diverts nothing.
 _ALL_SET = 0xFFFFFFFF
+_PRIVILEGED_FROM = 64
 
 
 class Config(NamedTuple):
@@ -44,6 +45,15 @@ def _acs_redirects(file: int) -> bool | None:
         seen.add(offset)
         offset = header >> 20 & 0xFFC
     return False
+
+
+def is_denied(path: Path) -> bool:
+    """Whether this process may not both write it and read all of it, as in a container that is not privileged."""
+    try:
+        with path.open("rb", buffering=0) as opened:
+            return not os.access(path, os.W_OK) or _word(opened.fileno(), _PRIVILEGED_FROM) is None
+    except OSError:
+        return False
 
 
 def read_config(path: Path) -> Config:

@@ -1,6 +1,7 @@
 """Finds and runs the tools that read or load the machine. The simulation stands in for them here."""
 
 import contextlib
+import re
 import shutil
 import signal
 import subprocess
@@ -11,11 +12,17 @@ from pathlib import Path
 from typing import Protocol
 
 from pytest_gpuaccept.core import children
-from pytest_gpuaccept.core.text import brief
+from pytest_gpuaccept.core.text import brief, without_colour
 from pytest_gpuaccept.probes.sysroot import Sysroot
 
 _MAX_OUTPUT_BYTES = 32 << 20
-_MORE_FOLDERS = ("/usr/sbin", "/sbin", "/usr/local/cuda/bin", "/opt/nccl-tests/build")
+AZURES_FOLDERS = ("/opt/nccl-tests/build", "/opt/nvidia/nvbandwidth")  # Of its HPC image.
+_MORE_FOLDERS = ("/usr/sbin", "/sbin", "/usr/local/cuda/bin", *AZURES_FOLDERS)
+_CANNOT_START = (126, 127)  # The exit codes of a shell, of the dynamic loader, and of our keeper.
+_UNLOADABLE = re.compile(r"error while loading shared libraries|symbol lookup error|version `[\w.]+' not found")
+_WRONG_USAGE = re.compile(r"(unrecogni[sz]ed|invalid|unknown|illegal) (option|argument)|^PARSE ERROR", re.IGNORECASE)
+# The last is what a container's sysfs answers.
+_DENIED = re.compile(r"Permission denied|Operation not permitted|insufficient permissions|Read-only file system")
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,7 @@ class Command:
     cpus: Sequence[int] = ()  # Where it runs, and so where its memory is.
     grace_s: float = 2  # Between SIGTERM and SIGKILL.
     after_port: int | None = None  # Start once a command before it listens there.
+    without: tuple[str, ...] = ()  # It inherits no variable whose name starts with one of these.
 
 
 @dataclass(frozen=True)
@@ -36,10 +44,35 @@ class Completed:
     stdout: str = ""
     stderr: str = ""
 
+    def _line_with(self, pattern: re.Pattern[str]) -> str | None:
+        """Such a line comes first, and may be followed by pages of usage."""
+        lines = without_colour(f"{self.stderr[:4000]}\n{self.stdout[:4000]}").splitlines()
+        return next(filter(pattern.search, lines), None)
+
+    @property
+    def lacks_a_library(self) -> bool:
+        return self.returncode != 0 and bool(self._line_with(_UNLOADABLE))
+
+    @property
+    def cannot_start(self) -> bool:
+        return self.returncode in _CANNOT_START or self.lacks_a_library
+
+    @property
+    def rejects_options(self) -> bool:
+        """Whatever its exit code: nccl-tests then exits with 0."""
+        return bool(self._line_with(_WRONG_USAGE))
+
+    @property
+    def was_denied(self) -> bool:
+        """It started, and this user or this container may not do what it tried."""
+        return not self.cannot_start and bool(self._line_with(_DENIED))
+
     @property
     def complaint(self) -> str:
         how = "did not finish in time, and was stopped" if self.returncode is None else f"exited with {self.returncode}"
-        said = brief((self.stderr.strip() or self.stdout)[-400:])
+        ending = without_colour(self.stderr.strip() or self.stdout)[-400:]
+        said = brief(self._line_with(_UNLOADABLE) or self._line_with(_WRONG_USAGE) or ending)
+        said = said.replace("`", "'")  # getopt opens a quotation with it, and a page would take that for a command.
         return f"{Path(self.argv[0]).name} {how}" + (f": {said}" if said else "")
 
 
@@ -64,7 +97,8 @@ class _Running:
         self.ends = time.monotonic() + command.deadline_s
         self.overdue = False
         self.process: subprocess.Popen[bytes] | None = None
-        argv, env = children.kept(command.argv, command.grace_s), {**environ, "LC_ALL": "C", **command.env}
+        inherited = {name: value for name, value in environ.items() if not name.startswith(command.without)}
+        argv, env = children.kept(command.argv, command.grace_s), {**inherited, "LC_ALL": "C", **command.env}
         try:
             # SIGTERM, because only then does dcgmi stop the load that it started in its daemon.
             self.process = children.spawn(argv, env, subprocess.PIPE, signal.SIGTERM, command.cpus, cwd=command.cwd)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pytest_gpuaccept.core.text import brief, counted, some
 from pytest_gpuaccept.judge.finding import Finding, failed, not_required, noted, passed, warning, worst
 from pytest_gpuaccept.parsers.ipmitool import BmcEvent, BmcSensor
+from pytest_gpuaccept.probes.tools import Completed
+from pytest_gpuaccept.rules.refusal import refused
 
 _DAMAGE = r"uncorrectable|bus fatal|fatal nmi|\bierr\b|pci [ps]err|thermal trip"
 _OUTAGE = (
@@ -21,6 +23,14 @@ _ACTION = "Look the part up in the BMC's own log. Check its cable or cord, and h
 def unreadable(what: str, why: str) -> Finding:
     action = "Install ipmitool, load the modules ipmi_si and ipmi_devintf, and run as root."
     return not_required("bmc", f"the BMC's {what} cannot be read: {brief(why)}.", action)
+
+
+def no_list(what: str, done: Completed, problem: str) -> Finding:
+    """A sound BMC may be slow, lack that command, or have nothing to list. None of that is ipmitool's fault."""
+    is_empty = done.returncode == 0 and not done.stdout.strip() and not done.rejects_options
+    if done.returncode is None or is_empty or _says(r"(?m)failed: Invalid command\s*$", done.stderr):
+        return unreadable(what, problem if is_empty else done.complaint)
+    return refused("bmc", done, problem if done.returncode == 0 else None)
 
 
 def _says(pattern: str, text: str) -> bool:

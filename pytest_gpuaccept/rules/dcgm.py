@@ -11,6 +11,7 @@ from pytest_gpuaccept.rules import error_messages
 from pytest_gpuaccept.rules.dcgm_figures import behind_siblings
 from pytest_gpuaccept.rules.gpu_health import FIELD_DIAGNOSTIC, PERSISTENCE_OFF
 from pytest_gpuaccept.rules.links import FABRIC, FABRIC_MANAGER
+from pytest_gpuaccept.rules.refusal import announced
 from pytest_gpuaccept.rules.xid_table import UNKNOWN_XID, XIDS
 from pytest_gpuaccept.spec.sku import Sku
 
@@ -27,6 +28,9 @@ _WHEN_IDLE = "See with `nvidia-smi` what uses the GPUs, wait for it and for any 
 _UNSET_VARIABLE = "Unset the variable that DCGM names."
 _STOP_DESKTOP = "Stop the desktop for the most accurate figures."
 _RESTART_DCGM = "DCGM itself could not do the test. Take the whole node, restart DCGM, and run again."
+_AFTER_A_FAILURE = "Mend that failure, and run again. DCGM skips what follows one."
+_ALL_PLUGINS = "Install all of DCGM's plugins, for this driver's version of CUDA."
+_GENERIC_MODE_FROM = (4, 4, 1)
 _KNOWN = {test for tests in LEVELS.values() for test in tests}
 _CONFIGURATION = 5  # DCGM's severity for what a setting can fix.
 _NARROW_LINK = (45, 46)  # DCGM advises another setting for these too, but the link is what is wrong.
@@ -194,6 +198,17 @@ def _findings(result: DcgmResult, component: str) -> list[Finding]:
     return findings or [passed(f"{result.title}: Pass.")]
 
 
+def _to_run_anyway(run: DcgmRun, test: str) -> str:
+    """Generic mode is left to the operator: it also lifts the skips that NVIDIA chose for a GPU that it knows."""
+    version = tuple(map(int, re.findall(r"\d{1,9}", run.version or "")))
+    upgrade = "" if version >= _GENERIC_MODE_FROM else "install DCGM 4.4.1 or later, and "
+    return (
+        f"DCGM skips tests on a GPU that it does not know, such as a GeForce. To run this one anyway, {upgrade}use "
+        f"`dcgmi diag -r {test} -j -p generic_mode=True`, and give its output to `gpuaccept import`. "
+        "To do without, put `exclude: [dcgm]` in a plan file."
+    )
+
+
 def of_test(run: DcgmRun, test: str, gpu: int | None, component: str) -> Finding:
     """One test on one GPU, by DCGM's id. What belongs to no GPU counts for each."""
     own = [result for result in run.results if result.gpu in (gpu, None)]
@@ -208,17 +223,16 @@ def of_test(run: DcgmRun, test: str, gpu: int | None, component: str) -> Finding
     if test == OTHER:
         return worst(findings or [skipped("DCGM ran no further test.")])
     if all(finding.outcome == "skipped" for finding in findings):
-        action = (
-            "Use a DCGM that knows this GPU, with all its plugins installed. DCGM also skips what follows a failure."
-        )
         before = (found for result in own for found in _findings(result, component))
         if cause := next((found for found in before if found.is_bad), None):
-            return error(cause.cause or "setup", f"DCGM left out {test} after a failure.", action, cause.fault)
+            return error(
+                cause.cause or "setup", f"DCGM left out {test} after a failure.", _AFTER_A_FAILURE, cause.fault
+            )
         if not findings and any(result.test == test for result in run.results):
             return error("setup", f"DCGM has no result of {test} for this GPU, though for others.", "Run it again.")
-        return not_examined(
-            "dcgm", f"DCGM {'skipped' if findings else 'gave no result for'} {test}.", action, "dcgm-skipped"
-        )
+        if findings:
+            return not_examined("dcgm", f"DCGM skipped {test}.", _to_run_anyway(run, test), "dcgm-skipped")
+        return not_examined("dcgm", f"DCGM gave no result for {test}.", _ALL_PLUGINS, "dcgm-skipped")
     merged = worst(findings)
     return passed("Pass.") if merged.outcome == "passed" and not merged.note else merged
 
@@ -259,7 +273,7 @@ def of_run(run: DcgmRun) -> Finding:
         message = f"DCGM could not run: {brief(run.runtime_error)}"
         known = error_messages.recognise(message, message)
         found = known or error("setup", message, error_messages.CAUSE_UNKNOWN, "dcgm-run")
-        findings.append(_with_wrong_answers(found, run.runtime_error))
+        findings.append(_with_wrong_answers(announced(found, f"dcgmi: {brief(run.runtime_error)}"), run.runtime_error))
         findings += _xids(DcgmError(run.runtime_error), "DCGM saw an Xid.", "node")
     if run.damage:
         findings.append(

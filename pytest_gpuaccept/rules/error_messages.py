@@ -11,7 +11,7 @@ from pytest_gpuaccept.judge.finding import Finding, error, failed
 from pytest_gpuaccept.rules.gpu_health import FIELD_DIAGNOSTIC
 from pytest_gpuaccept.rules.links import FABRIC, FABRIC_MANAGER
 
-TORCH, SHARED_MEMORY, MEMLOCK = "torch", "shm", "memlock"
+TORCH, SHARED_MEMORY, MEMLOCK, LIBRARY = "torch", "shm", "memlock", "library"
 MORE_SHM = "Give /dev/shm at least 1 GiB (Docker: --shm-size=1g or --ipc=host)."
 MORE_MEMLOCK = (
     "Set memlock to unlimited in /etc/security/limits.conf (Docker: --ulimit memlock=-1; systemd: "
@@ -19,7 +19,7 @@ MORE_MEMLOCK = (
 )
 _INSTALL_TORCH = "Install a torch build for this GPU and driver; the check software.torch gives the command."
 _INSTALL_MODELS = "Run `pip install 'pytest-gpuaccept[models]'`."
-_INSTALL_LIBRARY = "Install that library, or correct LD_LIBRARY_PATH."
+INSTALL_LIBRARY = "Install that library, or correct LD_LIBRARY_PATH."
 _EXAMINE_BOARD = "Reboot. If it recurs, have the GPU board examined."
 _FREE_GPU = "Stop what holds the GPU, and set its compute mode to default (`sudo nvidia-smi -c 0`)."
 _MATCH_MODELS = "Install compatible versions. For torch 2.4 or 2.5: `pip install 'transformers<5' 'diffusers<0.36'`."
@@ -56,7 +56,7 @@ _SYMPTOMS = [
         r"ImportError|error 80[34]",
         failed("image", "", _INSTALL_TORCH, TORCH),
     ),
-    (r"shared object file|Cannot open library", failed("image", "", _INSTALL_LIBRARY, "library")),
+    (r"shared object file|Cannot open library", failed("image", "", INSTALL_LIBRARY, LIBRARY)),
     (r"uncorrectable ECC|ECC_UNCORRECTABLE", failed("hardware", "", FIELD_DIAGNOSTIC, "{part}:memory")),
     (r"uncorrectable NVLink|NVLINK_UNCORRECTABLE", failed("hardware", "", _EXAMINE_BOARD, "{part}:nvlink")),
     (rf"{_COMPLETION}(?:4|10|11)\b", failed("image", "", GPUDIRECT, "gpudirect")),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_gpuaccept.core.facts import Node, NumaNode
-from pytest_gpuaccept.core.text import binary_size, counted, ranges
+from pytest_gpuaccept.core.text import binary_size, counted, ranges, some
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, skipped, warning, worst
 from pytest_gpuaccept.rules.links import MANY_ERRORS
 from pytest_gpuaccept.rules.parts import NOT_DECLARED, Gpu, NumaSlot, Port
@@ -221,22 +221,22 @@ def nvme_count(node: Node, sku: Sku) -> Finding:
     return passed(f"{counted(len(node.nvme), 'local NVMe disk')}.").judging("disks.nvme", len(node.nvme))
 
 
-def memory_errors(before: dict[str, int] | None, after: dict[str, int] | None) -> Finding:
+def memory_errors(before: dict[str, int] | None, after: dict[str, int] | None, dimms: Sequence[str] = ()) -> Finding:
+    """`dimms` are those that have errors. Root may reset the counters at any time, which undoes no error."""
     if before is None and after is None:
         return skipped("No memory controller reports errors here (EDAC), as in most VMs.")
     if not before or not after or len(before) < 2 or len(after) < 2:
         return _unreadable("A counter of memory errors (EDAC)")
-    if after["uncorrected"]:
-        return failed(
-            "hardware",
-            f"{after['uncorrected']} uncorrected errors in host memory since boot.",
-            DIMM_ACTION,
-            HOST_MEMORY,
-        )
-    grown = after["corrected"] - before["corrected"]
-    message = f"{after['corrected']} corrected errors in host memory since boot, {grown} of them during the run."
+    where = f" On: {some(dimms)}." if dimms else ""
+    if uncorrected := max(before["uncorrected"], after["uncorrected"]):
+        message = f"{uncorrected} uncorrected errors in host memory since boot.{where}"
+        return failed("hardware", message, DIMM_ACTION, HOST_MEMORY)
+    was_reset = after["corrected"] < before["corrected"]
+    grown = after["corrected"] if was_reset else after["corrected"] - before["corrected"]
+    total = before["corrected"] + grown
+    message = f"{total} corrected errors in host memory since boot, {grown} of them during the run.{where}"
     if grown >= MANY_ERRORS:
         return failed("hardware", message, DIMM_ACTION, HOST_MEMORY)
-    if grown or after["corrected"] >= MANY_ERRORS:
+    if grown or total >= MANY_ERRORS:
         return warning("hardware", message, DIMM_ACTION, HOST_MEMORY)
     return passed(message)

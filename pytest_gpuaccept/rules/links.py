@@ -4,6 +4,8 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.core.facts import Fabric, GpuStatus, Nic, PciDevice
 from pytest_gpuaccept.core.text import ranges
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, skipped, warning, worst
@@ -32,6 +34,11 @@ _SERIOUS_NVLINK_ERRORS = (
 )  # fmt: skip
 FLAPS_LIMIT = 5  # Azure's health checks, for one port within a day.
 MANY_ERRORS = 100
+# InfiniBand's counters stop at their largest value. The widths are in Linux's drivers/infiniband/core/sysfs.c.
+_PORT_COUNTER_BITS = {
+    "symbol_error": 16, "port_rcv_errors": 16, "link_error_recovery": 8, "link_downed": 8,
+    "local_link_integrity_errors": 4, "excessive_buffer_overrun_errors": 4,
+}  # fmt: skip
 FABRIC = "fabric"
 FEWER_NVLINKS = "nvlinks"  # The fault of GPUs that all have fewer links up than their model has.
 FABRIC_MANAGER = (
@@ -332,32 +339,59 @@ def port_link(port: Port, nic: Nic, sku: Sku, key: str = "nics.rate") -> Finding
     return passed(f"{state} at {rate:g} Gb/s.{caveat}").judging(key, f"{rate:g} Gb/s")
 
 
-def _counts(counters: dict[str, int]) -> str:
-    return ", ".join(f"{name} {count}" for name, count in counters.items())
+def _full(nic: Nic) -> list[str]:
+    """A plain Ethernet port's counters come from elsewhere, and are wide."""
+    if nic.kind == "ethernet":
+        return []
+    return [name for name, bits in _PORT_COUNTER_BITS.items() if nic.counters.get(name) == 2**bits - 1]
+
+
+def _counts(counters: dict[str, int], full: list[str]) -> str:
+    return ", ".join(f"{name} {count}{' or more' if name in full else ''}" for name, count in counters.items())
+
+
+def _clearing(nic: Nic) -> str:
+    if nic.kind != "infiniband":
+        return "Power-cycle the machine to clear the counters, and run again."
+    return f"Clear the counters with `sudo perfquery -R -C {nic.name.partition(':')[0]} -P {nic.port}`, and run again."
 
 
 def port_errors(nic: Nic) -> Finding:
     """Since the counters were last cleared, which may be long ago: so they only warn."""
     if not nic.counters:
         return skipped("The port has no readable error counters.")
+    full = _full(nic)
     limits = {name: FLAPS_LIMIT if name.startswith("link_") else MANY_ERRORS for name in nic.counters}
-    if high := {name: count for name, count in nic.counters.items() if count >= limits[name]}:
-        return warning(
-            "hardware", f"Errors since the counters were cleared: {_counts(high)}.", CABLE, f"{nic.name}:link"
-        )
+    if high := {name: count for name, count in nic.counters.items() if count >= limits[name] or name in full}:
+        action = f"{_clearing(nic)} If the errors come back: {CABLE}" if full else CABLE
+        message = f"Errors since the counters were cleared: {_counts(high, full)}."
+        return warning("hardware", message, action, f"{nic.name}:link")
     return passed("The error counters are low.")
+
+
+def _new_errors(before: Nic, after: Nic, fault: str) -> Finding:
+    """A counter that filled up may have missed any number of errors."""
+    if not (grown := growths(before.counters, after.counters)):
+        return passed("No new errors.")
+    full = _full(after)
+    fails = any(name.startswith("link_") or name in full or count >= MANY_ERRORS for name, count in grown.items())
+    return (failed if fails else warning)(
+        "hardware", f"New errors during the run: {_counts(grown, full)}.", CABLE, fault
+    )
 
 
 def port_growth(before: Nic, after: Nic | None) -> Finding:
     fault = f"{before.name}:link"
     if after is None or (before.is_up and not after.is_up):
         return failed("hardware", "The port went down during the run.", CABLE, fault)
-    if grown := growths(before.counters, after.counters):
-        fails = any(name.startswith("link_") or count >= MANY_ERRORS for name, count in grown.items())
-        return (failed if fails else warning)("hardware", f"New errors during the run: {_counts(grown)}.", CABLE, fault)
-    if before.counters.keys() & after.counters.keys():
-        return passed("No new errors.")
-    if before.counters:
+    if not before.counters:
+        return passed("Its state did not change. It has no readable counters.")
+    if not before.counters.keys() & after.counters.keys():
         action = "Check the adapter's driver, and run again."
         return error("setup", "Its error counters can no longer be read.", action, fault)
-    return passed("Its state did not change. It has no readable counters.")
+    found = _new_errors(before, after, fault)
+    if found.is_bad or not (stuck := _full(before)):
+        return found
+    message = f"new errors cannot show in a counter that was already full: {', '.join(stuck)}."
+    blind = not_examined("port-counters", message, _clearing(before), fault)
+    return replace(worst([blind, found]), needs=blind.needs)  # So it does not count as measured again.

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pytest_gpuaccept.core.text import brief, counted
 from pytest_gpuaccept.judge.finding import Finding, failed, not_required, passed, warning, worst
 from pytest_gpuaccept.parsers.nvme import DiskHealth, HealthLog
+from pytest_gpuaccept.probes.tools import Completed
+from pytest_gpuaccept.rules.refusal import refused
 
 _REPLACE = "Have the disk replaced. Find it by its serial, since its name can change with a reboot."
 _TOO_HOT = 1 << 1
@@ -14,9 +16,8 @@ _WARNING_BITS = {
     1 << 2: "its reliability is degraded",
     1 << 3: "it has become read-only",
     1 << 4: "its power-loss protection has failed",
+    1 << 5: "its persistent memory region has become read-only or unreliable",
 }
-# Invalid opcode, field, namespace or log page, and two ways to deny access: a virtual disk may simply have no log.
-_NOT_OFFERED = (0x001, 0x002, 0x00B, 0x109, 0x015, 0x286)
 
 
 def described(model: str | None, serial: str | None) -> str:
@@ -40,8 +41,16 @@ def _faults(disk: str, log: HealthLog, earlier: HealthLog | None) -> Iterator[Fi
         yield warning("hardware", f"{disk} has used {log.used_percent}% of its rated life.", _REPLACE)
 
 
-def health(disk: str, now: DiskHealth, earlier: DiskHealth | None = None) -> Finding:
-    """`disk` is from `described`, and `earlier` the reading from before the loads."""
+def _no_log(now: DiskHealth, done: Completed | None) -> Finding:
+    problem = brief(now.problem)
+    if done and not now.refusal:
+        return refused("nvme-health", done, None if now.problem == done.complaint else problem)
+    action = "Install smartmontools or nvme-cli, and run as root."
+    return not_required("nvme-health", f"the health log cannot be read: {problem}.", action)
+
+
+def health(disk: str, now: DiskHealth, earlier: DiskHealth | None = None, done: Completed | None = None) -> Finding:
+    """`disk` is from `described`, `earlier` the reading from before the loads, and `done` the run that gave `now`."""
     before = earlier.log if earlier else None
     if log := now.log:
         heat = "" if log.temperature_c is None else f", {log.temperature_c} C"
@@ -49,14 +58,13 @@ def health(disk: str, now: DiskHealth, earlier: DiskHealth | None = None) -> Fin
         at_first = _faults(disk, before, None) if before and before.critical_warning & ~log.critical_warning else ()
         return worst([passed(f"{disk}: {state}."), *_faults(disk, log, before), *at_first])
     problem = brief(now.problem)
-    if now.refusal is not None and now.refusal not in _NOT_OFFERED:
+    if now.refusal == "error":
         return failed("hardware", f"{disk} refuses to give its health log: {problem}.", _REPLACE)
-    if before:
-        message = f"{disk} gave its health log before the loads, but not after them: {problem}."
-        silent = warning("hardware", message, "Look for the disk in the kernel log, and run again.")
-        return worst([silent, *_faults(disk, before, None)])
-    action = "Install smartmontools or nvme-cli, and run as root."
-    return not_required("nvme-health", f"the health log cannot be read: {problem}.", action)
+    if not before:
+        return _no_log(now, done)
+    message = f"{disk} gave its health log before the loads, but not after them: {problem}."
+    silent = warning("hardware", message, "Look for the disk in the kernel log, and run again.")
+    return worst([_no_log(now, done) if done and done.cannot_start else silent, *_faults(disk, before, None)])
 
 
 def lost(disk: str, state: str | None) -> Finding:

@@ -16,6 +16,7 @@ from pytest_gpuaccept.spec.sku_file import AcsMode
 ACS, IOMMU = "platform.acs", "platform.iommu"  # Keys of the SKU, and of the faults.
 _ACS_OFF = (
     "Turn ACS off in the BIOS, or until the next boot with `sudo setpci -s BRIDGE ECAP_ACS+6.w=0000`. "
+    "Under Secure Boot setpci cannot write: boot with pci=disable_acs_redir=BRIDGE instead. "
     "If it is on by intent, declare `platform: {acs: on}` in the SKU."
 )
 _IOMMU_SETTINGS = {

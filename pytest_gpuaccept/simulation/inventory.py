@@ -110,14 +110,15 @@ def inventory_links(world: World) -> Iterator[tuple[str, str]]:
         yield f"{port}/device", adapter
 
 
-def _smartctl(world: World, name: str, loaded: bool) -> Completed:
+def _smartctl(world: World, argv: Sequence[str], loaded: bool) -> Completed:
+    name = Path(argv[-1]).name
     changes = world.disk_health.get(name, {}) | (world.disk_health_after.get(name, {}) if loaded else {})
     report: dict[str, object] = {"model_name": "Simulated NVMe", "serial_number": serial(world, name)}
     if "error" in changes:
         said = f"Read NVMe SMART/Health Information failed: {changes['error']}"
-        return Completed(["smartctl"], 4, json.dumps(report | {"smartctl": {"messages": [{"string": said}]}}))
+        return Completed(argv, 4, json.dumps(report | {"smartctl": {"messages": [{"string": said}]}}))
     report |= {"smartctl": {}, "nvme_smart_health_information_log": _SOUND_DISK | changes}
-    return Completed(["smartctl"], 8 if changes.get("critical_warning") else 0, json.dumps(report, indent=1))
+    return Completed(argv, 8 if changes.get("critical_warning") else 0, json.dumps(report, indent=1))
 
 
 def _ipmitool(world: World, command: Command, loaded: bool) -> Completed:
@@ -132,7 +133,7 @@ def run(world: World, command: Command, *, loaded: bool) -> Completed:
     """`loaded` is true from the first load on."""
     program = Path(command.argv[0]).name
     if program == "smartctl":
-        return _smartctl(world, Path(command.argv[-1]).name, loaded)
+        return _smartctl(world, command.argv, loaded)
     if program == "ipmitool":
         return _ipmitool(world, command, loaded)
     ofed = allowed_version(world.sku.declared.software.ofed, "24.10-1.1.4.0")

@@ -1,12 +1,15 @@
 """A simulated port's partition keys and GIDs, and what mlxlink says of its cable."""
 
 import json
+import re
 import zlib
 
+from pytest_gpuaccept.probes.tools import Command, Completed
 from pytest_gpuaccept.simulation.world import PciPart, World
 
 LINK_LOCAL, NO_GID = "fe80:0000:0000:0000:0200:00ff:fe00:0001", ":".join(["0000"] * 8)
 IPV4 = "0000:0000:0000:0000:0000:ffff:c000:0201"
+VIRTUAL_FUNCTION = "0x101c"
 
 
 def gid(index: int, address: str, version: str = "RoCE v2") -> dict[str, str]:
@@ -29,8 +32,28 @@ def cable_serial(world: World, nic: PciPart) -> str:
     return f"SIMCABLE{zlib.crc32(f'{world.seed} {nic.address}'.encode()):08X}"
 
 
-def mlxlink(world: World, device: str, *, after_loads: bool) -> str:
-    nic = next(nic for nic in world.nics if device in (nic.name, nic.address))
+def mlxlink(world: World, command: Command, *, after_loads: bool) -> Completed:
+    """It opens a PCI address, or an RDMA device by a name such as the driver gives. A function has one port."""
+    argv = command.argv
+    device = argv[argv.index("-d") + 1]
+
+    def refusal(said: str, before: str = "") -> Completed:
+        return Completed(argv, 1, "\x1b[31m \n\x1b[0m \n", f"{before}-E- {said}\n")
+
+    is_name = re.match(r"(mlx[45]_|mthca)[0-9a-f]", device)
+    nic = next((nic for nic in world.nics if device == (nic.name if is_name else nic.address)), None)
+    if nic is None:
+        return refusal(
+            f'Failed to open device: "{device}", Invalid argument', f"Unable to parse device name {device}\n"
+        )
+    if nic.files.get("device") == VIRTUAL_FUNCTION:
+        return refusal("Device is not supported")
+    if "-p" in argv and (port := argv[argv.index("-p") + 1]) != "1":
+        return refusal(f"Please Provide the Physical Device of Port {port}")
+    return Completed(argv, 0, _cable_report(world, nic, after_loads))
+
+
+def _cable_report(world: World, nic: PciPart, after_loads: bool) -> str:
     is_down = any(name.endswith("/state") and "DOWN" in text for name, text in nic.files.items())
     sections = {
         "Operational Info": {"State": "Polling" if is_down else "Active", "Width": "4x"},

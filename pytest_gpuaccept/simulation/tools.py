@@ -16,6 +16,17 @@ from pytest_gpuaccept.spec.metrics import NCCL_TESTS
 HANGS = "hangs"
 """As a tool's output: it never finishes."""
 _ALREADY_RUNNING = "SIMULATED. Return: (-39) : A diag instance is already running, cannot run a new diag."
+_HPCX_LIBRARIES = "/opt/hpcx/ompi/lib"
+_BUILT_WITH_HPCX = {  # On Azure's image. They have no rpath.
+    **dict.fromkeys(NCCL_TESTS.values(), "/opt/nccl-tests/build"),
+    "nvbandwidth": "/opt/nvidia/nvbandwidth",
+}
+
+
+def lacks_library(program: str, library: str) -> tuple[int, str]:
+    """As the dynamic loader ends a program."""
+    reason = "cannot open shared object file: No such file or directory"
+    return 127, f"{program}: error while loading shared libraries: {library}: {reason}\n"
 
 
 def perftest_table(nic: str, gbit_per_s: float) -> str:
@@ -43,9 +54,9 @@ class SimulatedTools:
         self._cables_read: set[str] = set()
         self._tools: dict[str, Callable[[Command], str]] = {
             "modinfo": lambda command: Path(command.argv[-1]).read_text(),
+            "bash": lambda _: f"LD_LIBRARY_PATH={_HPCX_LIBRARIES}\0",  # The environment, with the module loaded.
             "dcgmi": self._dcgmi,
             "ib_write_bw": self._perftest,
-            "mlxlink": self._mlxlink,
             "nvbandwidth": self._nvbandwidth,
             **dict.fromkeys(("mpirun", "hpl.sh", "xhpl"), self._hpl),
             **dict.fromkeys(NCCL_TESTS.values(), self._nccl_tests),
@@ -54,8 +65,13 @@ class SimulatedTools:
             self._tools["nv-fabricmanager"] = lambda _: f"Fabric Manager version is : {world.driver}"
 
     def which(self, name: str) -> str | None:
-        known = name in self._tools or name in (*toolchain.PROGRAMS, *inventory.PROGRAMS)
-        return f"/simulated/{name}" if known and self._world.tools.get(name, "") is not None else None
+        known = (*self._tools, "mlxlink", *toolchain.PROGRAMS, *inventory.PROGRAMS, *self._world.refusals)
+        if name not in known or self._world.tools.get(name, "") is None:
+            return None
+        return f"{_BUILT_WITH_HPCX[name] if self._needs_hpcx(name) else '/simulated'}/{name}"
+
+    def _needs_hpcx(self, name: str) -> bool:
+        return self._world.has_azures_image and name in _BUILT_WITH_HPCX
 
     def pause(self, seconds: float) -> None:
         """No simulated time passes."""
@@ -68,15 +84,23 @@ class SimulatedTools:
         return [self._completed(command) for command in commands]
 
     def _completed(self, command: Command) -> Completed:
-        if (name := Path(command.argv[0]).name) in toolchain.PROGRAMS:
+        name = Path(command.argv[0]).name
+        refusal = self._world.refusals.get(name)
+        if self._needs_hpcx(name) and _HPCX_LIBRARIES not in command.env.get("LD_LIBRARY_PATH", ""):
+            refusal = lacks_library(command.argv[0], "libmpi.so.40")
+        if refusal:
+            return Completed(command.argv, refusal[0], "", refusal[1])
+        if name == "mlxlink":
+            return self._mlxlink(command)
+        if name in toolchain.PROGRAMS:
             return toolchain.run(self._world, command)
         if name in inventory.PROGRAMS:
             return inventory.run(self._world, command, loaded=Timeline.load(self._tree.home).phase != "idle")
         if name == "dcgmi" and "diag" in command.argv:
             self._diags += 1
             if self._diags <= self._world.dcgm_refusals:
-                refusal = {"DCGM Diagnostic": {"runtime_error": _ALREADY_RUNNING}}
-                return Completed(command.argv, 217, json.dumps(refusal))
+                busy = {"DCGM Diagnostic": {"runtime_error": _ALREADY_RUNNING}}
+                return Completed(command.argv, 217, json.dumps(busy))
         replaced = None if "discovery" in command.argv else self._world.tools.get(name)
         return Completed(command.argv, None if replaced == HANGS else 0, replaced or self._tools[name](command))
 
@@ -107,9 +131,9 @@ class SimulatedTools:
         rate = self._world.figure(f"rdma.{'gpu' if '--use_cuda=0' in command.argv else 'host'}.write", nic)
         return perftest_table(nic.name, rate)
 
-    def _mlxlink(self, command: Command) -> str:
+    def _mlxlink(self, command: Command) -> Completed:
         device = _after(command.argv, "-d")
-        output = ports.mlxlink(self._world, device, after_loads=device in self._cables_read)
+        output = ports.mlxlink(self._world, command, after_loads=device in self._cables_read)
         self._cables_read.add(device)
         return output
 

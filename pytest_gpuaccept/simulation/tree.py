@@ -74,6 +74,8 @@ def _platform(world: World) -> Files:
     )
     yield "etc/os-release", 'PRETTY_NAME="Simulated Linux"'
     yield "usr/.keep", ""
+    if world.has_azures_image:
+        yield from dict.fromkeys(("etc/profile.d/modules.sh", "usr/share/modules/modulefiles/mpi/hpcx"), "").items()
     log = ["Linux version " + world.kernel, *world.kernel_log]
     yield "dev/kmsg", "\n".join(f"4,{n},{n * 10**6},-;{line}" for n, line in enumerate(log))
     if world.sku.declared.disks.path:
@@ -110,7 +112,7 @@ def _devices(world: World) -> Files:
         is_gpu = part.name.startswith("gpu")
         files: dict[str, object] = {
             "vendor": "0x10de" if is_gpu else "0x15b3",
-            "device": f"0x{world.model.declared.pci_ids[0]}" if is_gpu else "0x101c",
+            "device": f"0x{world.model.declared.pci_ids[0]}" if is_gpu else "0x101b",
             "class": "0x030200" if is_gpu else "0x020700",
             "numa_node": part.numa_node,
         }
@@ -145,7 +147,7 @@ def _port(world: World, nic: PciPart) -> dict[str, object]:
         "rate": f"{nics.rate or 200:g} Gb/sec (4X)",
         "link_layer": layer,
     }
-    port |= {f"counters/{name}": "0" for name in ("symbol_error", "link_downed")}
+    port |= {f"counters/{name}": "0" for name in ("symbol_error", "link_downed", "local_link_integrity_errors")}
     port |= ports.settings(layer)
     return {f"{PORT}/{name}": value for name, value in port.items()} | {
         "infiniband/{nic}/fw_ver": allowed_version(world.sku.declared.firmware.nic, "20.39.1002"),

@@ -92,6 +92,7 @@ class World:
     files_after: dict[str, str] = field(default_factory=dict)
     kernel_log: list[str] = field(default_factory=list)
     tools: dict[str, str | None] = field(default_factory=dict)  # Replaces a tool's output. None removes the tool.
+    refusals: dict[str, tuple[int, str]] = field(default_factory=dict)  # By tool: its exit code, and all that it says.
     dcgm_refusals: int = 0  # So many tries meet a diag that is already running.
     other_cpus: float = 0  # How many CPUs other work keeps busy during the loads.
     kernel: str = KERNEL
@@ -108,6 +109,10 @@ class World:
     def model(self) -> GpuModel:
         assert self.sku.gpu_model
         return self.sku.gpu_model
+
+    @property
+    def has_azures_image(self) -> bool:
+        return self.sku.declared.recognise.platform == "azure"
 
     @cached_property
     def figures(self) -> Figures:

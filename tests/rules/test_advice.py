@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from pytest_gpuaccept.core.facts import GpuStatus, Node
+from pytest_gpuaccept.parsers.dcgm import DcgmResult, DcgmRun
 from pytest_gpuaccept.record.model import Check
+from pytest_gpuaccept.rules import dcgm
 from pytest_gpuaccept.rules.advice import fitted
 from pytest_gpuaccept.rules.parts import Gpu
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS, load_gpu_model
@@ -46,3 +48,11 @@ def test_no_rule_or_check_words_such_advice_itself():
     files = [file for folder in folders for file in (HOME / folder).glob("*.py")]
 
     assert [file.name for file in files if re.search(r"\briser|redeploy", file.read_text())] == ["advice.py"]
+
+
+@pytest.mark.parametrize(("version", "upgrade"), [("4.3.1", True), ("4.4.1", False), ("4.10.0", False), (None, True)])
+def test_a_test_that_dcgm_skips_can_be_run_in_generic_mode(version, upgrade):
+    found = dcgm.of_test(DcgmRun((DcgmResult("pcie", "pcie", 0, "skip"),), version), "pcie", 0, "gpu0")
+
+    assert "`dcgmi diag -r pcie -j -p generic_mode=True`" in found.action
+    assert ("4.4.1 or later" in found.action) == upgrade

@@ -115,6 +115,15 @@ def test_a_report_without_rates_is_not_a_pass():
     assert (found.outcome, found.needs) == ("skipped", "mlxlink")
 
 
+def test_ports_that_udev_has_renamed_are_examined(workspace):
+    names = [f"ibp{26 + n}s0" for n in range(8)]
+    sku = workspace.write("sku.yaml", f"extends: {A100}\nnics: {{names: {names}}}")
+
+    run = workspace.run("out", "dim-lane", plan=workspace.write("plan.yaml", "checks: [cables]"), node=sku)
+
+    assert list(run.findings()) == ["cables.light[ibp29s0]"], run.output
+
+
 def test_any_finding_on_a_port_names_its_cable(workspace):
     plan = workspace.write("plan.yaml", "checks: [inventory.nic_link, cables]")
 

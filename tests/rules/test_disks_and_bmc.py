@@ -6,7 +6,7 @@ import pytest
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.parsers.ipmitool import parse_events, parse_sensors
-from pytest_gpuaccept.parsers.nvme import DiskHealth, parse_nvme_cli, parse_smartctl, refusal_in
+from pytest_gpuaccept.parsers.nvme import DiskHealth, disk_outputs, parse_nvme_cli, parse_smartctl, refusal_in
 from pytest_gpuaccept.rules import bmc, nvme
 
 DISK = nvme.described("ACME", "S42")
@@ -44,6 +44,8 @@ def test_recorded_disks(recorded, file, outcome, words):
         ({}, {"avail_spare": 0, "spare_thresh": 0, "percent_used": 99, "media_errors": 0}, "passed", "99%"),
         ({}, {"media_errors": 3}, "failed", "2 media errors during the run"),
         ({}, {"critical_warning": {"value": 12}}, "failed", "degraded, and it has become read-only"),
+        ({"media_errors": 1200.0}, {"media_errors": "1,204"}, "failed", "4 media errors during the run"),
+        ({}, {"critical_warning": 32}, "failed", "persistent memory"),
         ({}, {"critical_warning": 64}, "failed", "0x40"),
         ({"critical_warning": 2}, {}, "failed", "temperature"),
         ({}, {"percent_used": 100}, "warning", "rated life"),
@@ -60,6 +62,7 @@ def test_a_disk_before_and_after_the_loads(before, after, outcome, words):
         ("Read NVMe SMART/Health Information failed: NVMe Status 0x06", "failed"),
         ("Read NVMe SMART/Health Information (NSID 0xffffffff) failed: Internal Error (0x006)", "failed"),
         ("NVMe status: Internal Error: The command was not completed successfully(0x4006)\n", "failed"),
+        ("Read NVMe Identify Controller failed: Internal Error (0x006)", "failed"),
         ("Read NVMe SMART/Health Information failed: NVMe Status 0x4002", "skipped"),
         ("NVMe status: Invalid Log Page: The log page indicated is invalid(0x4109)", "skipped"),
         ("Read NVMe SMART/Health Information failed: NVME_IOCTL_ADMIN_CMD: Permission denied", "skipped"),
@@ -67,6 +70,23 @@ def test_a_disk_before_and_after_the_loads(before, after, outcome, words):
 )
 def test_only_a_disks_own_error_is_held_against_it(said, outcome):
     assert nvme.health(DISK, DiskHealth(None, said, refusal_in(said))).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("said", "outcome"),
+    [
+        ("Internal Error: The command was not completed successfully due to an internal error", "failed"),
+        ("Invalid Log Page: The log page indicated is invalid", "skipped"),
+    ],
+)
+def test_newer_nvme_cli_gives_the_disks_status_by_name(said, outcome):
+    report = json.dumps({"error": said, "type": "nvme"}, indent=2)
+
+    outputs = disk_outputs(f"$ nvme smart-log /dev/nvme3 -o json\n{report}\n")
+
+    assert [(each.name, nvme.health(DISK, parse_nvme_cli(each.text)).outcome) for each in outputs] == [
+        ("nvme3", outcome)
+    ]
 
 
 def test_a_disk_that_falls_silent_does_not_pass():

@@ -4,7 +4,7 @@ from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.simulation import effects as e
 from pytest_gpuaccept.simulation.catalogue.entry import H100, UNLISTED, Entry, oddity, of_setup, under_load, warns
 from pytest_gpuaccept.simulation.effects import Effect, all_of, every, gpu, host, nic, node, numa, part, slow
-from pytest_gpuaccept.simulation.tools import HANGS
+from pytest_gpuaccept.simulation.tools import HANGS, lacks_library
 from pytest_gpuaccept.simulation.training import DRIFT, NAN
 from pytest_gpuaccept.simulation.world import World
 
@@ -179,7 +179,7 @@ FAULTS = [
     under_load(
         "nccl-tests-aborts",
         "nccl-tests does not start",
-        node(tools={"all_reduce_perf": "error while loading libnccl.so.2: cannot open shared object file"}),
+        node(refusals={"all_reduce_perf": lacks_library("all_reduce_perf", "libnccl.so.2")}),
         "vendor.nccl_tests[node-allreduce]",
         "image",
         plan="vendor",

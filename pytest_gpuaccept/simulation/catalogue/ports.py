@@ -3,7 +3,7 @@
 from pytest_gpuaccept.simulation import effects as e
 from pytest_gpuaccept.simulation.catalogue.entry import Entry, oddity
 from pytest_gpuaccept.simulation.effects import Effect, all_of, every, nic, node, part
-from pytest_gpuaccept.simulation.ports import IPV4, NO_GID, gid
+from pytest_gpuaccept.simulation.ports import IPV4, NO_GID, VIRTUAL_FUNCTION, gid
 
 ROCE = "google-a3-ultragpu-8g"
 _WITH_CABLES = "checks: [inventory.nic*, health.nic*, cables]"
@@ -67,6 +67,22 @@ FAULTS = [
         "accepted",
     ),
     Entry(
+        "broken-mlxlink",
+        "mlxlink is installed, but does not take our options",
+        node(refusals={"mlxlink": (1, "mlxlink: unrecognized option `--json'\n-E- failed to parse arguments.")}),
+        "cables.light[mlx5_ib0]",
+        "setup",
+        "accepted",
+        plan_keys=_WITH_CABLES,
+    ),
+    Entry(
+        "full-port-counter",
+        "A port's counter of four bits fills up during the run",
+        e.port("files_after", counters_local_link_integrity_errors=15),
+        "health.nic_counters[mlx5_ib3]",
+        plan_keys="checks: [health.nic*, gpu.launch_latency]",
+    ),
+    Entry(
         "no-partition",
         "An active port is only a limited member of the default partition",
         e.port(**{"pkeys/0": "0x0000", "pkeys/1": "0x7fff"}),
@@ -102,8 +118,13 @@ ODDITIES = [
     _odd_cable("no-mlxlink", "Neither mlxlink nor mstlink is installed", node(tools={"mlxlink": None})),
     _odd_cable(
         "mlxlink-refuses",
-        "mlxlink cannot open the adapters, as without root or in a VM",
-        node(tools={"mlxlink": '-E- Failed to open device: "mlx5_ib0", Permission denied'}),
+        "mlxlink may not open the adapters, as without root",
+        node(refusals={"mlxlink": (1, '-E- Failed to open device: "0101:00:00.0", Permission denied')}),
+    ),
+    _odd_cable(
+        "virtual-functions",
+        "The adapters are virtual functions, whose cables only the host can read",
+        every("nics", part(nic, files={"device": VIRTUAL_FUNCTION})),
     ),
     _odd_cable("copper-cable", "A cable has no light and no sensors", _cable({_RX: "N/A", _TX: "N/A", _HEAT: "0"})),
     _odd_cable(
