@@ -23,6 +23,7 @@ from typing import IO, Any
 
 from pytest_gpuaccept.core import text
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.secrets import SHORTEST_TOKEN, redact, secret_values
 from pytest_gpuaccept.record.fleet import FLEET
 from pytest_gpuaccept.record.folder import JUNIT, RESULT
 
@@ -73,6 +74,11 @@ class SentFile:
     left_out: str | None = None  # Why it is not read at all.
     damage: str | None = None  # Known once it has been read.
     is_hollow: bool = False  # A folder or an archive with nothing in it.
+
+    def __post_init__(self) -> None:
+        """wget names a file after its URL, token and all. A short password might be a node's name."""
+        tokens = [value for value in secret_values() if len(value) >= SHORTEST_TOKEN]
+        self.name = PurePosixPath(*(redact(part, tokens) for part in self.name.parts))
 
     def chunks(self) -> Iterator[str]:
         return text.decoded(_Content(self))

@@ -13,7 +13,7 @@ from pytest_gpuaccept.bench import rdma, training
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.identity import rack_place
 from pytest_gpuaccept.bench.timing import estimate_s
-from pytest_gpuaccept.core.secrets import redact
+from pytest_gpuaccept.core.secrets import HIDDEN, redact
 from pytest_gpuaccept.core.shipped import SITE_NAMESAKE, SUITES, shipped_checks
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.plugin.selection import left_out
@@ -155,7 +155,7 @@ class Collection:
         part = component_of(item)
         spelled = item.callspec.id if hasattr(item, "callspec") else ""
         if not is_shipped(item.path):  # Here already, so that every output, waiver and retest has the same id.
-            spelled = redact(spelled)
+            spelled = redact(re.sub(rf"(?<={re.escape(HIDDEN)})~\d+~", "", spelled))
         if part is None:
             inside = "node" if spelled in ("", "none") else f"node-{spelled}"
         else:

@@ -1,6 +1,8 @@
 """Keeps secrets out of pytest's own reports and output, and learns those that only a site's checks hold."""
 
+import contextlib
 import os
+import re
 import sys
 import traceback
 from collections.abc import Generator
@@ -9,7 +11,11 @@ from typing import Any, TextIO
 import pytest
 
 from pytest_gpuaccept.core.secrets import HIDDEN, begin_with, holds_a_secret, redact, remember, secret_values
+from pytest_gpuaccept.core.secrets.source import secrets_of_source
 from pytest_gpuaccept.plugin.collection import is_shipped
+
+_REFUSED = re.compile(r"(?<=unrecognized arguments: ).*")  # No option is known there, so any value may be a secret.
+_VALUE = re.compile(r"(?<==)\S+|(?<!\S)[^\s-]\S*")
 
 
 class _Redacting:
@@ -19,7 +25,8 @@ class _Redacting:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        self._stream.write(redact(text) if len(text) > 1 else text)
+        shown = _REFUSED.sub(lambda refused: _VALUE.sub(HIDDEN, refused[0]), text)
+        self._stream.write(redact(shown) if len(text) > 1 else text)
         return len(text)
 
     def __getattr__(self, name: str) -> Any:
@@ -49,12 +56,23 @@ class Secrecy:
 
     def __init__(self, config: pytest.Config) -> None:
         remember(vars(config.option))  # They may come from an ini file.
+        self._numbers: dict[str, int] = {}
+        self._in_site_checks = False
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        self._in_site_checks = not is_shipped(collector.path)
+        if isinstance(collector, pytest.Module) and self._in_site_checks:
+            with contextlib.suppress(OSError, SyntaxError, ValueError):  # pytest will say what is wrong with it.
+                remember({"password": secrets_of_source(collector.path.read_bytes())})
 
     def pytest_make_parametrize_id(self, val: object, argname: str) -> str | None:
-        """A secret that is known already is hidden later, in the check's id and on the terminal."""
-        if isinstance(val, str) and holds_a_secret(argname, val) and redact(val) == val:
-            return HIDDEN
-        return None
+        """pytest keeps its ids in its cache. The number tells them apart, and is no part of the check's id."""
+        if not isinstance(val, str) or not self._in_site_checks:
+            return None
+        shown = HIDDEN if holds_a_secret(argname, val) else redact(val)
+        if shown == val:
+            return None
+        return shown.replace(HIDDEN, f"{HIDDEN}~{self._numbers.setdefault(val, len(self._numbers))}~", 1)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_makereport(

@@ -11,9 +11,10 @@ from pytest_gpuaccept.core.secrets import (
     redact,
     redact_bytes,
     redacted_command,
+    remember,
     secret_values,
-    spells_out_a_secret,
 )
+from pytest_gpuaccept.core.secrets.source import secrets_of_source
 
 TOKEN = "Zk3PqW8vLm2XyR7tNb4Hc9Js"
 
@@ -56,6 +57,8 @@ def test_a_text_marks_its_secrets(text, shown):
         "no credentials: permission denied",
         "docker login --password-stdin registry",
         "DB_PASSWORD_FILE=/run/db Password: ",
+        'export HF_TOKEN=$(cat ~/.hf) NCCL_IB_P_KEY=0x8001; login --password "$BMC_PASSWORD"',
+        "ipmitool sensor get GPU-PWR",
         "hf_hub_download disk-is-nearly-full-on-this-node",
     ],
 )
@@ -116,22 +119,60 @@ def test_a_command_line_within_an_argument():
 
 
 @pytest.mark.parametrize(
-    ("source", "holds_one"),
+    "source",
     [
-        ('PASSWORD = "correcthorse"', True),
-        ('run("login --password hunter22")', True),
-        ('get("https://me:hunter22@bmc")', True),
-        ("connect(password=password, token=tokens[0])", False),
-        ('token = os.environ["HF_TOKEN"]', False),
-        ('get(f"https://{user}:{password}@bmc", headers={"Authorization": f"Bearer {token}"})', False),
-        ('run(["ipmitool", "-P", password, "--token", token])', False),
-        ('login --password "$BMC_PASSWORD"', False),
+        "PASSWORD = {!r}",
+        "PASSWORD: str = {!r}",
+        "self.api_token = {!r}",
+        "os.environ['IPMI_PASSWORD'] = {!r}",
+        "os.environ.get('IPMI_PASSWORD', {!r})",
+        "connect(password={!r})",
+        "def connect(host, password={!r}): pass",
+        "login = {{'password': {!r}}}",
+        "run(['ipmitool', '-H', host, '-P', {!r}])",
+        "run('login --password {}')",
     ],
 )
-def test_a_program_that_only_passes_a_secret_on_holds_none(monkeypatch, source, holds_one):
-    monkeypatch.delenv("PYTEST_CURRENT_TEST")
+def test_a_program_spells_out_a_secret(source):
+    assert secrets_of_source(source.format("$uper(S3cret").encode()) == ["$uper(S3cret"]
 
-    assert spells_out_a_secret(source) == holds_one
+
+def test_a_program_that_only_passes_a_secret_on_holds_none():
+    source = b"""if 1:
+        connect(password=password, token=tokens[0])
+        token = os.environ["HF_TOKEN"]
+        get(f"https://{user}:{password}@bmc", headers={"Authorization": f"Bearer {token}"})
+        run(["ipmitool", "-P", password, "--token", token])
+        p_key, n_pass = "0x8001", 0
+        sysctl_key = "vm.swappiness"
+        needed = ["HF_TOKEN", "NCCL_DEBUG"]
+    """
+
+    assert secrets_of_source(source) == []
+
+
+@pytest.mark.parametrize(
+    ("environ", "innocent"),
+    [
+        ({"CI_REPOSITORY_URL": f"https://gitlab-ci-token:{TOKEN}@git.example.com/hpc/gpu-node.git"}, "ntp.example.com"),
+        ({"SLACK_WEBHOOK_URL": f"https://hooks.example.com/services/T0/{TOKEN}"}, "https://hub.example.com/services"),
+    ],
+)
+def test_the_rest_of_a_url_is_no_secret(environ, innocent):
+    assert hide(f"{innocent} {TOKEN}", secret_values(environ, [])) == f"{innocent} [hidden]"
+
+
+def test_a_few_variables_are_not_the_whole_environment(monkeypatch):
+    monkeypatch.setenv("NCCL_IB_HCA", "mlx5_0,mlx5_1")
+    text = "assert {'NCCL_IB_HCA': 'mlx5_0,mlx5_1', ...} == {}"
+
+    assert redact(text) == text
+
+
+def test_odd_values_are_remembered():
+    remember({"password": "abc\ud800defghi", "api_token": b"\xff" + TOKEN.encode(), "held": {1: 2}, "kind": dict})
+
+    assert redact(f"abc\ud800defghi {TOKEN}") == "[hidden] [hidden]"
 
 
 def test_secrets_are_found_while_another_thread_removes_a_variable():

@@ -37,6 +37,20 @@ def test_command(): subprocess.run(["false", "--password", {in_a_command!r}], ch
 @pytest.mark.xfail(reason=os.environ["HF_TOKEN"])
 def test_expected(): assert os.environ["HF_TOKEN"] == "x"
 
+class Login:
+    def __init__(self): self.password = pathlib.Path({attribute_file!r}).read_text()
+
+SETTINGS = {{"bmc": Login()}}
+
+def test_attribute(): assert SETTINGS["bmc"].password == "x"
+
+def test_passes():
+    password = {printed!r}
+    print(password)
+
+@pytest.mark.parametrize("given", [os.environ["HF_TOKEN"], os.environ["DB_PASSWORD"]])
+def test_known_parameter(given): assert given == "x"
+
 def test_file():
     token = pathlib.Path({token_file!r}).read_text()
     assert token == "x"
@@ -86,6 +100,8 @@ def plant_around_a_run(planted, workspace, monkeypatch):
         in_the_source=planted.new("source", AWKWARD),
         in_a_command=planted.new("command"),
         token_file=str(workspace.path / workspace.write("token", planted.new("file"))),
+        attribute_file=str(workspace.path / workspace.write("login", planted.new("attribute"))),
+        printed=planted.new("printed"),
         of_a_fixture=planted.new("fixture").encode().hex(),
         as_a_parameter=planted.new("parameter").encode().hex(),
     )
@@ -108,22 +124,25 @@ def test_of_a_node(workspace, monkeypatch, seed, options):
 
     assert run.code == 1 and len([name for name in run.checks if name.startswith("site.")]) >= 19
     assert run.checks["site.equal[node]"]["message"].startswith("assert '[hidden]")
-    assert planted.left_in(files_below(run.folder) | bundle | {"terminal": run.output.encode()}) == []
+    assert (cache := files_below(workspace.path / ".pytest_cache"))
+    assert planted.left_in(files_below(run.folder) | bundle | cache | {"terminal": run.output.encode()}) == []
 
 
-def test_a_dictionarys_key_stays_in_a_checks_id_and_message(workspace):
-    source = "import pytest\n@pytest.mark.parametrize('sysctl_key', ['vm.swappiness'])\n"
-    run = workspace.real(
-        "out", workspace.write("test_site.py", f"{source}def test_it(sysctl_key): assert not sysctl_key")
-    )
+@pytest.mark.parametrize(("name", "value"), [("sysctl_key", "vm.swappiness"), ("token", "iommu=pt")])
+def test_a_key_or_a_token_that_is_a_word_stays_in_a_checks_id_and_message(workspace, name, value):
+    source = f"import pytest\n@pytest.mark.parametrize('{name}', [{value!r}])\ndef test_it({name}): assert not {name}"
+    run = workspace.real("out", workspace.write("test_site.py", source))
 
-    assert run.checks["site.it[node-vm.swappiness]"]["message"] == "assert not 'vm.swappiness'"
+    assert run.checks[f"site.it[node-{value}]"]["message"] == f"assert not {value!r}"
 
 
 def test_of_arguments_that_are_refused(workspace):
     planted = Planted(0)
     arguments = ("--bmc-password", planted.new("option"), "-H", f"X-Api-Key: {planted.new('header')}")
-    of_pytest = subprocess.run([sys.executable, "-m", "pytest", "--gpuaccept", *arguments], capture_output=True).stderr
+    unmarked = f"--site={planted.new('unmarked')}"
+    of_pytest = subprocess.run(
+        [sys.executable, "-m", "pytest", "--gpuaccept", *arguments, unmarked], capture_output=True
+    ).stderr
     outputs = {"pytest": of_pytest.decode(), "gpuaccept": workspace.cli("verify", "out", *arguments).output}
 
     assert all("unrecognized arguments: --bmc-password" in output for output in outputs.values())
@@ -176,3 +195,15 @@ def test_of_imported_files(workspace, monkeypatch, seed, encoding, hosts):
     assert run.code == 1
     assert any(name.endswith("sent.log") and b"fallen off the bus" in content for name, content in outputs.items())
     assert planted.left_in(outputs) == []
+
+
+def test_of_the_names_of_imported_files(workspace):
+    planted = Planted(0)
+    for host in ("n1", "n2"):
+        workspace.write(f"sent/{host}/dmesg.txt", "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.\n")
+    workspace.write(f"sent/n2/lspci.txt?token={planted.token('in a URL')}", sample("lspci"))
+    workspace.write(f"sent/n2/notes_{planted.token('by its prefix', 'hf_')}.txt", "nothing known")
+    run = workspace.cli("import", "sent", "--out=out")
+    outputs = files_below(run.folder) | unpacked(workspace, "out") | {"terminal": run.output.encode()}
+
+    assert run.code == 1 and planted.left_in(outputs | {"names": " ".join(outputs).encode()}) == []

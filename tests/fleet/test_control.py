@@ -100,7 +100,7 @@ def test_a_set_up_line_that_fails_is_named_and_its_secret_is_not_stored(cli, tmp
 
     assert "set-up line 2 failed. It printed: no such module" in run.findings("n1")["fleet.launch[node]"]["message"]
     assert not [path for path in run.folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
-    assert "Give them again" in cli("fleet", "run", "--out=out", "--resume").output
+    assert "give --setup again" in cli("fleet", "run", "--out=out", "--resume").output
 
 
 def test_a_nodes_time_limit_follows_its_estimate_though_it_prints_none(cli, monkeypatch):

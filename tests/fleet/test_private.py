@@ -8,6 +8,7 @@ import pytest
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.fleet.running.private import keep, restored, withheld
+from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.runs.journal import Settings
 from tests.helpers.planted import files_below
 from tests.helpers.workspace import A100
@@ -55,6 +56,14 @@ def test_the_set_up_that_an_earlier_release_stored_is_used(state):
     stored = Settings(hosts=["n1"], setup=["module load cuda"], site_arguments=["--partition=gpu"])
 
     assert restored(stored, {}) == stored
+
+
+def test_a_check_that_an_earlier_release_stored_with_its_secret_is_not_lost(tmp_path):
+    (file := tmp_path / "given/checks/0/test_a.py").parent.mkdir(parents=True)
+    file.write_text("PASSWORD = 'first-one'")
+    InputFiles.read(tmp_path).save(tmp_path)
+
+    assert file.read_text() == "PASSWORD = 'first-one'"
 
 
 def test_a_check_with_a_secret_may_come_again_with_another_but_no_other_file_may_change(workspace, state):

@@ -7,12 +7,20 @@ import shlex
 from collections.abc import Collection, Iterable
 
 from pytest_gpuaccept.core.secrets.forms import holds_a_secret, is_secret, secrets_in
-from pytest_gpuaccept.core.secrets.known import SHORTEST_TOKEN, begin_with, is_path, remember, secret_values, spelled
+from pytest_gpuaccept.core.secrets.known import (
+    SHORTEST_TOKEN,
+    begin_with,
+    remember,
+    secret_values,
+    spelled,
+    worth_hiding,
+)
 from pytest_gpuaccept.core.secrets.pieces import HIDDEN, pieces_in, wholes_in, without
 from pytest_gpuaccept.core.text import decoded, without_colour
 
 __all__ = [
     "HIDDEN",
+    "SHORTEST_TOKEN",
     "begin_with",
     "hide",
     "holds_a_secret",
@@ -22,7 +30,6 @@ __all__ = [
     "redacted_command",
     "remember",
     "secret_values",
-    "spells_out_a_secret",
 ]
 
 
@@ -37,18 +44,21 @@ def hide(text: str, values: Collection[str]) -> str:
 
 def _shows_the_environment(text: str) -> bool:
     """As a failed `assert "X" in os.environ` does, or the output of `env`."""
-    if "environ({" in text or ("PATH=" in text and f"PATH={os.environ.get('PATH')}" in text):
+    if "environ({" in text:
         return True
-    entries = re.findall(r"""["'](\w+)["']: ["']([^"']{1,8})""", text) if "{" in text else ()
-    return any(name.isupper() and os.environ.get(name, "").startswith(start) for name, start in entries)
+    if "PATH" in text and any(f"PATH{sign}{os.environ.get('PATH')}" in text for sign in ("=", "': '", '": "')):
+        return True
+    if "{'" not in text or "..." not in text:
+        return False
+    names = [*os.environ] or [""]  # A shortened copy still begins with the first name, in its own order or sorted.
+    return any(f"{{'{name}': '" in text for name in (names[0], min(names)))
 
 
 def redact(text: str, values: Collection[str] | None = None) -> str:
     """Without the known secrets, and without those that the text itself marks as such."""
     marked = secrets_in(text)
     # It may show them again, bare or cut short. Of a whole environment, no name tells which values are harmless.
-    others = {text[start:end] for start, end in marked if end - start >= SHORTEST_TOKEN}
-    others = {value for value in others if not is_path(value) and HIDDEN not in value}
+    others = set(worth_hiding(text[start:end] for start, end in marked if end - start >= SHORTEST_TOKEN))
     if _shows_the_environment(text):
         others |= spelled(os.environ.get(name, "") for name in os.environ)
     known = _known_in(text, secret_values() if values is None else values)
@@ -62,15 +72,6 @@ def redact_bytes(content: bytes, values: Collection[str] | None = None) -> bytes
         if (clean := redact(text, values)) != text:
             return clean.encode()
     return redact(content.decode(errors="surrogateescape"), values).encode(errors="surrogateescape")
-
-
-def spells_out_a_secret(source: str) -> bool:
-    """Of a program. In `password=password` or f"Bearer {token}" it only passes one on."""
-    for start, end in secrets_in(source):
-        is_literal = source[start - 1] in "\"'" or re.search(r"\d", source[start:end])
-        if is_literal and not re.match(r"[\w.]*[(\[]|[^{]*\{\w[^}]*\}|\$|%s", source[start:end]):
-            return True
-    return any(pieces_in(source, secret_values()))
 
 
 def redacted_command(argv: Iterable[str]) -> str:

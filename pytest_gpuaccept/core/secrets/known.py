@@ -1,6 +1,7 @@
 """The secrets that this process knows: those of its environment and its command line, and those that it has met."""
 
 import html
+import inspect
 import json
 import os
 import re
@@ -10,19 +11,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 from urllib.parse import quote, unquote
 
-from pytest_gpuaccept.core.secrets.forms import holds_a_secret, is_secret, secrets_in
+from pytest_gpuaccept.core.secrets.forms import holds_a_secret, is_secret, may_be_a_secret, secrets_in
 from pytest_gpuaccept.core.secrets.pieces import HIDDEN
 
 _SHORTEST = 6  # A shorter value, such as 1 or true, would be found in innocent text.
 SHORTEST_TOKEN = 16  # In a URL with no password, anything shorter is a user's name.
+_LONGEST = 1 << 14  # More is data, whatever its name.
 _met: set[str] = set()
 
 
-def is_path(value: str) -> bool:
-    """Also one whose file is gone. A key in base64 may begin with a slash too, but not with /home/."""
-    return value.startswith("/") and os.path.lexists(Path(*Path(value).parts[:2]))
+def _is_path(value: str) -> bool:
+    """Also an absolute one whose file is gone. A key in base64 may begin with a slash too, but not with /home/."""
+    return os.path.lexists(Path(*Path(value).parts[:2]) if value.startswith("/") else value) and "/" in value
 
 
 def _within(text: str) -> Iterator[str]:
@@ -58,22 +62,28 @@ def _in_arguments(argv: Sequence[str]) -> Iterator[str]:
 
 def _spellings(value: str) -> set[str]:
     """As it would show in a traceback, in JSON, in a page or in a URL."""
-    escaped = {repr(value)[1:-1], json.dumps(value)[1:-1], html.escape(value), quote(os.fsencode(value), safe="")}
+    escaped = {repr(value)[1:-1], json.dumps(value)[1:-1], html.escape(value), quote(value, safe="", errors="replace")}
     as_id = value.encode("unicode_escape").decode()
     escaped |= {as_id, html.escape(as_id), json.dumps(as_id)[1:-1]}
     escaped |= {json.dumps(html.escape(each))[1:-1] for each in (value, as_id, repr(value)[1:-1])}
     return {value, *escaped}
 
 
-def spelled(values: Iterable[str]) -> frozenset[str]:
-    """Every spelling of those that are worth hiding."""
-    kept = set()
+def worth_hiding(values: Iterable[str]) -> Iterator[str]:
+    """Of a URL, or of credentials in JSON, only the long words. The rest is in all other URLs and JSON too."""
     for value in map(str.strip, values):
-        if value.startswith(('{"', "{\n", "{ ")):  # Of credentials in JSON, the syntax is in all other JSON too.
-            kept.update(re.findall(rf'[^"\s]{{{SHORTEST_TOKEN},}}', value))
-        elif len(value) >= _SHORTEST and value not in HIDDEN and HIDDEN not in value and not is_path(value):
-            kept.add(value)
-    return frozenset(spelling for value in kept for spelling in _spellings(value))
+        if value in HIDDEN or HIDDEN in value:
+            continue
+        if value.startswith(('{"', "{\n", "{ ")):
+            yield from worth_hiding(re.findall(rf'[^"\s]{{{SHORTEST_TOKEN},}}', value))
+        elif url := re.fullmatch(r"\w+://[^/?]*(.*)", value):
+            yield from re.findall(rf"[^/?&=]{{{SHORTEST_TOKEN},}}", url[1])
+        elif len(value) >= _SHORTEST and may_be_a_secret(value) and not _is_path(value):
+            yield value
+
+
+def spelled(values: Iterable[str]) -> frozenset[str]:
+    return frozenset(spelling for value in worth_hiding(values) for spelling in _spellings(value))
 
 
 @lru_cache(maxsize=4096)
@@ -102,11 +112,19 @@ def begin_with(argv: Sequence[str]) -> None:
     _met.update(_of_arguments(tuple(argv)))
 
 
-def remember(named: Mapping[str, object]) -> None:
+def _variables(holder: object, depth: int) -> Iterator[tuple[str, object]]:
+    """The entries of a dictionary or the attributes of an object, and those of what it holds."""
+    if isinstance(holder, ModuleType):
+        return
+    named = holder if isinstance(holder, dict) else inspect.getattr_static(holder, "__dict__", None) and vars(holder)
+    for name, value in list(named.items()) if isinstance(named, Mapping) else ():
+        if isinstance(name, str) and not name.startswith("__"):
+            yield from ((name, each) for each in (value if isinstance(value, list) and is_secret(name) else [value]))
+            yield from _variables(value, depth - 1) if depth else ()
+
+
+def remember(named: dict[str, Any]) -> None:
     """The secrets among these options or variables are hidden from now on."""
-    for name, value in list(named.items()):
-        if not is_secret(name):
-            continue
-        for each in value if isinstance(value, list | tuple) else [value]:
-            if isinstance(each, str | bytes) and holds_a_secret(name, os.fsdecode(each)):
-                _met.update(_of_variable(name, os.fsdecode(each)))
+    for name, value in _variables(named, depth=2):
+        if isinstance(value, str | bytes) and len(value) <= _LONGEST and holds_a_secret(name, os.fsdecode(value)):
+            _met.update(_of_variable(name, os.fsdecode(value)))

@@ -8,10 +8,8 @@ HIDDEN = "[hidden]"
 _PIECE = 8
 # Each piece of 8 characters holds 5 that begin at a multiple of 4, so only those places need a look.
 _STEP, _HINT = 4, 5
-# By itself this gives nothing away, and it is in many an innocent text: a word, a URL's scheme, zeros, or a line.
-_ORDINARY = re.compile(
-    r"[\W_]?(?<![A-Za-z0-9])[A-Z]?[a-z]{6,13}(?=\d{0,4}(?![A-Za-z0-9]))[\W_]?|https?://|[\W_0]{8,}", re.ASCII
-)
+# By itself this gives nothing away, and it is in many an innocent text: a word, zeros, or a line.
+_ORDINARY = re.compile(r"[\W_]?(?<![A-Za-z0-9])[A-Z]?[a-z]{6,13}(?=\d{0,4}(?![A-Za-z0-9]))[\W_]?|[\W_0]{8,}", re.ASCII)
 
 
 def _runs(text: str, length: int) -> Iterator[str]:

@@ -60,7 +60,7 @@ def _texts(part: Any) -> Iterator[str]:
 def keep(settings: Settings) -> None:
     """Where that is not possible, a retest asks for them."""
     typed = {name: value for name in OPTIONS if (value := getattr(settings, name))}
-    harmless = {name: value for name, value in typed.items() if not [t for t in _texts(value) if redact(t) != t]}
+    harmless = {name: value for name, value in typed.items() if all(redact(text) == text for text in _texts(value))}
     if not harmless and not settings.kept_as:
         return
     settings.kept_as = settings.kept_as or secrets.token_hex(16)
@@ -98,8 +98,5 @@ def restored(stored: Settings, typed: dict[str, Any], needed: Iterable[str] = OP
         context = [word for word in stored.site_arguments if word.startswith("--context=")]
         values["site_arguments"] = [*context, *values["site_arguments"]]
     if lacking := [OPTIONS[name] for name in needed if HIDDEN in str(values[name])]:
-        raise BadInput(
-            f"the run had {' and '.join(lacking)}, which may hold a secret and so cannot be read from its folder. "
-            "Give them again."
-        )
+        raise BadInput(f"give {' and '.join(lacking)} again. What may hold a secret is not stored with a run.")
     return replace(stored, **values)

@@ -1,5 +1,6 @@
 """The user's own files. They are checked, and travel with each order, so that the nodes need no shared file system."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,7 +8,9 @@ from pathlib import Path
 
 from pytest_gpuaccept.core import text
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.secrets import HIDDEN, redact_bytes, secret_values, spells_out_a_secret
+from pytest_gpuaccept.core.secrets import HIDDEN, redact, redact_bytes, secret_values
+from pytest_gpuaccept.core.secrets.pieces import pieces_in
+from pytest_gpuaccept.core.secrets.source import secrets_of_source
 from pytest_gpuaccept.core.shipped import shipped_checks
 from pytest_gpuaccept.record.folder import write_whole
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, is_within, plain_files, read_plain, require_plain
@@ -27,8 +30,12 @@ def _holds_a_secret(name: str, content: bytes) -> bool:
     """Of the site's checks and the files beside them. Without a part of it, such a file would be of no use."""
     if not name.startswith(f"{GIVEN}/checks/"):
         return False
-    if name.endswith((".py", ".sh")):
-        return spells_out_a_secret(content.decode(errors="replace"))
+    if name.endswith(".py"):
+        with contextlib.suppress(SyntaxError, ValueError):
+            source = content.decode(errors="replace")
+            comments = "\n".join(re.findall(r"#.*", source))
+            is_marked = bool(secrets_of_source(content)) or redact(comments, ()) != comments
+            return is_marked or any(pieces_in(source, secret_values()))
     return redact_bytes(content) != content
 
 
@@ -105,10 +112,13 @@ class InputFiles:
         return [name for name, content in again.files.items() if self.files.get(name) != content]
 
     def save(self, folder: Path) -> None:
+        """What the folder holds already stays, though an earlier release may have stored it with a secret."""
         require_plain(folder, [GIVEN])
+        stored = InputFiles.read(folder).files
         for name, content in self.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            write_whole(folder / name, _NOT_STORED if _holds_a_secret(name, content) else content)
+            if stored.get(name) != content:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                write_whole(folder / name, _NOT_STORED if _holds_a_secret(name, content) else content)
 
 
 def located(folder: Path, reference: str) -> str:
