@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from pytest_gpuaccept.fleet.launchers.batch import JobStatus
 from pytest_gpuaccept.fleet.launchers.pbs import Pbs
+from pytest_gpuaccept.fleet.running import engine
 from pytest_gpuaccept.fleet.running.control import save_journal
 from pytest_gpuaccept.fleet.running.engine import Engine, Work
 from pytest_gpuaccept.fleet.transport.order import OUT, OUT_FOLDER, MpiOrder, Order, Shell
@@ -121,6 +123,20 @@ def test_a_job_that_fails_on_one_node_is_ended_on_the_others_and_their_logs_arri
 
     assert (replies["n3"].end.code, replies["n3"].log) == (1, "no route\n")
     assert (replies["n2"].end.cut_short, replies["n2"].log) == ("it was stopped", "waiting\n")
+
+
+@pytest.mark.parametrize("meanwhile", ["queued", "running"])
+def test_a_job_that_is_given_up_names_the_node_that_went_down(pbs, tmp_path, monkeypatch, meanwhile):
+    monkeypatch.setattr(engine, "_SURVEY_EVERY_S", 0)
+    launcher, hosts, replies = Pbs(Shell()), ["n2", "n3"], {}
+    launcher.survey(hosts)
+    monkeypatch.setattr(launcher, "look_up", lambda jobs: dict.fromkeys(jobs, JobStatus(meanwhile)))
+    change(pbs, "n3", state="down", comment="node down: communication closed")
+
+    work = Work(Task("job", "pair", hosts), Order(0.1), lambda own, _: replies.update(own))
+    Engine(launcher, Journal(settings=Settings(hosts=hosts)), tmp_path).run([work])
+
+    assert "it needs n3, and it is down in PBS (node down: communication closed)" in replies["n2"].problem.what
 
 
 @pytest.mark.parametrize(

@@ -219,7 +219,8 @@ class Engine:
                 active.given_up = "it was ended, because the job had failed on another node"
                 active.end(_ENDING_S)  # In good order, so that the others' logs arrive.
         elif not active.request and not active.given_up and (why := self._overdue(active)):
-            active.given_up = why
+            lost = self._lost_nodes([active]) if active.work.task.job_id else {}
+            active.given_up = "; ".join([why, *(problem.what for problem in lost.values())])
             active.end(0)
         return now >= active.ends
 
@@ -277,16 +278,27 @@ class Engine:
                 self.on_change(task)
                 save_journal(self.journal, self.folder)
 
+    def _lost_nodes(self, jobs: list[_Active]) -> dict[str, Problem]:
+        """By task, for those that have a node which their scheduler can no longer use."""
+        try:
+            node_states = self.launcher.survey([host for each in jobs for host in each.work.task.hosts])
+        except Refused:
+            return {}
+        lost = {}
+        for task in (each.work.task for each in jobs):
+            for host in task.hosts:
+                if problem := node_states[host].unusable:
+                    what = problem.what if len(task.hosts) == 1 else f"it needs {host}, and {problem.what}"
+                    lost[task.id] = Problem(what, problem.fix)
+        return lost
+
     def _drop_jobs_for_lost_nodes(self) -> None:
         """A job for a node that has gone down since would wait in the queue for good."""
         queued = [each for each in self._active.values() if each.work.task.job_id and not each.is_running]
         if queued and time.monotonic() - self._surveyed > _SURVEY_EVERY_S:
-            with contextlib.suppress(Refused):
-                node_states = self.launcher.survey([host for each in queued for host in each.work.task.hosts])
-                for active in queued:
-                    if lost := next(filter(None, (node_states[h].unusable for h in active.work.task.hosts)), None):
-                        active.refusal = lost
-                        active.end(0)
+            for name, problem in self._lost_nodes(queued).items():
+                self._active[name].refusal = problem
+                self._active[name].end(0)
             self._surveyed = time.monotonic()
 
     def _start_what_fits(self) -> None:
