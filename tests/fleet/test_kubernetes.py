@@ -1,4 +1,4 @@
-"""Manifests, the preflight and labels, without a cluster."""
+"""Manifests, pods and labels, without a cluster."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import subprocess
 
 import msgspec
 import pytest
-import yaml
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.fleet.assessment import drain
@@ -15,15 +14,17 @@ from pytest_gpuaccept.fleet.launchers.kubernetes import preflight
 from pytest_gpuaccept.fleet.launchers.kubernetes.launcher import meeting_at
 from pytest_gpuaccept.fleet.launchers.kubernetes.manifest import PodMaker
 from pytest_gpuaccept.fleet.launchers.kubernetes.template import read_template
-from pytest_gpuaccept.fleet.running.control import launcher_of, redacted
+from pytest_gpuaccept.fleet.running.control import launcher_of
 from pytest_gpuaccept.fleet.transport.order import Order, Ranks
 from pytest_gpuaccept.fleet.transport.rail_job import JOB, RailJob
+from pytest_gpuaccept.fleet.transport.wire import Listener
 from pytest_gpuaccept.record.fleet import Attempt, FleetNode
 from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.runs.journal import Settings
-from tests.helpers.kubernetes import GPU, node_object, recipe
+from tests.helpers.clusters import eventually
+from tests.helpers.kubernetes import GPU, node_object, recipe, sliced
 
-CLAIMS = {"spec": {"resourceClaims": [{"name": "gpus"}]}}
+RUNNING = {"podIP": "127.0.0.2", "containerStatuses": [{"name": "gpuaccept", "state": {"running": {}}}]}
 OTHERS = {"key": "repair", "value": "fan", "effect": "NoSchedule"}
 OURS = {"key": "gpuaccept/rejected", "effect": "NoSchedule"}
 
@@ -67,6 +68,7 @@ def test_the_template_is_kept_and_not_changed(tmp_path):
         ("hostNetwork: true", "unknown field `hostNetwork`"),
         ("spec: {containers: {name: a}}", "spec.containers"),
         ("metadata: {labels: {a: 1}}", "Expected `str`"),
+        ("spec: {resourceClaims: [gpus]}", "spec.resourceClaims"),
         ("kind: Job\nspec: {}", "describes a Job"),
         ("metadata: {namespace: a}", "--site-arg=--namespace"),
         ("spec: {nodeName: a}", "remove spec.nodeName"),
@@ -78,15 +80,6 @@ def test_a_bad_template_is_refused(content, complaint, tmp_path):
 
     with pytest.raises(BadInput, match=complaint):
         read_template(file)
-
-
-def test_the_templates_secrets_are_not_stored():
-    env = [{"name": "HF_TOKEN", "value": "hunter22"}, {"name": "NCCL_IB_TC", "value": "106"}]
-    settings = Settings(hosts=["n1"], pod_template={"spec": {"containers": [{"env": env}]}})
-
-    stored = json.dumps(redacted(settings).pod_template)
-
-    assert "hunter22" not in stored and '"106"' in stored and env[0]["value"] == "hunter22"
 
 
 @pytest.mark.parametrize(
@@ -117,57 +110,6 @@ def test_ranks_and_rails_meet_at_the_first_pod():
     assert msgspec.json.decode(rails.files[JOB])["address"] == "10.1.0.2"
 
 
-@pytest.mark.parametrize(
-    ("node", "said"),
-    [
-        (node_object(ready="Unknown"), "not ready"),
-        (node_object(taints=[OTHERS]), "the taint repair:NoSchedule"),
-        (node_object(taints=[{"key": GPU, "effect": "NoExecute"}]), "NoExecute"),
-        (node_object(allocatable=0), "8 GPUs, and none is allocatable"),
-        (node_object(capacity=0, labels={f"{GPU}.count": "8"}), "none is allocatable"),
-        (node_object(capacity=32, allocatable=32, labels={f"{GPU}.replicas": "4"}), "shared"),
-    ],
-)
-def test_an_unusable_node_is_named(node, said):
-    assert said in preflight.node_state(node, maker()).unusable.what
-
-
-def test_a_node_is_usable_with_tolerated_taints_or_a_queue():
-    usual = [{"key": GPU, "value": "present", "effect": "NoSchedule"}, {"key": "a", "effect": "PreferNoSchedule"}]
-    site = maker({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "q"}}, "spec": {"tolerations": [OTHERS]}})
-
-    state = preflight.node_state(node_object(taints=[*usual, OURS, OTHERS]), site, users=["default/training"])
-
-    assert (state.unusable, state.shortfall, state.gpus) == (None, None, 8)
-
-
-@pytest.mark.parametrize("capacity", [7, 8])
-def test_seven_gpus_of_eight_are_asked_for_and_reported(capacity):
-    state = preflight.node_state(node_object(capacity=capacity, allocatable=7, labels={f"{GPU}.count": "8"}), maker())
-
-    assert (state.unusable, state.gpus, state.shortfall.what) == (None, 7, "only 7 of its 8 GPUs are allocatable")
-
-
-def test_recorded_labels_and_resource_slices_are_read(recorded):
-    labels = json.loads((recorded / "kubernetes/node-labels-1xh100.json").read_text())
-    slices = yaml.safe_load((recorded / "kubernetes/resourceslice-4xgb300.yaml").read_text())["items"]
-
-    state = preflight.node_state(node_object(capacity=1, allocatable=1, labels=labels), maker())
-
-    assert (state.unusable, state.shortfall, state.gpus) == (None, None, 1)
-    assert preflight.gpus_by_claim(slices) == {"node1": 4}
-
-
-def test_gpus_under_dra_need_a_claim_and_are_counted():
-    devices = [{"attributes": {"type": {"string": kind}}} for kind in ("gpu", "gpu", "gpu", "mig")]
-    slices = [{"spec": {"driver": name, "nodeName": "n1", "devices": devices}} for name in ("gpu.nvidia.com", "other")]
-    node, count = node_object(capacity=0, labels={f"{GPU}.count": "4"}), preflight.gpus_by_claim(slices)["n1"]
-
-    assert "3 GPUs only through DRA" in preflight.node_state(node, maker(), count).unusable.what
-    state = preflight.node_state(node, maker(CLAIMS), count)
-    assert (state.unusable, state.gpus, state.shortfall.what) == (None, 0, "only 3 of its 4 GPUs are allocatable")
-
-
 def waiting(reason, message=""):
     container = {"name": "gpuaccept", "image": "a:1", "state": {"waiting": {"reason": reason, "message": message}}}
     return {"containerStatuses": [container]}
@@ -186,6 +128,7 @@ def unscheduled(reason, message):
         (waiting("CreateContainerConfigError", "no such secret"), "no such secret", 90),
         (unscheduled("Unschedulable", "0/4 nodes: 1 Insufficient nvidia.com/gpu. preemption"), "GPUs are in use", 90),
         (unscheduled("Unschedulable", "0/4 nodes: 1 Insufficient rdma/ib."), "not scheduled", 90),
+        (unscheduled("Unschedulable", "0/4 nodes: 1 cannot allocate all claims."), "claims are not free", 90),
         (unscheduled("SchedulingGated", "gated"), "not scheduled", None),
         ({"phase": "Failed", "reason": "UnexpectedAdmissionError"}, "UnexpectedAdmissionError", 0),
     ],
@@ -196,19 +139,38 @@ def test_a_pod_that_does_not_start_says_why(status, said, patience_s):
     assert said in wait.problem.what and wait.patience_s == patience_s
 
 
-def test_no_pod_of_a_job_is_entered_if_one_never_starts(monkeypatch, tmp_path):
-    """This kubectl only lists the pods, and notes what else it is asked."""
-    (kubectl := tmp_path / "kubectl").write_text(f'#!/bin/sh\necho "$1" >>{tmp_path}/asked\ncat {tmp_path}/pods\n')
-    kubectl.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    launcher = launcher_of(Settings(hosts=[], via="kubernetes", image="a:1"))
-    (tmp_path / "pods").write_text('{"items": []}')
-    launcher.survey(["a", "b"])
+@pytest.fixture
+def fake_kubectl(monkeypatch, tmp_path):
+    """Gives a launcher that has surveyed the nodes a and b. Its kubectl only lists, and notes what it is asked."""
+
+    def launcher_with(on_exec="exit 1", second=None):
+        nodes = [node_object("a"), second or node_object()]
+        nodes[1]["metadata"]["name"] = "b"
+        (tmp_path / "nodes").write_text(json.dumps({"items": nodes}))
+        (tmp_path / "pods").write_text('{"items": []}')
+        (kubectl := tmp_path / "kubectl").write_text(
+            f'#!/bin/sh\ncd {tmp_path}\necho "$1" >>asked\ncase "$1" in get) cat "$2";; exec) {on_exec};; esac\n'
+        )
+        kubectl.chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+        monkeypatch.setenv("TMPDIR", str(tmp_path))
+        launcher = launcher_of(Settings(hosts=[], via="kubernetes", image="a:1"))
+        launcher.survey(["a", "b"])
+        return launcher
+
+    return launcher_with
+
+
+def list_pods(folder, launch, *statuses):
+    spec, named = {"containers": [{"image": "a:1"}]}, zip(launch.names.values(), statuses, strict=True)
+    items = [{"metadata": {"name": name}, "spec": spec, "status": status} for name, status in named]
+    (folder / "pods").write_text(json.dumps({"items": items}))
+
+
+def test_no_pod_of_a_job_is_entered_if_one_never_starts(fake_kubectl, tmp_path):
+    launcher = fake_kubectl()
     launch = launcher.start(["a", "b"], Order(60), tmp_path)
-    running = {"podIP": "127.0.0.2", "containerStatuses": [{"name": "gpuaccept", "state": {"running": {}}}]}
-    statuses = zip(launch.names.values(), (running, waiting("InvalidImageName")), strict=True)
-    items = [{"metadata": {"name": name}, "status": status} for name, status in statuses]
-    (tmp_path / "pods").write_text(json.dumps({"items": items}))
+    list_pods(tmp_path, launch, RUNNING, waiting("InvalidImageName"))
 
     assert launch.progress() == "ended"
     launch.abandon()
@@ -216,6 +178,40 @@ def test_no_pod_of_a_job_is_entered_if_one_never_starts(monkeypatch, tmp_path):
 
     assert "because of b: the image a:1 cannot be pulled" in launcher.why_not_started("a").what
     assert (tmp_path / "asked").read_text().split()[-4:] == ["create", "get", "delete", "delete"]
+
+
+@pytest.mark.parametrize(("ends_as_b", "is_cut"), [("exit 0", True), ("exit 137", True), ("exec bash -s", False)])
+def test_a_job_ends_if_a_connection_breaks_with_any_exit_code(ends_as_b, is_cut, fake_kubectl, tmp_path):
+    launcher = fake_kubectl(f'case "$4" in *-1) exec bash -s;; *) {ends_as_b};; esac')
+    waits = "import os, time; time.sleep(600 * (os.environ['GPUACCEPT_HOSTNAME'] == 'a'))"
+    launch = launcher.start(["a", "b"], Order(600, ["-c", waits]), tmp_path)
+    list_pods(tmp_path, launch, RUNNING, RUNNING)
+    listener = Listener(["a", "b"], tmp_path)
+
+    def has_settled():
+        state, _ = launch.progress(), listener.catch_up()
+        has_b_ended = launch._entered and launch._entered.members[1].process.poll() is not None
+        return state == "ended" if is_cut else has_b_ended and listener.outputs["a"].hello
+
+    eventually(has_settled, "the end of b's connection")
+    launch.progress()
+    assert launch._entered.members[0].process.stdin.closed == is_cut
+    launch.abandon()
+    launcher.close()
+
+    listener.catch_up()
+    assert any("pod on b is still listed as running" in line for line in listener.other_lines) == is_cut
+
+
+def test_no_pod_is_made_for_a_job_with_an_unusable_node(fake_kubectl, tmp_path):
+    """On resuming, the nodes that have passed go straight to the jobs across nodes."""
+    launcher = fake_kubectl(second=sliced())
+
+    launch = launcher.start(["a", "b"], Order(60), tmp_path)
+    launcher.close()
+
+    assert launch.progress() == "ended" and "create" not in (tmp_path / "asked").read_text().split()
+    assert "because of b: its GPUs are split by MIG" in launcher.why_not_started("a").what
 
 
 def judged_node(verdict, *whose):

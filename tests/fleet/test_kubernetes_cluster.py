@@ -10,7 +10,20 @@ from pytest_gpuaccept.fleet.launchers.kubernetes.template import read_template
 from tests.helpers.clusters import NODES, eventually, has_ended
 from tests.helpers.fleets import Controller, judged
 from tests.helpers.kubelet import DIGEST
-from tests.helpers.kubernetes import GPU, ControlPlane, node_object, recipe
+from tests.helpers.kubernetes import (
+    CHANNEL_CLASS,
+    FOUND,
+    GPU,
+    XID_TAINT,
+    ControlPlane,
+    claim_template,
+    device,
+    device_class,
+    node_object,
+    recipe,
+    resource_slice,
+    sliced,
+)
 from tests.helpers.rail_jobs import rates_through
 
 pytestmark = pytest.mark.service
@@ -32,18 +45,23 @@ def test_large(bench, accept, pytestconfig):
 def the_preflight_names_each_obstacle(cluster, cli):
     for node in (node_object("down", ready="False"), node_object("seven", allocatable=7), node_object("busy")):
         cluster.add_node(node)
+    cluster.add_node(node_object("new", capacity=0, labels=FOUND))
+    (split := sliced())["metadata"]["name"] = "split"
+    cluster.add_node(split)
     training = {"name": "main", "image": "theirs", "resources": {"limits": {GPU: 2}}}
     theirs = {"metadata": {"name": "training"}, "spec": {"nodeName": "busy", "containers": [training]}}
     cluster.ask("/api/v1/namespaces/default/pods", "POST", theirs)
     cluster.kubelet.cannot_pull = {"n2"}
 
-    found = cli("fleet", "preflight", *VIA, "--hosts=n[1-2],down,seven,busy,n9")
+    found = cli("fleet", "preflight", *VIA, "--hosts=n[1-2],down,seven,busy,new,split,n9")
 
-    assert found.code == 10 and "1 of 6 hosts ready" in found.output, found.output
+    assert found.code == 10 and "1 of 8 hosts ready" in found.output, found.output
     for line in (
         "down: it is not ready (PLEG is down)",
         "seven: only 7 of its 8 GPUs are allocatable",
         "busy: its GPUs are in use by default/training",
+        "new: it has GPUs, and none is allocatable",
+        "split: its GPUs are split by MIG",
         "n9: Kubernetes does not know it",
         "n2: the image images.test/gpuaccept:1 cannot be pulled (ErrImagePull: manifest unknown)",
     ):
@@ -51,7 +69,9 @@ def the_preflight_names_each_obstacle(cluster, cli):
     cluster.kubelet.cannot_pull = set()
 
     elsewhere = cli("fleet", "preflight", *VIA, "--site-arg=--namespace=default", "--hosts=n1")
-    assert "n1: this kubeconfig's user may not create pods, delete pods, create pods/exec." in elsewhere.output
+    assert (
+        "n1: this kubeconfig's user may not create pods, get pods, delete pods, create pods/exec." in elsewhere.output
+    )
 
     def enforce(level):
         labels = {"pod-security.kubernetes.io/enforce": level}
@@ -127,6 +147,51 @@ def pods_go_with_a_killed_controller(cluster, cli, node_faults, tmp_path):
     eventually(lambda: not cluster.pods(), "the end of all pods")
 
 
+def a_broken_connection_is_named(cluster, node_faults, tmp_path):
+    node_faults.set(n1="hung")
+    runs = len(node_faults.runs_of("n1"))
+    with Controller(tmp_path, *VIA, "--hosts=n1", *node_faults.arguments) as controller:
+        eventually(lambda: len(node_faults.runs_of("n1")) > runs, controller.output)
+        cluster.kubelet.break_connections("n1")
+        run = judged(controller.ended())
+
+    assert run.verdicts == {"n1": "incomplete"}
+    assert "perhaps only the connection broke" in run.findings("n1")["fleet.launch[node]"]["message"]
+    eventually(lambda: has_ended(node_faults.runs_of("n1")[-1]) and not cluster.pods(), "the end of its pod")
+    node_faults.set(n1="healthy")
+
+
+def gpus_are_claimed(cluster, cli, node_faults, tmp_path):
+    api = "/apis/resource.k8s.io/v1"
+    published = {
+        "whole": [device(0), device(1)],
+        "xid": [device(0), device(1, taint=XID_TAINT)],
+        "mig": [device(0, "mig")],
+    }
+    for name, devices in published.items():
+        cluster.add_node(node_object(name, capacity=0, labels=FOUND))
+        cluster.ask(f"{api}/resourceslices", "POST", resource_slice(devices, name))
+    cluster.ask(f"{api}/deviceclasses", "POST", device_class("gpu.nvidia.com", "gpu.nvidia.com", "gpu"))
+    cluster.ask(f"{api}/deviceclasses", "POST", device_class(CHANNEL_CLASS, "compute-domain.nvidia.com", "channel"))
+    channel = claim_template("acceptance-channel", CHANNEL_CLASS)
+    cluster.ask(f"{api}/namespaces/gpuaccept/resourceclaimtemplates", "POST", channel)
+    cluster.kubectl("create", "--filename=-", given=recipe("all-gpus.yaml"))
+    (tmp_path / "channel.yaml").write_text(claiming := recipe("compute-domain-pod.yaml"))
+    (tmp_path / "gpus.yaml").write_text(claiming.replace("acceptance-channel", "all-gpus"))
+
+    refused = cli("fleet", "preflight", *VIA, "--hosts=whole", "--pod-template=channel.yaml")
+    assert "whole: it offers its 2 GPUs only through DRA" in refused.output, refused.output
+
+    node_faults.set(whole="healthy", xid="healthy")
+    arguments = ("--hosts=xid,mig", "--pod-template=gpus.yaml", "--out=out", *node_faults.arguments)
+    run = judged(cli("fleet", "run", *VIA, *arguments))
+
+    assert run.verdicts == {"xid": "incomplete", "mig": "incomplete"} and len(node_faults.runs_of("xid")) == 1
+    assert "gpu-1 has gpu.nvidia.com/xid=79" in run.findings("xid")["fleet.launch[node]"]["message"]
+    assert "split by MIG" in run.findings("mig")["fleet.launch[node]"]["message"]
+    assert cli("fleet", "preflight", *VIA, "--hosts=whole", "--pod-template=gpus.yaml").code == 0
+
+
 def the_rails_are_measured(folder):
     folder.mkdir()
     assert rates_through("kubernetes", folder, "--namespace=gpuaccept", image=IMAGE) == [[200, 100]]
@@ -144,10 +209,12 @@ def a_model_trains_across_pods(cli, tmp_path):
 
 
 def the_other_recipes_are_valid(cluster, tmp_path):
+    (tmp_path / "full-pod.yaml").write_text(recipe("full-pod.yaml"))
+    pod = PodMaker("image", read_template(tmp_path / "full-pod.yaml"), {}, 60).pod("full", "n1", 4, 60)
     (tmp_path / "domain.yaml").write_text(recipe("compute-domain-pod.yaml"))
-    pod = PodMaker("image", read_template(tmp_path / "domain.yaml"), {}, 60).pod("claiming", "n1", 4, 60)
-    manifests = f"{recipe('job.yaml')}---\n{json.dumps(pod)}"
-    assert cluster.kubectl("create", "--dry-run=server", "--filename=-", given=manifests).count("created") == 2
+    claiming = PodMaker("image", read_template(tmp_path / "domain.yaml"), {}, 60).pod("claiming", "n1", 4, 60)
+    manifests = f"{recipe('job.yaml')}---\n{json.dumps(pod)}\n---\n{json.dumps(claiming)}"
+    assert cluster.kubectl("create", "--dry-run=server", "--filename=-", given=manifests).count("created") == 3
 
 
 def test_a_cluster_of_four_nodes(cli, node_faults, tmp_path, monkeypatch):
@@ -169,6 +236,10 @@ def test_a_cluster_of_four_nodes(cli, node_faults, tmp_path, monkeypatch):
         (tmp_path / "out").rename(tmp_path / "first")
         pods_go_with_a_killed_controller(cluster, cli, node_faults, tmp_path)
         (tmp_path / "out").rename(tmp_path / "second")
+        a_broken_connection_is_named(cluster, node_faults, tmp_path)
+        (tmp_path / "out").rename(tmp_path / "third")
+        gpus_are_claimed(cluster, cli, node_faults, tmp_path)
+        (tmp_path / "out").rename(tmp_path / "fourth")
         the_rails_are_measured(tmp_path / "rails")
         a_model_trains_across_pods(cli, tmp_path)
         the_other_recipes_are_valid(cluster, tmp_path)

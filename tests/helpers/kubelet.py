@@ -11,6 +11,7 @@ import struct
 import subprocess
 import threading
 import urllib.parse
+from http.client import HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 DIGEST = "sha256:" + "ab" * 32
@@ -29,11 +30,16 @@ class _Container:
     def __init__(self, pod, folder, address):
         [spec] = pod["spec"]["containers"]
         self.node, self.folder, self.processes, self.ending = pod["spec"]["nodeName"], folder, [], None
+        self.connection = None
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("KUBE")}
         self.env |= {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "TMPDIR": str(folder), "POD_IP": address}
         self.env |= {each["name"]: each["value"] for each in spec.get("env", ())}
         folder.mkdir()
         self.first = self.run(spec["command"], stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    @property
+    def is_running(self):
+        return self.first.poll() is None
 
     def run(self, argv, **streams):
         self.processes.append(subprocess.Popen(argv, env=self.env, cwd=self.folder, start_new_session=True, **streams))
@@ -85,6 +91,10 @@ class _Exec(BaseHTTPRequestHandler):
             causes = [{"reason": "ExitCode", "message": str(128 - code if code < 0 else code)}]
             status = {"status": "Failure", "reason": "NonZeroExitCode", "details": {"causes": causes}}
         self._send(_STATUS, json.dumps(status).encode())
+        self.hang_up()
+
+    def hang_up(self):
+        """Without a status before it, kubectl prints nothing and exits with 0."""
         self._send(None, struct.pack("!H", 1000), opcode=8)
 
     def do_GET(self):
@@ -99,6 +109,7 @@ class _Exec(BaseHTTPRequestHandler):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         container = self.server.containers[url.path.split("/")[3]]
         process = container.run(urllib.parse.parse_qs(url.query)["command"], bufsize=0, **pipes)
+        container.connection = self
         _in_background(self._answer, process)
         with contextlib.suppress(OSError), process.stdin:
             for message in self._messages():
@@ -123,18 +134,24 @@ class Kubelet:
         _in_background(self._server.serve_forever, 0.1)
         _in_background(self._watch)
 
+    def _changed_pods(self):
+        """The API server may end a watch, or answer it with an error. A new one begins with all pods."""
+        with contextlib.suppress(OSError, HTTPException):  # It has been stopped.
+            while True:
+                with self.cluster.open("/api/v1/pods?watch=1&resourceVersion=0", timeout=None) as events:
+                    yield from (event["object"] for event in map(json.loads, events) if event["type"] != "ERROR")
+
     def _watch(self):
-        with contextlib.suppress(OSError), self.cluster.open("/api/v1/pods?watch=1", timeout=None) as events:
-            for event in map(json.loads, events):
-                pod, name = event["object"], event["object"]["metadata"]["name"]
-                if not pod["spec"].get("nodeName") or "gpuaccept/run" not in pod["metadata"].get("labels", ()):
-                    continue
-                if pod["metadata"].get("deletionTimestamp") and name not in self._leaving:
-                    self._leaving.add(name)
-                    _in_background(self._remove, pod)
-                elif name not in self.seen:
-                    self.seen[name] = pod
-                    _in_background(self._run, pod)
+        for pod in self._changed_pods():
+            name = pod["metadata"]["name"]
+            if not pod["spec"].get("nodeName") or "gpuaccept/run" not in pod["metadata"].get("labels", ()):
+                continue
+            if pod["metadata"].get("deletionTimestamp") and name not in self._leaving:
+                self._leaving.add(name)
+                _in_background(self._remove, pod)
+            elif name not in self.seen:
+                self.seen[name] = pod
+                _in_background(self._run, pod)
 
     def _ask(self, method, pod, suffix, body):
         with contextlib.suppress(OSError):  # The pod has gone.
@@ -167,12 +184,20 @@ class Kubelet:
             container.kill()
         self._ask("DELETE", pod, "", {"gracePeriodSeconds": 0})
 
+    def _running_on(self, node):
+        return {name: each for name, each in self.containers.copy().items() if each.node == node and each.is_running}
+
+    def break_connections(self, node):
+        for container in self._running_on(node).values():
+            container.connection.hang_up()
+
     def run_out_of_memory(self, node):
-        for name, container in list(self.containers.items()):
-            if container.node == node and container.first.poll() is None:
-                container.ending = {"exitCode": 137, "reason": "OOMKilled"}
-                self._report(self.seen[name], "Failed", {"terminated": container.ending})
-                container.kill()
+        """No exit code gets home."""
+        for name, container in self._running_on(node).items():
+            container.ending = {"exitCode": 137, "reason": "OOMKilled"}
+            self._report(self.seen[name], "Failed", {"terminated": container.ending})
+            container.connection.hang_up()
+            container.kill()
 
     def stop(self):
         for container in list(self.containers.values()):

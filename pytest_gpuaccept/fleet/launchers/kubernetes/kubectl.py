@@ -11,6 +11,8 @@ from pytest_gpuaccept.fleet.launchers.base import Refused, attempt, require
 from pytest_gpuaccept.spec.hosts import natural_order
 
 Json = dict[str, Any]
+YES = "y"
+"""For the input of `kubectl delete`. A kuberc can make it ask, and without an answer it does nothing and succeeds."""
 
 
 def at(found: Any, *path: str) -> Any:
@@ -27,9 +29,9 @@ class Kubectl:
     def argv(self, *words: str) -> list[str]:
         return ["kubectl", *self.site_arguments, *words]
 
-    def run(self, *words: str, given: Json | None = None) -> str:
+    def run(self, *words: str, given: str = "") -> str:
         """`given` is for its standard input. Raises Refused, with kubectl's words after its own logs and warnings."""
-        done = attempt(*self.argv(*words), script=json.dumps(given) if given else "")
+        done = attempt(*self.argv(*words), script=given)
         if done.returncode:
             lines = [line for line in done.stderr.splitlines() if not line.startswith(("Warning:", "E0", "E1"))]
             raise Refused(brief(" ".join(dict.fromkeys(lines)), 800) or f"kubectl exited with {done.returncode}")
@@ -44,6 +46,9 @@ class Kubectl:
 
     def by_name(self, kind: str, *options: str) -> dict[str, Json]:
         return {item["metadata"]["name"]: item for item in self.get(kind, *options)["items"]}
+
+    def delete_pods(self, *words: str) -> None:
+        self.run("delete", "pods", *words, "--wait=false", given=YES)
 
     def may(self, verb: str, resource: str) -> bool:
         """Where the server gives no answer, the request itself will say why."""

@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
+import json
 import os
 import secrets
 import subprocess
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,8 +18,8 @@ from pytest_gpuaccept.core import children
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, LaunchState, NodeState, Problem, Refused, require
 from pytest_gpuaccept.fleet.launchers.direct import Child, DirectLaunch
-from pytest_gpuaccept.fleet.launchers.kubernetes import preflight
-from pytest_gpuaccept.fleet.launchers.kubernetes.kubectl import Json, Kubectl, at
+from pytest_gpuaccept.fleet.launchers.kubernetes import dra, preflight
+from pytest_gpuaccept.fleet.launchers.kubernetes.kubectl import YES, Json, Kubectl, at
 from pytest_gpuaccept.fleet.launchers.kubernetes.manifest import (
     CONTAINER,
     CONTROLLER_LABEL,
@@ -27,14 +27,20 @@ from pytest_gpuaccept.fleet.launchers.kubernetes.manifest import (
     PodMaker,
     entering,
 )
-from pytest_gpuaccept.fleet.launchers.kubernetes.template import GPU
+from pytest_gpuaccept.fleet.launchers.kubernetes.nodes import UNKNOWN_NODE, allocatable_gpus, gpu_users, node_state
+from pytest_gpuaccept.fleet.transport import wire
 from pytest_gpuaccept.fleet.transport.order import MpiOrder, Order, named
 from pytest_gpuaccept.fleet.transport.rail_job import JOB, RailJob
 
-_NEEDED = (("list", "nodes"), ("create", "pods"), ("list", "pods"), ("delete", "pods"), ("create", "pods/exec"))
+_NEEDED = (
+    ("list", "nodes"),
+    *((verb, "pods") for verb in ("create", "get", "list", "delete")),
+    ("create", "pods/exec"),
+)
 _ASK_EVERY_S = (0.5, 10.0)  # Just after a pod was made, and when all has long been quiet.
 _CLEANING_S = 60
-_WHEN_INPUT_ENDS = 'read -r _; exec "$@"'
+_WHEN_INPUT_ENDS = f'read -r _; echo {YES} | "$@"'
+_LAST_BYTES = 1 << 16
 
 
 def meeting_at(order: Order, addresses: Mapping[str, str]) -> Order:
@@ -48,6 +54,14 @@ def meeting_at(order: Order, addresses: Mapping[str, str]) -> Order:
         job.address = addresses[next(iter(job.ends))]
         return replace(order, files=order.files | {JOB: msgspec.json.encode(job)})
     return order
+
+
+def _has_said_all(host: str, spool: Path) -> bool:
+    """Whether the agent's last line has arrived. If a connection breaks, kubectl may exit with 0 and say nothing."""
+    with spool.open("rb") as file:
+        file.seek(max(0, spool.stat().st_size - _LAST_BYTES))
+        last = file.read()
+    return any(wire.line(host, kind).rstrip(b"\n") in last for kind in ("end", "trouble"))
 
 
 @dataclass
@@ -78,24 +92,42 @@ class Kubernetes(Launcher):
         nodes = self.kubectl.by_name("nodes")
         self.remove_leftovers()
         users: dict[str, list[str]] = {}
-        by_claim: Counter[str] = Counter()
-        # These two need more rights. Without them, the scheduler says why a pod cannot start.
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(Refused):  # It takes more rights. Without them, the scheduler says what is wrong.
             unfinished = "--field-selector=status.phase!=Succeeded,status.phase!=Failed"
-            users = preflight.gpu_users(self.kubectl.get("pods", "--all-namespaces", unfinished)["items"])
-        with contextlib.suppress(Refused):
-            if any(at(nodes.get(host), "status", "allocatable", GPU) in (None, "0") for host in hosts):
-                by_claim = preflight.gpus_by_claim(self.kubectl.get("resourceslices.resource.k8s.io")["items"])
+            users = gpu_users(self.kubectl.get("pods", "--all-namespaces", unfinished)["items"])
+        may_use_dra = not all(allocatable_gpus(nodes[host]) for host in hosts if host in nodes)
+        published = self._published() if may_use_dra else None
+        is_claimed = may_use_dra and self._claims_gpus()
         for host in hosts:
-            self._states[host] = preflight.UNKNOWN_NODE
-            if host in nodes:
-                self._states[host] = preflight.node_state(nodes[host], self.maker, by_claim[host], users.get(host, ()))
+            if host not in nodes:
+                self._states[host] = UNKNOWN_NODE
+                continue
+            devices = None if published is None else published.get(host, dra.Devices())
+            self._states[host] = node_state(
+                nodes[host], self.maker, users.get(host, ()), devices, is_claimed=is_claimed
+            )
         return {host: self._states[host] for host in hosts}
+
+    def _published(self) -> dict[str, dra.Devices] | None:
+        try:
+            return dra.devices_by_node(self.kubectl.get("resourceslices.resource.k8s.io")["items"])
+        except Refused:
+            return None
+
+    def _claims_gpus(self) -> bool:
+        if not at(self.pod_template, "spec", "resourceClaims"):
+            return False
+        try:
+            templates = self.kubectl.by_name("resourceclaimtemplates.resource.k8s.io")
+            classes = self.kubectl.by_name("deviceclasses.resource.k8s.io")
+        except Refused:
+            templates, classes = {}, {}
+        return dra.claims_gpus(self.pod_template, templates, classes)
 
     def remove_leftovers(self) -> None:
         if self.run_id:
             earlier = f"--selector={RUN_LABEL}={self.run_id},{CONTROLLER_LABEL}!={self._id}"
-            self.kubectl.run("delete", "pods", earlier, "--wait=false")
+            self.kubectl.delete_pods(earlier)
 
     def _start_cleaner(self) -> "subprocess.Popen[bytes]":
         """It removes our pods when its input ends, as it does even if the controller is killed."""
@@ -113,11 +145,17 @@ class Kubernetes(Launcher):
         assert isinstance(order, Order)
         self._cleaner = self._cleaner or self._start_cleaner()
         launch = _Pods(self, {host: f"gpuaccept-{self._id}-{next(self._numbers)}" for host in hosts}, order, folder)
+        if unusable := [(host, problem) for host in hosts if (problem := self._states[host].unusable)]:
+            launch.is_held_up_by(*unusable[0])  # As when a node has changed before its run is resumed.
+            launch.ask_to_end()
+            return launch
         pods = [
             self.maker.pod(name, host, self._states[host].gpus, order.limit_s) for host, name in launch.names.items()
         ]
         try:
-            self.kubectl.run("create", "--filename=-", given={"apiVersion": "v1", "kind": "List", "items": pods})
+            self.kubectl.run(
+                "create", "--filename=-", given=json.dumps({"apiVersion": "v1", "kind": "List", "items": pods})
+            )
         except Refused as refusal:
             self.obstacles |= dict.fromkeys(hosts, preflight.of_refusal(str(refusal)))
             launch.ask_to_end()
@@ -150,13 +188,28 @@ class _Pods:
     _entered: DirectLaunch | None = None
     _ended: bool = False
     _stuck_since: dict[str, float] = field(default_factory=dict)  # By host.
+    _is_cut_off: dict[str, bool] = field(default_factory=dict)  # By host, once its kubectl has ended.
 
     def progress(self) -> LaunchState:
         if not self._entered and not self._ended:
             self._enter_if_all_run()
         if self._entered:
-            return self._entered.progress()
+            state = self._entered.progress()
+            self._notice_cuts(self._entered)
+            return state
         return "ended" if self._ended else "queued"
+
+    def _notice_cuts(self, entered: DirectLaunch) -> None:
+        for host, child in zip(self.names, entered.members, strict=True):
+            if child.process and not child.is_running and host not in self._is_cut_off:
+                self._is_cut_off[host] = not _has_said_all(host, child.spool)
+        if any(self._is_cut_off.values()):
+            entered.ask_to_end()  # The other ranks would only wait for that one.
+
+    def is_held_up_by(self, host: str, problem: Problem) -> None:
+        if len(self.names) > 1:
+            problem = Problem(f"the job did not start because of {host}: {problem.what}", problem.fix)
+        self.launcher.obstacles |= dict.fromkeys(self.names, problem)
 
     def _enter_if_all_run(self) -> None:
         launcher, listed, now = self.launcher, self.launcher.pods(), time.monotonic()
@@ -168,10 +221,8 @@ class _Pods:
         patience_s = {host: wait.patience_s for host, wait in waits.items() if wait.patience_s is not None}
         self._stuck_since = {host: self._stuck_since.get(host, now) for host in patience_s}
         lost = [host for host, since in self._stuck_since.items() if now - since >= patience_s[host]]
-        problem = waits[first := [*lost, *patience_s, *waits][0]].problem
-        if len(self.names) > 1:
-            problem = Problem(f"the job did not start because of {first}: {problem.what}", problem.fix)
-        launcher.obstacles |= dict.fromkeys(self.names, problem)
+        first = [*lost, *patience_s, *waits][0]
+        self.is_held_up_by(first, waits[first].problem)
         self._ended = bool(lost)
 
     def _enter(self, pods: dict[str, Json]) -> None:
@@ -191,16 +242,20 @@ class _Pods:
     def _note_how_pods_ended(self) -> None:
         """Only its status tells that a pod was evicted, or ran out of memory."""
         listed = self.launcher.pods(afresh=True)
-        endings = {host: how for host, name in self.names.items() if (how := preflight.ending(listed.get(name)))}
+        lines = []
+        for host, name in self.names.items():
+            if how := preflight.ending(listed.get(name)):
+                lines.append(f"The pod on {host} has ended: {how}.\n")
+            elif self._is_cut_off.get(host):
+                lines.append(f"The pod on {host} is still listed as running, so perhaps only the connection broke.\n")
         with contextlib.suppress(OSError):
-            lines = (f"The pod on {host} has ended: {how}.\n" for host, how in endings.items())
             (self.folder / "@pods.out").write_text("".join(lines), "utf-8")
 
     def abandon(self) -> None:
         self._ended = True
         if self._entered:
-            if any(child.process and child.process.poll() for child in self._entered.members):
+            if any(self._is_cut_off.values()):
                 self._note_how_pods_ended()
             self._entered.abandon()
         with contextlib.suppress(Refused):  # The cleaner tries again, and a pod ends by itself.
-            self.launcher.kubectl.run("delete", "pods", *self.names.values(), "--wait=false", "--ignore-not-found")
+            self.launcher.kubectl.delete_pods(*self.names.values(), "--ignore-not-found")

@@ -54,10 +54,6 @@ class PodMaker:
         """Its pods are meant to wait until the GPUs are free."""
         return bool(at(self.template, "metadata", "labels", _QUEUE_LABEL))
 
-    @property
-    def has_claims(self) -> bool:
-        return bool(at(self.template, "spec", "resourceClaims"))
-
     def pod(self, name: str, node: str, gpus: int, limit_s: float) -> Json:
         template = copy.deepcopy(self.template)
         metadata, spec = template.get("metadata", {}), template.get("spec", {})

@@ -1,14 +1,12 @@
 """The site's pod template: its RDMA resources, networks, queue label or ComputeDomain."""
 
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import yaml
 from msgspec import Struct
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.secrets import HIDDEN, is_secret, redact
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.fleet.launchers.kubernetes.kubectl import Json, at
 from pytest_gpuaccept.spec import yamlfile
@@ -25,6 +23,7 @@ _SET_BY_US = {
 class _Resources(Struct):
     limits: Json = {}
     requests: Json = {}
+    claims: list[Json] = []
 
 
 class _Container(Struct, rename="camel"):
@@ -32,11 +31,12 @@ class _Container(Struct, rename="camel"):
     volume_mounts: list[Json] = []
 
 
-class _Spec(Struct):
+class _Spec(Struct, rename="camel"):
     containers: list[_Container] = []
     tolerations: list[Json] = []
     volumes: list[Json] = []
     affinity: Json = {}
+    resource_claims: list[Json] = []
 
 
 class _Metadata(Struct):
@@ -67,13 +67,3 @@ def read_template(file: Path) -> Json:
     if any(GPU in each.resources.limits | each.resources.requests for each in shape.spec.containers):
         raise BadInput(f"{file}: remove {GPU}. Each pod asks for all the GPUs that its node offers.")
     return dict(template)
-
-
-def without_secrets(part: Any, values: list[str]) -> Any:
-    """For the journal, which is handed on with the results."""
-    if isinstance(part, dict):
-        hidden = {"value": HIDDEN} if "value" in part and is_secret(str(part.get("name"))) else {}
-        return {key: without_secrets(value, values) for key, value in part.items()} | hidden
-    if isinstance(part, list):
-        return [without_secrets(each, values) for each in part]
-    return redact(part, values) if isinstance(part, str) else part
