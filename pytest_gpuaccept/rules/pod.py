@@ -14,12 +14,24 @@ _OF_THE_CONTAINER = {
 }
 _CHECKS_OF_THE_CONTAINER = ("software.torch", "software.rdma_core")
 _PRIVILEGED = "In a pod, set securityContext.privileged."
+_IN_THE_IMAGE = "In a pod, the image must bring it."
+_PRIVILEGED_TOOL = "In a pod, the image must bring the tool, and it needs securityContext.privileged."
+_NO_DRIVER = (
+    "Give the pod all of the node's GPUs, and NVIDIA's container runtime puts the driver's libraries in. "
+    "Where that is not the default runtime, set `runtimeClassName: nvidia` in the pod template."
+)
 _SYS_ADMIN = "In a pod, run as root, and add SYS_ADMIN to securityContext.capabilities."
 _GRANTED_BY = {  # By what was not examined: its fault, the first part of that, or its check.
     "unexamined:kernel-log": _PRIVILEGED,
-    "unexamined:bmc": _PRIVILEGED,
-    "unexamined:nvme-health": _PRIVILEGED,
-    "unexamined:mlxlink": _PRIVILEGED,
+    "unexamined:bmc": _PRIVILEGED_TOOL,
+    "unexamined:nvme-health": _PRIVILEGED_TOOL,
+    "unexamined:mlxlink": _PRIVILEGED_TOOL,
+    "unexamined:dcgm": _IN_THE_IMAGE,
+    "unexamined:nvcc": _IN_THE_IMAGE,
+    "unexamined:nsys": _IN_THE_IMAGE,
+    "unexamined:perftest": _IN_THE_IMAGE,
+    "perftest-cuda": _IN_THE_IMAGE,
+    "disk": "In a pod, mount a local disk with a hostPath volume.",
     "unexamined:gids": "In a pod, set hostNetwork.",
     "root": _SYS_ADMIN,
     "health.acs": _SYS_ADMIN,
@@ -46,13 +58,16 @@ def _say_where(check: Check, *, in_container: bool) -> None:
 def fit(check: Check, node: Node, *, own_dcgm: bool) -> None:
     """A check of one node. With `own_dcgm`, no host engine outside the container was named."""
     fault = check.fault or ""
+    lacks_driver = fault in (DRIVER, ALLOCATION) and node.driver.problem == "no library"
     in_container = (
         fault in _OF_THE_CONTAINER
         or (check.name in _CHECKS_OF_THE_CONTAINER and not check.blocked)
-        or (fault == DRIVER and node.driver.problem == "no library")  # The runtime has not put it in.
+        or lacks_driver
         or (fault == "dcgm-image" and own_dcgm)
     )
     _say_where(check, in_container=in_container)
+    if lacks_driver and check.action:
+        check.action = _NO_DRIVER
     setting = next(filter(None, map(_GRANTED_BY.get, (fault, fault.partition(":")[0], check.name))), None)
     if setting and check.not_examined:
         check.message = f"{check.message} {setting}"

@@ -1,6 +1,7 @@
 """A simulated node, seen from a Kubernetes pod."""
 
 import json
+import re
 
 import pytest
 
@@ -8,14 +9,70 @@ from pytest_gpuaccept.parsers.dcgm import parse_dcgm
 from pytest_gpuaccept.probes.node import Probes
 from pytest_gpuaccept.simulation import machine
 from pytest_gpuaccept.simulation.tools import SimulatedTools
+from tests.helpers.docs import DOCS
 
 A100, IMAGE = "azure-nd96asr-v4", "images.test/gpuaccept@sha256:" + "ab" * 32
+NO_LIBRARY = 12  # As NVML numbers that error.
+# The driver's and OFED's own programs stay on the host. A pod reads their versions from /proc and /sys.
+OF_THE_HOST = {"modinfo", "nv-fabricmanager", "ofed_info"}
 
 
-def test_findings_say_whose_software_is_meant_and_what_shows_more(gpuaccept, monkeypatch):
-    in_pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "GPUACCEPT_IMAGE": IMAGE}
-    monkeypatch.setattr(machine, "Probes", lambda root, environ, *rest: Probes(root, environ | in_pod, *rest))
+@pytest.fixture
+def in_pod(monkeypatch):
+    variables = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "GPUACCEPT_IMAGE": IMAGE}
+    monkeypatch.setattr(machine, "Probes", lambda root, environ, *rest: Probes(root, environ | variables, *rest))
 
+
+def in_the_manual(need):
+    rows = re.findall(rf"^\| (`.*`) \| {need} it \|", (DOCS / "kubernetes.md").read_text(), re.MULTILINE)
+    return {name for row in rows for name in re.findall(r"`(\S+)`", row)}
+
+
+def install_only(programs, monkeypatch):
+    """Returns the set to which each program is added that is looked for in vain."""
+    missed, which = set(), SimulatedTools.which
+    monkeypatch.setattr(
+        SimulatedTools, "which", lambda tools, name: which(tools, name) if name in programs else missed.add(name)
+    )
+    return missed
+
+
+def test_the_manual_names_every_program_of_the_plan_full(in_pod, gpuaccept, monkeypatch):
+    missed = install_only(in_the_manual("requires") | in_the_manual("uses"), monkeypatch)
+
+    run = gpuaccept("--gpuaccept-strict", simulate=A100, plan="full")
+
+    assert run.code == 0 and missed <= OF_THE_HOST, run.output
+
+
+def test_the_plan_full_passes_with_the_programs_that_it_requires(in_pod, gpuaccept, monkeypatch):
+    install_only(in_the_manual("requires"), monkeypatch)
+
+    run = gpuaccept(simulate=A100, plan="full")
+
+    assert run.code == 0, run.output
+
+
+def test_a_bare_image_is_told_each_program_that_full_requires(in_pod, gpuaccept, monkeypatch):
+    install_only((), monkeypatch)
+
+    run = gpuaccept(simulate=A100, plan="full")
+
+    said = [check["message"] for check in run.findings("error").values()]
+    assert run.record["verdict"] == "incomplete" and all("the image must bring it" in each for each in said), said
+    assert {re.search(r"(\S+) is not on the PATH", each)[1] for each in said} == in_the_manual("requires")
+
+
+def test_a_pod_without_the_drivers_library_is_sent_to_its_runtime(in_pod, gpuaccept, monkeypatch):
+    monkeypatch.setattr(machine, "apply_faults", lambda world, _: setattr(world, "start_error", NO_LIBRARY))
+
+    run = gpuaccept(simulate=A100, plan="quick")
+
+    [found] = run.findings("failed", "error").values()
+    assert "runtimeClassName" in found["action"]
+
+
+def test_findings_say_whose_software_is_meant_and_what_shows_more(in_pod, gpuaccept):
     run = gpuaccept(simulate=f"{A100}:low-memlock,old-driver,no-peer-memory,unreadable-kernel-log", plan="quick")
 
     assert run.record["node"]["software"]["container image"] == IMAGE
