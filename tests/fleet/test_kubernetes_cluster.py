@@ -221,7 +221,6 @@ def test_a_cluster_of_four_nodes(cli, node_faults, tmp_path, monkeypatch):
     """One test, so that the control plane starts once."""
     for name in [name for name in os.environ if name.startswith(("KUBE", "SLURM", "PYTEST_XDIST"))]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("KUBERC", "off")
     (tmp_path / "pod.yaml").write_text(recipe("pod.yaml"))
     with ControlPlane(tmp_path / "cluster") as cluster:
         for name, value in cluster.env.items():

@@ -147,8 +147,9 @@ class ControlPlane(_Daemons):
         (here / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
         self._admin = self._kubeconfig("admin", self._token)
         self.env = {"KUBECONFIG": self._admin, "KUBECACHEDIR": str(here / "cache"), "GOGC": "200"}
-        (here / "kuberc").write_text(_ASKS_BEFORE_DELETING)
-        self.env["KUBERC"] = str(here / "kuberc")
+        (here / ".kube").mkdir()
+        (here / ".kube/kuberc").write_text(_ASKS_BEFORE_DELETING)
+        self.env["HOME"] = str(here)  # kubectl 1.34 ignores a path in KUBERC.
         trusting = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.cert))
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), trusting)
         clients, peers = f"http://127.0.0.1:{clients}", f"http://127.0.0.1:{peers}"
