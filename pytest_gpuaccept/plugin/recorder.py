@@ -45,11 +45,11 @@ def _not_required(checks: list[Check]) -> list[str]:
 
 
 def _noted(checks: list[Check]) -> list[str]:
-    """One line for each kind of check, however many parts show it."""
+    """One line for each kind of check, however many parts show it. A tool that refused has one for all its checks."""
     by_name: dict[str, list[Check]] = defaultdict(list)
     for check in checks:
         if check.note:
-            by_name[check.name].append(check)
+            by_name[check.fault if check.cause and check.fault else check.name].append(check)
     return [f"{some((c.id for c in own), 2)}: {brief(own[0].note or '', 300)}" for own in by_name.values()]
 
 

@@ -2,6 +2,7 @@
 
 import html
 import re
+from pathlib import Path
 
 import pytest
 
@@ -150,3 +151,16 @@ def test_a_tool_that_dies_of_a_faulty_gpu_still_blames_it(refusing):
 )
 def test_a_slow_or_an_empty_bmc_is_not_ipmitools_fault(code, output, outcome):
     assert bmc.no_list("sensors", Completed(["ipmitool"], code, output), "it lists no sensor").outcome == outcome
+
+
+def test_the_manual_says_how_far_each_tool_was_tried():
+    table = (Path(__file__).parents[2] / "docs/validation.md").read_text().partition("## Outside tools")[2]
+
+    for tool in TOOLS:
+        assert re.search(rf"^\| [^|]*`{tool}`[^|]* \| (Run|Read|Imitated)", table, re.MULTILINE), tool
+
+
+def test_a_tool_that_serves_several_checks_is_named_once(refusing):
+    run = refusing("mlxlink", *REFUSALS["library"][:2])
+
+    assert len([note for note in run.record["notes"] if "libgone.so.1" in note]) == 1

@@ -7,6 +7,7 @@ import stat
 import pytest
 
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.fleet.launchers.base import Refused, ask
 from pytest_gpuaccept.fleet.running.private import keep, restored, withheld
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.runs.journal import Settings
@@ -111,3 +112,8 @@ def test_the_folder_names_the_cluster_and_a_retest_stays_with_it(state):
 
     assert stored.site_arguments == ["--context=lab", "-n", "tests", "[hidden]", "[hidden]"]
     assert restored(stored, {"site_arguments": again}).site_arguments == ["--context=lab", *again]
+
+
+def test_a_schedulers_complaint_does_not_quote_a_secret():
+    with pytest.raises(Refused, match=r"--token=\[hidden]"):
+        ask("ls", "--token=hunter22")

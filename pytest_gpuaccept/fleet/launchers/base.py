@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from pytest_gpuaccept.core import children
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.fleet.transport.order import MpiOrder, Order, Shell
 from pytest_gpuaccept.fleet.transport.wire import Hello
@@ -26,7 +27,10 @@ class Problem(NamedTuple):
 
 
 class Refused(Exception):
-    """A scheduler's command failed."""
+    """A scheduler's command failed. Its complaint may quote the user's arguments."""
+
+    def __init__(self, complaint: str) -> None:
+        super().__init__(redact(complaint))
 
 
 class NodeState(NamedTuple):
