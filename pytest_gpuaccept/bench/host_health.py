@@ -74,7 +74,8 @@ def disk_health(bench: Bench, disk: NvmeController) -> Finding:
 def memory_errors(bench: Bench) -> Finding:
     root = bench.machine.probes.root
     after = afterwards(bench).edac
-    return host.memory_errors(bench.node.edac, after, read_edac_dimms(root, "ue") or read_edac_dimms(root, "ce"))
+    has_uncorrected = any(counts.get("uncorrected") for counts in (bench.node.edac, after) if counts)
+    return host.memory_errors(bench.node.edac, after, read_edac_dimms(root, "ue" if has_uncorrected else "ce"))
 
 
 def _listed(bench: Bench, command: str, what: str, file: str, parse: Callable[[str], T]) -> tuple[T, str, str | None]:

@@ -116,7 +116,7 @@ def stopped(done: Completed, problem: str | None = None) -> Finding:
 def read_output(
     done: Completed, evidence: str, parse: Callable[[str], T], judge: Callable[[T, Completed], Finding]
 ) -> T:
-    if done.returncode is None or done.lacks_a_library or (done.returncode and done.rejects_options):
+    if done.returncode is None:
         raise Stop(stopped(done).citing(evidence))
     try:
         output = parse(done.stdout + done.stderr)
@@ -125,6 +125,9 @@ def read_output(
         raise Stop(stopped(done, None if done.returncode else str(problem)).citing(evidence)) from None
     if not found.is_bad:
         return output
+    was_refused = done.lacks_a_library or (done.returncode and done.rejects_options)
+    if was_refused and found.cause != "hardware":
+        raise Stop(stopped(done).citing(evidence))
     if done.returncode and not found.wrong_answers:
         found = refusal.announced(found, done.complaint)
     raise Stop(replace(found, fault=found.fault or f"tool:{Path(done.argv[0]).name}", evidence=(evidence,)))

@@ -156,7 +156,7 @@ _NIC = (
     _harmless(
         r"ACCESS_REG.*failed|QUERY_\w+.*status bad (?:operation|parameter)|query_(?:mcia|eeprom|module)",  # A monitor.
         r"insufficient power on the PCIe slot",  # Healthy servers log it at every boot.
-        r"dump_cqe|umem get failed|Create QP type \d+ failed|(?:can't|Cannot) offload",  # A program's errors.
+        r"WC error|dump_cqe|umem get failed|Create QP type \d+ failed|(?:can't|Cannot) offload",  # A program's errors.
         r"print_health_info|Waiting for FW|not supported|[Uu]nsupported|module verification failed",
     ),
     Message("nic-unknown",

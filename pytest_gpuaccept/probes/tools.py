@@ -20,7 +20,10 @@ AZURES_FOLDERS = ("/opt/nccl-tests/build", "/opt/nvidia/nvbandwidth")  # Of its 
 _MORE_FOLDERS = ("/usr/sbin", "/sbin", "/usr/local/cuda/bin", *AZURES_FOLDERS)
 _CANNOT_START = (126, 127)  # The exit codes of a shell, of the dynamic loader, and of our keeper.
 _UNLOADABLE = re.compile(r"error while loading shared libraries|symbol lookup error|version `[\w.]+' not found")
-_WRONG_USAGE = re.compile(r"(unrecogni[sz]ed|invalid|unknown|illegal) (option|argument)|^PARSE ERROR", re.IGNORECASE)
+# Not "invalid argument", which is also what the kernel and CUDA answer.
+_WRONG_USAGE = re.compile(
+    r"(unrecogni[sz]ed|unknown) (option|argument)|(invalid|illegal) option|^PARSE ERROR", re.IGNORECASE
+)
 # The last is what a container's sysfs answers.
 _DENIED = re.compile(r"Permission denied|Operation not permitted|insufficient permissions|Read-only file system")
 

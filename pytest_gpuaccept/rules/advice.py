@@ -23,6 +23,9 @@ def _of_the_mounting(gpu: Gpu) -> str:
 
 def fitted(check: Check, node: Node, part: object) -> str:
     """The check's action, with what applies to this machine and to the part that it is about."""
+    has_a_full_counter = check.name == "health.nic_counters" and check.not_examined
+    if has_a_full_counter and is_vm(node):
+        return f"{check.action} {_ON_A_VM}"
     if (check.outcome, check.cause) != ("failed", "hardware"):
         return check.action
     if is_vm(node):

@@ -18,6 +18,8 @@ _DECLINE = r"predictive failure(?! deasserted)|logging limit reached|ac out-of-r
 _NO_SPARE = r"redundancy (lost|degraded)"
 _CRITICAL = ("lcr", "ucr", "lnr", "unr", "cr", "nr")
 _ACTION = "Look the part up in the BMC's own log. Check its cable or cord, and have it reseated or replaced."
+# The BMC's own answers, in ipmitool's words.
+_OF_THE_BMC = r"(?m)[:\d] (?:Invalid command|Timeout|Node busy|Insufficient privilege level)\s*$"
 
 
 def unreadable(what: str, why: str) -> Finding:
@@ -28,7 +30,7 @@ def unreadable(what: str, why: str) -> Finding:
 def no_list(what: str, done: Completed, problem: str) -> Finding:
     """A sound BMC may be slow, lack that command, or have nothing to list. None of that is ipmitool's fault."""
     is_empty = done.returncode == 0 and not done.stdout.strip() and not done.rejects_options
-    if done.returncode is None or is_empty or _says(r"(?m)failed: Invalid command\s*$", done.stderr):
+    if done.returncode is None or is_empty or _says(_OF_THE_BMC, done.stderr):
         return unreadable(what, problem if is_empty else done.complaint)
     return refused("bmc", done, problem if done.returncode == 0 else None)
 

@@ -230,6 +230,9 @@ def of_test(run: DcgmRun, test: str, gpu: int | None, component: str) -> Finding
             )
         if not findings and any(result.test == test for result in run.results):
             return error("setup", f"DCGM has no result of {test} for this GPU, though for others.", "Run it again.")
+        if reasons := [line for result in own if group(result.test) == test for line in result.info]:
+            action = "Remove that reason, and run again. To do without, put `exclude: [dcgm]` in a plan file."
+            return not_examined("dcgm", f"DCGM skipped {test}: {brief(reasons[0], 200)}", action, "dcgm-skipped")
         if findings:
             return not_examined("dcgm", f"DCGM skipped {test}.", _to_run_anyway(run, test), "dcgm-skipped")
         return not_examined("dcgm", f"DCGM gave no result for {test}.", _ALL_PLUGINS, "dcgm-skipped")

@@ -351,9 +351,9 @@ def _counts(counters: dict[str, int], full: list[str]) -> str:
 
 
 def _clearing(nic: Nic) -> str:
-    if nic.kind != "infiniband":
-        return "Power-cycle the machine to clear the counters, and run again."
-    return f"Clear the counters with `sudo perfquery -R -C {nic.name.partition(':')[0]} -P {nic.port}`, and run again."
+    reset = f"`sudo perfquery -R -C {nic.name.partition(':')[0]} -P {nic.port}`"
+    how = reset if nic.kind == "infiniband" else "a power cycle"
+    return f"Clear the counters with {how}, and run again."
 
 
 def port_errors(nic: Nic) -> Finding:

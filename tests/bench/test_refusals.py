@@ -5,7 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from pytest_gpuaccept.bench.tools import read_output
+from pytest_gpuaccept.judge.finding import Stop, failed
 from pytest_gpuaccept.probes.sysroot import Sysroot
 from pytest_gpuaccept.probes.tools import Completed
 from pytest_gpuaccept.rules import bmc
@@ -104,7 +107,11 @@ def test_the_refusal_of_an_optional_tool_warns_once_unless_it_is_required(refusi
         ("mstlink", "-E- Device is not supported", "virtual-functions"),
         ("nvme", "smart log: Permission denied", ""),
         ("nvme", "NVMe status: Invalid Log Page: The log page indicated is invalid(0x4109)", ""),
+        ("mstlink", '-E- Failed to open device: "0101:00:00.0", Invalid argument', "virtual-functions"),
         ("ipmitool", "Get SEL Info command failed: Invalid command", ""),
+        ("ipmitool", "Get SEL Info command failed: Timeout", ""),
+        ("ipmitool", "Get Device ID command failed: 0xc1 Invalid command", ""),
+        ("ipmitool", "Error obtaining SDR info: Node busy", ""),
     ],
 )
 def test_what_this_user_or_this_machine_cannot_have_is_no_refusal(refusing, tool, said, faults):
@@ -164,3 +171,14 @@ def test_a_tool_that_serves_several_checks_is_named_once(refusing):
     run = refusing("mlxlink", *REFUSALS["library"][:2])
 
     assert len([note for note in run.record["notes"] if "libgone.so.1" in note]) == 1
+
+
+@pytest.mark.parametrize("words", ["NCCL WARN Call to ibv_modify_qp failed: Invalid argument", "unknown option 'x'"])
+def test_wrong_results_stand_whatever_else_a_tool_says(words):
+    done = Completed(["all_reduce_perf"], 1, "its table", words)
+    wrong = replace(failed("hardware", "Wrong results."), wrong_answers=True)
+
+    with pytest.raises(Stop) as stop:
+        read_output(done, "evidence", str, lambda *_: wrong)
+
+    assert stop.value.finding.wrong_answers and stop.value.finding.cause == "hardware"

@@ -11,7 +11,7 @@ from pytest_gpuaccept.core.load_lock import LoadLock
 from pytest_gpuaccept.fleet.launchers.direct import Child, DirectLaunch, Local
 from pytest_gpuaccept.fleet.running.engine import Engine, Work
 from pytest_gpuaccept.fleet.stages import hpl, jobs
-from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE, LOCAL_RANK, MpiOrder, Shell, Slot
+from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE, LOCAL_RANK, MpiOrder, Order, Shell, Slot
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.runs.journal import Journal, Settings
 from pytest_gpuaccept.spec.plan import load_plan
@@ -87,6 +87,24 @@ def test_a_job_does_not_start_beside_another_load(order, tmp_path, part):
     found = jobs.not_started(replies)
     assert (found.outcome, found.cause) == ("error", "setup") and "n2 free" not in printed
     assert "n2: another gpuaccept run is loading it" in found.message and "retest" in found.action
+
+
+def test_a_job_waits_for_the_lock_of_one_that_was_cut_off(tmp_path):
+    """As over ssh, the load on n2 outlasts its connection. It ends once the next job has started there."""
+    engine, ended, lock = engine_in(tmp_path), [], LoadLock(["host n2"])
+    cut_off = Order(120, ["-c", "import os, signal; os.kill(os.getppid(), signal.SIGKILL)"])
+    engine.run([Work(Task("first", "rail", ["n2"]), cut_off, lambda *_: None)])
+    assert lock.take()
+
+    def release_after_hello(_):
+        if any(b" hello " in spool.read_bytes() for spool in tmp_path.glob("tasks/second/*.out")):
+            lock.release()
+
+    engine.on_change = release_after_hello
+    order = Order(120, ["-c", "pass"], locked={"n2": []})
+    engine.run([Work(Task("second", "rail", ["n2"]), order, lambda replies, _: ended.append(replies["n2"]))])
+
+    assert not ended[0].problem and ended[0].end.code == 0
 
 
 def members(**slots):

@@ -25,6 +25,7 @@ from tests.helpers.kubernetes import (
 OTHERS = {"key": "repair", "value": "fan", "effect": "NoSchedule"}
 UPGRADE, MIG_STATE = "nvidia.com/gpu-driver-upgrade-state", "nvidia.com/mig.config.state"
 SHARED = {f"{GPU}.replicas": "2", f"{GPU}.sharing-strategy": "time-slicing"}
+GKE = "cloud.google.com/gke"
 SLICES = "nvidia.com/mig-1g.10gb"
 
 
@@ -52,6 +53,10 @@ UNUSABLE = {
         node_object(capacity=0, labels={"feature.node.kubernetes.io/pci-0302_10de.present": "true"}),
         "GPUs, and none is allocatable",
     ),
+    "GKE, no driver": (node_object(capacity=0, labels={f"{GKE}-accelerator": "nvidia-l4"}), "none is allocatable"),
+    "AKS, no plugin": (node_object(capacity=0, labels={"kubernetes.azure.com/accelerator": "nvidia"}), "none is"),
+    "GKE, split": (node_object(capacity=14, allocatable=14, labels={f"{GKE}-gpu-partition-size": "1g.5gb"}), "MIG"),
+    "GKE, shared": (node_object(labels={f"{GKE}-gpu-sharing-strategy": "time-sharing"}), "shared"),
     "single": (sliced("single"), "MIG"),
     "single, one GPU": (sliced("single", gpus=1), "MIG"),
     "mixed": (sliced("mixed"), "MIG"),
@@ -196,3 +201,9 @@ def test_only_a_claim_on_gpus_that_the_container_uses_counts(claimed, used, expe
     spec = {"resourceClaims": [{"name": "a", "resourceClaimTemplateName": claimed}], "containers": [container]}
 
     assert dra.claims_gpus({"spec": spec}, templates, classes) == expected
+
+
+def test_a_node_whose_slices_cannot_be_listed_is_tested_but_not_accepted():
+    state = state_of(driverless(), devices=None, is_claimed=True)
+
+    assert not state.unusable and "could not be listed" in state.shortfall.what

@@ -195,22 +195,24 @@ def test_a_node_whose_jobs_hang_is_incomplete_and_its_partners_are_not(rehearse)
     assert named(rehearse(6, "n3:fabric-hang")) == {("n3", OF_RAILS): "error"}
 
 
-def test_a_node_that_another_run_is_loading_is_incomplete_and_no_nic_is_blamed(rehearse, monkeypatch):
+@pytest.mark.parametrize(("nodes", "busy", "untested"), [(6, "n3", ["n3"]), (2, "n2", ["n1", "n2"])])
+def test_the_rails_of_a_node_that_another_run_loads_are_not_tested(rehearse, monkeypatch, nodes, busy, untested):
     start, locked = SimulatedFleet.start, {}
 
-    def busy_on_n3(self, hosts, order, folder):
+    def with_one_busy(self, hosts, order, folder):
         launch = start(self, hosts, order, folder)
         locked.update(order.locked)
-        if "n3" in order.locked:
-            (folder / "n3.out").write_bytes(wire.line("n3", "trouble", "busy"))
+        if busy in order.locked:
+            (folder / f"{busy}.out").write_bytes(wire.line(busy, "trouble", "busy"))
         return launch
 
-    monkeypatch.setattr(SimulatedFleet, "start", busy_on_n3)
+    monkeypatch.setattr(SimulatedFleet, "start", with_one_busy)
 
-    run = rehearse(6)
+    run = rehearse(nodes)
 
-    assert named(run) == {("n3", OF_RAILS): "error"} and [len(uuids) for uuids in locked.values()] == [8] * 6
-    found = run.findings("n3")[OF_RAILS]
+    assert run.code == 10 and named(run) == {(host, OF_RAILS): "error" for host in untested}
+    assert [len(uuids) for uuids in locked.values()] == [8] * nodes
+    found = run.findings(busy)[OF_RAILS]
     assert found["cause"] == "setup" and "another gpuaccept run" in found["message"] and "retest" in found["action"]
 
 

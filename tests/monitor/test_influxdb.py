@@ -3,11 +3,12 @@
 import math
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from pytest_gpuaccept.core.facts import GpuSample, GpuStatus
-from pytest_gpuaccept.monitor.telemetry.export import Exporter, database_at
+from pytest_gpuaccept.monitor.telemetry.export import Exporter, _refused, database_at
 from pytest_gpuaccept.monitor.telemetry.history import ReadingHistory
 from pytest_gpuaccept.monitor.telemetry.line_protocol import Lines
 from pytest_gpuaccept.monitor.telemetry.sampler import Reading
@@ -107,3 +108,15 @@ def test_without_a_database_all_is_lost(influxdb, query):
     outcome = exported(f"{influxdb.url}/write{query}", ["m v=1 1"])
 
     assert (outcome.lines_sent, outcome.lines_lost) == (0, 1) and "?db=NAME" in outcome.problem
+
+
+@pytest.mark.parametrize(
+    ("reply", "lost"),
+    [
+        (b'{"code":"unprocessable entity","message":"failed: partial write: field type conflict dropped=1"}', 1),
+        (b'{"error":"partial write: fields stripped dropped_points=0 for database: gpu"}', 0),
+    ],
+)
+def test_later_servers_word_a_partial_write_in_other_ways(reply, lost):
+    """Made after public reports. Those servers were not run."""
+    assert _refused(SimpleNamespace(reply=reply), 40)[0] == lost

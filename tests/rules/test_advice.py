@@ -11,6 +11,9 @@ from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.rules import dcgm
 from pytest_gpuaccept.rules.advice import fitted
 from pytest_gpuaccept.rules.parts import Gpu
+from pytest_gpuaccept.simulation.catalogue import CATALOGUE
+from pytest_gpuaccept.simulation.catalogue.entry import oddity
+from pytest_gpuaccept.simulation.effects import every, port
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS, load_gpu_model
 
 HOME = Path(__file__).parents[2]
@@ -56,3 +59,19 @@ def test_a_test_that_dcgm_skips_can_be_run_in_generic_mode(version, upgrade):
 
     assert "`dcgmi diag -r pcie -j -p generic_mode=True`" in found.action
     assert ("4.4.1 or later" in found.action) == upgrade
+
+
+def test_a_skip_that_dcgm_explains_is_not_put_down_to_an_unknown_gpu():
+    result = DcgmResult("memory", "memory", 0, "skip", info=("ECC is not enabled on GPU 0",))
+    found = dcgm.of_test(DcgmRun((result,), "4.4.1"), "memory", 0, "gpu0")
+
+    assert "ECC is not enabled" in found.message and "generic_mode" not in found.action
+
+
+def test_the_tenant_of_a_vm_is_not_left_to_clear_a_counter(workspace, monkeypatch):
+    full = oddity("full", "", every("nics", port(counters_symbol_error=65535)))
+    monkeypatch.setitem(CATALOGUE, "full", full)
+    plan = workspace.write("plan.yaml", "checks: [health.nic_counters, gpu.launch_latency]")
+    findings = workspace.run("out", "full", plan=plan).findings("warning")
+
+    assert findings and all("This is a VM" in found["action"] for found in findings.values())

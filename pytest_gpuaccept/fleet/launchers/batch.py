@@ -10,7 +10,6 @@ from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, LaunchState,
 
 SPOOL = "job.out"
 JOB_NAME = "gpuaccept"
-_SLACK_S = 120  # The agent's own limit must come first, so that its files come home.
 _ASK_EVERY_S = (1.0, 15.0)  # Just after a submission, and when all has long been quiet.
 
 
@@ -70,6 +69,11 @@ class BatchJob:
     abandon = ask_to_end
 
 
-def wall_time(limit_s: float) -> str:
-    minutes, seconds = divmod(int(limit_s + _SLACK_S), 60)
+def slack_s(hosts: int) -> int:
+    """The agents' own limit must come first, so that their files come home. Under PBS they do so one at a time."""
+    return 120 + hosts // 4
+
+
+def wall_time(limit_s: float, hosts: int) -> str:
+    minutes, seconds = divmod(int(limit_s + slack_s(hosts)), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"

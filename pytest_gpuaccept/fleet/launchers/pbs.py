@@ -117,7 +117,7 @@ class Pbs(Scheduler):
             *("-l", "place=scatter:exclhost"),
         ]
         if "walltime=" not in " ".join(self.site_arguments):
-            options += ["-l", f"walltime={wall_time(order.limit_s)}"]
+            options += ["-l", f"walltime={wall_time(order.limit_s, len(hosts))}"]
         script = pbs_script.of_job(self.shell, hosts, order)
         answer = ask("qsub", *options, *self.site_arguments, script=script, cwd=folder)
         if not (submitted := re.search(r"^(\d+[\w.-]*)\s*$", answer, re.MULTILINE)):

@@ -131,7 +131,7 @@ class Slurm(Scheduler):
             *(word for word in step if word.startswith(("--job-name", "--node", "--ntasks"))),
             *("--parsable", "--exclusive", "--mem=0", "--no-requeue"),
             f"--output={_literally(folder.absolute() / SPOOL)}",
-            f"--time={wall_time(order.limit_s)}",
+            f"--time={wall_time(order.limit_s, len(hosts))}",
             *self._gres(min(self.node_states[host].gpus for host in hosts)),
         ]
         answer = ask("sbatch", *options, *self.site_arguments, script=f"#!/bin/bash\n{body}\n", cwd=folder)

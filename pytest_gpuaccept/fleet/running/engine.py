@@ -12,7 +12,7 @@ from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.signals import handle_stop_signals
 from pytest_gpuaccept.core.text import brief, duration, printable
 from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, Problem, Refused
-from pytest_gpuaccept.fleet.launchers.batch import BatchJob
+from pytest_gpuaccept.fleet.launchers.batch import BatchJob, slack_s
 from pytest_gpuaccept.fleet.running import progress
 from pytest_gpuaccept.fleet.running.control import EVERYTHING, Request, save_journal, take_requests
 from pytest_gpuaccept.fleet.transport.order import LOG, MpiOrder, Order
@@ -69,6 +69,7 @@ class _Active:
     folder: Path
     listener: Listener
     since: float = field(default_factory=time.monotonic)  # Of being queued, then of running.
+    submitted: float = field(default_factory=time.monotonic)
     is_running: bool = False
     ends: float = math.inf
     partner_failed: float | None = None
@@ -132,6 +133,7 @@ class Engine:
     say: Callable[[str], None] = progress.say
     stopping: bool = False
     left_behind: set[str] = field(default_factory=set)  # Hosts whose tasks go on, and are not waited for.
+    _cut_off: set[str] = field(default_factory=set)  # Hosts whose last agent may still be ending its load.
     _waiting: list[Work] = field(default_factory=list)
     _active: dict[str, _Active] = field(default_factory=dict)
     _reasons_said: set[str] = field(default_factory=set)
@@ -153,6 +155,8 @@ class Engine:
         (self.folder / TASKS).mkdir(exist_ok=True)
         folder = new_folder(self.folder / TASKS, task.id[:200])
         active = _Active(work, None, folder, Listener(task.hosts, folder))
+        if isinstance(work.order, Order):
+            work.order.waits_for_lock = not self._cut_off.isdisjoint(task.hosts)
         try:
             active.launch = self.launcher.start(task.hosts, work.order, folder)
         except Refused as refusal:
@@ -172,7 +176,7 @@ class Engine:
             self.say(f"  the job for {brief(fold(active.work.task.hosts), 80)} is queued ({reason})")
         if status.is_hopeless:
             active.refusal = Problem(f"its job cannot start ({reason})", _PASS_ON)
-        elif time.monotonic() - active.since > timeout_s:
+        elif time.monotonic() - active.submitted > timeout_s:
             what = f"its job was still queued after {duration(timeout_s)} ({reason or 'no reason given'})"
             active.refusal = Problem(what, f"If the node is only busy, raise --queue-timeout. {_PASS_ON}")
         if active.refusal:
@@ -190,7 +194,9 @@ class Engine:
         if not active.is_running:
             waited_s = self.journal.settings.queue_timeout_s
             return f"its job was still queued after {duration(waited_s)}" if now - active.since > waited_s else None
-        if now - active.since > limit_s + min(_ENDING_S, limit_s):
+        hosts = len(active.work.task.hosts)
+        ending_s = slack_s(hosts) if active.work.task.job_id and hosts > 1 else _ENDING_S
+        if now - active.since > limit_s + min(ending_s, limit_s):
             return f"it hangs: it had not finished after {duration(limit_s)}"
         if isinstance(active.work.order, Order) and not active.work.task.job_id:
             for host, said in active.listener.outputs.items():
@@ -239,6 +245,8 @@ class Engine:
         if active.launch and not (whole and task.job_id):
             self._release(active.launch, 1 if whole else 0)
         listener.catch_up(to_the_end=True)
+        self._cut_off -= set(task.hosts)
+        self._cut_off |= {host for host, said in listener.outputs.items() if not (said.end or said.trouble)}
         arrived = [host for host in task.hosts if listener.outputs[host].unpack(active.folder / host)]
         output = self._tidy(active.folder, listener)
         replies = {host: Reply(active.folder / host, v.hello, v.end) for host, v in listener.outputs.items()}

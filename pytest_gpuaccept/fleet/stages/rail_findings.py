@@ -17,7 +17,9 @@ from pytest_gpuaccept.runs.journal import RAIL, RAIL_ROUTE, WHOLE_RAIL
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.limits import REFERENCE_FAIL, REFERENCE_WARN
 
-JOB_FAILED = "rail job"  # The fault of a write whose whole job gave no result.
+JOB_FAILED = "rail job"  # The fault of a write whose whole job gave no result,
+NOT_STARTED = "rail job not started"  # and of one whose job did not even start.
+_OF_THE_JOB = (JOB_FAILED, NOT_STARTED)
 _PAIRS_FOR_A_RAIL = 3  # With fewer, one bad NIC can be in all of them.
 _CABLE = "Reseat and clean that cable at both ends. If that does not help, swap it, then try another switch port."
 _ROUTE = "Trace the route between these NICs (`ibtracert`), and read the counters of the switches on it."
@@ -82,7 +84,7 @@ class RailFindings:
 
     def of_nic(self, host: str, end: RailEnd) -> Check | None:
         """Also sets the end's rate. None if it was not tested, or if the rail as a whole is at fault."""
-        own = [each for each in self.results if host in each.task.hosts and each.found.fault != JOB_FAILED]
+        own = [each for each in self.results if host in each.task.hosts and each.found.fault not in _OF_THE_JOB]
         if not own:
             return None
         best = _best(own)
@@ -122,5 +124,5 @@ class RailFindings:
         located = self.located
         for pair in (*located.bad_links, *located.doubtful_links, *located.flaky_links):
             wrong = (each for each in self.results if set(each.task.hosts) == set(pair) and each.found.is_bad)
-            if any(each.found.fault != JOB_FAILED for each in wrong):  # A job that never ran says nothing of a route.
+            if any(each.found.fault not in _OF_THE_JOB for each in wrong):  # Such a job says nothing of a route.
                 yield self._of_route(pair)

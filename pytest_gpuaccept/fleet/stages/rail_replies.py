@@ -12,7 +12,7 @@ from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.text import brief, printable
 from pytest_gpuaccept.fleet.running.engine import Reply
 from pytest_gpuaccept.fleet.stages.jobs import FIREWALL
-from pytest_gpuaccept.fleet.stages.rail_findings import JOB_FAILED
+from pytest_gpuaccept.fleet.stages.rail_findings import JOB_FAILED, NOT_STARTED
 from pytest_gpuaccept.fleet.transport.order import OUT
 from pytest_gpuaccept.fleet.transport.rail_job import LLDP, REPORT, TOPOLOGY, RailReport, Refusal
 from pytest_gpuaccept.judge.finding import Finding, error
@@ -46,7 +46,7 @@ def writes_of(rails: Sequence[int], reports: Mapping[str, RailReport], void: Fin
     )
     for rail in rails:
         if void:
-            yield _without_result(rail, error("setup", void.message, void.action, JOB_FAILED))
+            yield _without_result(rail, error("setup", void.message, void.action, NOT_STARTED))
         elif not all(rail in each for each in (a.sent, a.received, b.sent, b.received)):
             yield _without_result(rail, error("setup", f"The job gave no result. {problems}", FIREWALL, JOB_FAILED))
         else:

@@ -12,7 +12,7 @@ from pytest_gpuaccept.fleet.running.engine import Reply, Work
 from pytest_gpuaccept.fleet.stages import jobs, rail_replies
 from pytest_gpuaccept.fleet.stages.jobs import Member, NodeGroup
 from pytest_gpuaccept.fleet.stages.locate import Pair
-from pytest_gpuaccept.fleet.stages.rail_findings import JOB_FAILED, RailFindings, where
+from pytest_gpuaccept.fleet.stages.rail_findings import JOB_FAILED, NOT_STARTED, RailFindings, where
 from pytest_gpuaccept.fleet.stages.rail_trials import RailTrials, usual_s
 from pytest_gpuaccept.fleet.transport.rail_job import DISCOVER_S, OVERRUN_S, End, RailJob
 from pytest_gpuaccept.judge.check_builder import check_of
@@ -181,16 +181,17 @@ class _Rails:
         for rail in (rail for rail in self.rails if host in trials.hosts[rail]):
             results, nic = trials.results[rail], self._ends[host][rail].nic
             own = [each.found for each in results if host in each.task.hosts]
+            never_ran = bool(own) and all(found.fault == NOT_STARTED for found in own)
             if len(trials.hosts[rail]) < 2:
                 gaps.append(self._not_tested("it had no partner with perftest and ports that are up.", _INSTALL))
-            elif results and not any(each.entry for each in results):
+            elif results and not never_ran and not any(each.entry for each in results):
                 why = f"no pair gave a figure on the rail of {nic}. {(own or [results[0].found])[0].message}"
                 gaps.append(self._not_tested(why, "Run ib_write_bw between two nodes by hand, as in the task's logs."))
             elif not own:
                 gaps.append(
                     check_of(OF_RAILS, error("setup", "Its rails have not been tested.", "Go on with --resume."))
                 )
-            elif all(found.fault == JOB_FAILED for found in own):
+            elif all(found.fault in (JOB_FAILED, NOT_STARTED) for found in own):
                 gaps.append(check_of(OF_RAILS, error("setup", own[-1].message, own[-1].action)))
             else:
                 tested += 1

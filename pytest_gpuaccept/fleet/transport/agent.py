@@ -86,6 +86,15 @@ def _parts_to_load(order: Order, host: str) -> list[str]:
     return node_parts(host, order.locked[host]) if host in order.locked else []
 
 
+def _takes(lock: LoadLock, within_s: float) -> bool:
+    until = time.monotonic() + within_s
+    while not lock.take():
+        if time.monotonic() >= until:
+            return False
+        time.sleep(0.1)
+    return True
+
+
 class _Agent:
     def __init__(self, host: str, order: Order, watch_stdin: bool) -> None:
         self.host, self.order, self.watch_stdin = host, order, watch_stdin
@@ -130,7 +139,7 @@ class _Agent:
     def serve(self) -> None:
         _say_hello(self.host)
         lock = LoadLock(_parts_to_load(self.order, self.host))
-        if not lock.take():  # The other nodes' ranks would not wait for this one.
+        if not _takes(lock, _GRACE_S + 5 if self.order.waits_for_lock else 0):  # The other nodes would not wait long.
             _say([wire.line(self.host, "trouble", "busy")])
             return
         with tempfile.TemporaryDirectory(prefix="gpuaccept-", ignore_cleanup_errors=True) as scratch:

@@ -75,6 +75,7 @@ class Order(Struct):
     folder: str | None = None  # Where to work instead, if the node has it; or else in the home folder.
     ranks: Ranks | None = None
     locked: dict[str, list[str]] = {}  # The hosts whose load lock it takes, with the UUIDs of their GPUs.
+    waits_for_lock: bool = False  # Briefly, since an order that was given up may still hold it.
 
 
 class MpiOrder(Struct):

@@ -18,7 +18,7 @@ _BATCH_LINES = 5000
 _WAITING_LINES = 25_000  # An hour at one reading a second. Beyond that the oldest go.
 _PAUSES_S = (1.0, 4.0, 15.0, 60.0)  # Before each further try of a batch.
 # InfluxDB's words. It answers 400 also when it has stored the other lines of a batch.
-_PARTIAL_WRITE = re.compile(rb'\{"error":"partial write: ([a-z][a-z -]*[a-z]).* dropped=(\d{1,9})"\}')
+_PARTIAL_WRITE = re.compile(rb"partial write: ([a-z][a-z -]*[a-z]).*?dropped(?:_points)?=(\d{1,9})")
 _NO_DATABASE = re.compile(rb'\{"error":"database (?:is required|not found)')
 
 
@@ -58,7 +58,7 @@ def database_at(url: str, environ: Mapping[str, str], option: str) -> Database:
 
 def _refused(error: WebError, lines: int) -> tuple[int, str]:
     """How many of a batch's lines were not stored, and why."""
-    if partial := _PARTIAL_WRITE.match(error.reply):
+    if partial := _PARTIAL_WRITE.search(error.reply):
         dropped = int(partial[2]) + error.reply.count(b"unable to parse")
         return min(dropped, lines), f"it refused them ({brief(partial[1].decode(), 60)})"
     if _NO_DATABASE.match(error.reply):
@@ -99,8 +99,9 @@ class Exporter:
             try:
                 request(self._database.url, self._database.headers, "\n".join([*batch, ""]).encode())
             except WebError as error:
-                lost, self._problem = _refused(error, len(batch))
-                if error.lasting or pause_s is None:
+                lost, problem = _refused(error, len(batch))
+                self._problem = problem if lost else self._problem
+                if error.lasting or not lost or pause_s is None:
                     self._sent += len(batch) - lost
                     return
                 self._ending.wait(pause_s)

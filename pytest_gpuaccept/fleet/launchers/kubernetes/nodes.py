@@ -16,6 +16,7 @@ _SIGNS_OF_GPUS = (  # The labels that a node has before its driver is ready.
     f"{GPU}.present",
     *(f"feature.node.kubernetes.io/pci-{device}.present" for device in ("10de", "0300_10de", "0302_10de")),
 )
+_OF_A_GPU_POOL = ("cloud.google.com/gke-accelerator", "kubernetes.azure.com/accelerator")  # Whatever their values.
 _UPGRADE = "nvidia.com/gpu-driver-upgrade-state"
 _PAUSED = ("paused-for-driver-upgrade", "paused-for-mig-change")
 # The GPU Operator cordons a node to work on it, but our pods tolerate a cordon.
@@ -30,6 +31,10 @@ _AT_WORK = {
 }
 _SPLIT = Problem("its GPUs are split by MIG", "Turn MIG off, as with the label nvidia.com/mig.config=all-disabled.")
 _SHARED = Problem("its GPUs are shared between pods", "Turn time-slicing and MPS off for this node.")
+_UNLISTED = Problem(
+    "its ResourceSlices could not be listed, so a tainted or missing GPU would not show",
+    "Grant `list` on resourceslices, as rbac.yaml in docs/kubernetes.md does.",
+)
 _FOR_VMS = Problem(
     "its GPUs are given to virtual machines",
     f"Test inside those, or end them and label the node {GPU}.workload.config=container.",
@@ -104,7 +109,7 @@ def _being_changed(labels: Mapping[str, str]) -> Problem | None:
 def _is_split_by_labels(labels: Mapping[str, str]) -> bool:
     """Under the MIG strategy `single`, slices are offered as GPUs. Under `none`, so are GPUs in MIG mode."""
     is_single = "-MIG-" in labels.get(f"{GPU}.product", "") or f"{GPU}.slices.gi" in labels
-    return is_single or labels.get(f"{GPU}.replicas") == "0"
+    return is_single or labels.get(f"{GPU}.replicas") == "0" or "cloud.google.com/gke-gpu-partition-size" in labels
 
 
 def _not_whole(node: Json, devices: Devices) -> Problem | None:
@@ -113,7 +118,8 @@ def _not_whole(node: Json, devices: Devices) -> Problem | None:
     offered = [name for name, count in (at(node, "status", "allocatable") or {}).items() if _number(count)]
     if devices.is_split or _is_split_by_labels(labels) or any(name.startswith("nvidia.com/mig-") for name in offered):
         return _SPLIT
-    if _number(labels.get(f"{GPU}.replicas")) > 1 or f"{GPU}.shared" in offered:
+    has_replicas = _number(labels.get(f"{GPU}.replicas")) > 1 or "cloud.google.com/gke-gpu-sharing-strategy" in labels
+    if has_replicas or f"{GPU}.shared" in offered:
         return _SHARED
     if devices.is_passed_through:
         return _FOR_VMS
@@ -129,7 +135,8 @@ def _none_offered(node: Json) -> Problem | None:
     """None for a node that shows no sign of a GPU."""
     labels, installed = _labels(node), _installed(node)
     had_a_plugin = at(node, "status", "capacity", GPU) is not None
-    if not (installed or had_a_plugin or any(labels.get(sign) == "true" for sign in _SIGNS_OF_GPUS)):
+    is_labelled = any(labels.get(sign) == "true" for sign in _SIGNS_OF_GPUS) or any(map(labels.get, _OF_A_GPU_POOL))
+    if not (installed or had_a_plugin or is_labelled):
         return None
     if labels.get(f"{GPU}.deploy.sandbox-validator") == "true":
         return _FOR_VMS
@@ -191,4 +198,6 @@ def node_state(
         return NodeState(unusable)
     if users and not maker.is_queued:
         return NodeState(Problem(f"its GPUs are in use by {some(users, 3)}", FREE_THEM))
+    if is_claimed and devices is None and not allocatable_gpus(node):
+        return NodeState(shortfall=_UNLISTED)
     return NodeState(gpus=allocatable_gpus(node), shortfall=_shortfall(node, devices or Devices()))
