@@ -117,3 +117,18 @@ def test_the_folder_names_the_cluster_and_a_retest_stays_with_it(state):
 def test_a_schedulers_complaint_does_not_quote_a_secret():
     with pytest.raises(Refused, match=r"--token=\[hidden]"):
         ask("ls", "--token=hunter22")
+
+
+def test_where_and_what_was_tested_is_stored_so_that_a_retest_elsewhere_needs_nothing(state):
+    arguments = ["-k", "not nccl", "--gpuaccept-dcgm-level=1"]
+    usual = Settings(
+        hosts=["n1"], setup=["module load cuda/12.4"], site_arguments=["--partition=gpu"], pytest_arguments=arguments
+    )
+    others = Settings(
+        hosts=["n1"],
+        setup=["module load cuda; login abc"],
+        pytest_arguments=["--gpuaccept-strict", "--site", "abc", "--gpuaccept-export-url=http://127.0.0.1/abc"],
+    )
+
+    assert restored(withheld(usual), {}) == usual
+    assert "abc" not in str(withheld(others))

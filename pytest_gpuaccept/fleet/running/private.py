@@ -27,8 +27,10 @@ OPTIONS = {
     "pod_template": "--pod-template",
     "pytest_arguments": "pytest's arguments (after --)",
 }
-# These say which cluster was tested, and the commands that take its nodes out of service need them.
-_OF_THE_CLUSTER = re.compile(r"--(?:context|cluster|user|kubeconfig|namespace)|-n")
+# These only say where and what was tested. The commands that repeat a run or drain its nodes need them.
+_WHERE = re.compile(r"--(context|cluster|user|kubeconfig|namespace|partition|account|qos|reservation|gres)|-n")
+_WHAT = re.compile(r"--gpuaccept-(?!export-url)[\w-]+|-k|-m|--deselect|--maxfail")
+_MODULES = re.compile(r"module (load|use|purge)[\w./+ -]*")
 
 
 class _Kept(msgspec.Struct):
@@ -70,20 +72,23 @@ def keep(settings: Settings) -> None:
         file.write_bytes(msgspec.json.encode(harmless))
 
 
-def _stored_site_arguments(settings: Settings) -> Iterator[str]:
-    for before, word in pairwise(["", *settings.site_arguments]):
-        names_the_cluster = _OF_THE_CLUSTER.fullmatch(word.partition("=")[0]) or _OF_THE_CLUSTER.fullmatch(before)
-        yield redact(word) if names_the_cluster and settings.via == "kubernetes" else HIDDEN
+def _only(options: re.Pattern[str], words: list[str]) -> list[str]:
+    """These options and their values, with all other words hidden."""
+    shown = []
+    for before, word in pairwise(["", *words]):
+        option = word.partition("=")[0] if word.startswith("-") else before
+        shown.append(redact(word) if options.fullmatch(option) else HIDDEN)
+    return shown
 
 
 def withheld(settings: Settings) -> Settings:
     """For the run's folder."""
     return replace(
         settings,
-        setup=[HIDDEN] * len(settings.setup),
-        site_arguments=list(_stored_site_arguments(settings)),
+        setup=[redact(line) if _MODULES.fullmatch(line) else HIDDEN for line in settings.setup],
+        site_arguments=_only(_WHERE, settings.site_arguments),
         pod_template={"spec": HIDDEN} if settings.pod_template else {},
-        pytest_arguments=[HIDDEN] * len(settings.pytest_arguments),
+        pytest_arguments=_only(_WHAT, settings.pytest_arguments),
     )
 
 
