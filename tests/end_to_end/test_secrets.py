@@ -124,6 +124,7 @@ def test_of_a_node(workspace, monkeypatch, seed, options):
 
     assert run.code == 1 and len([name for name in run.checks if name.startswith("site.")]) >= 19
     assert run.checks["site.equal[node]"]["message"].startswith("assert '[hidden]")
+    assert run.checks["site.set[node]"]["message"].startswith("assert 'X' in environ({[hidden]})")
     assert (cache := files_below(workspace.path / ".pytest_cache"))
     assert planted.left_in(files_below(run.folder) | bundle | cache | {"terminal": run.output.encode()}) == []
 

@@ -60,6 +60,7 @@ def redact(text: str, values: Collection[str] | None = None) -> str:
     # It may show them again, bare or cut short. Of a whole environment, no name tells which values are harmless.
     others = set(worth_hiding(text[start:end] for start, end in marked if end - start >= SHORTEST_TOKEN))
     if _shows_the_environment(text):
+        marked += (whole.span(1) for whole in re.finditer(r"(?m)environ\(\{(.+?)(?:\}\)|$)", text))
         others |= spelled(os.environ.get(name, "") for name in os.environ)
     known = _known_in(text, secret_values() if values is None else values)
     return without(text, [*marked, *known, *(pieces_in(text, others) if others else ())])
