@@ -156,6 +156,19 @@ def test_a_job_that_cannot_run_is_given_up_with_the_schedulers_reason(pbs, cli, 
     assert (pbs / "1.server/finished").exists()
 
 
+def test_a_job_that_is_queued_again_and_again_is_given_up(pbs, tmp_path, monkeypatch):
+    (pbs / "comment").write_text("Not Running: the node did not take it")
+    launcher, ended = Pbs(Shell()), []
+    launcher.survey(["n2"])
+    states = iter(["queued", "queued", "running"] * 200)  # Each wait is far shorter than the timeout.
+    monkeypatch.setattr(launcher, "status", lambda _: JobStatus(next(states, "ended")))
+    work = Work(Task("job", "node", ["n2"]), Order(60), lambda replies, _: ended.append(replies["n2"]))
+
+    Engine(launcher, Journal(settings=Settings(hosts=["n2"], queue_timeout_s=1)), tmp_path).run([work])
+
+    assert "still queued after 1 s" in ended[0].problem.what
+
+
 def test_a_job_that_waits_says_why_meanwhile_and_in_the_end(pbs, cli, tmp_path):
     change(pbs, "n2", state="job-exclusive")
     reason = "PBS: Not Running: Insufficient amount of resource: ncpus (R: 96 A: 0 T: 96)"

@@ -132,3 +132,10 @@ def test_where_and_what_was_tested_is_stored_so_that_a_retest_elsewhere_needs_no
 
     assert restored(withheld(usual), {}) == usual
     assert "abc" not in str(withheld(others))
+
+
+def test_a_set_up_line_that_the_shell_cannot_parse_is_not_quoted(workspace, state):
+    run = workspace.cli(*RUN, "--setup=login -k hunter22 )")
+
+    assert "set-up line 1 failed" in run.output and "syntax error" in run.output
+    assert "hunter22" not in run.output + str(files_below(workspace.path / "out"))

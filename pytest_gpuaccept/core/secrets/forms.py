@@ -40,6 +40,7 @@ _PLACES = [
     for pattern in (
         r"""://(?P<login>[^/\s"<>]{2,512})@""",
         r"""[?&](?:p|sig|[\w-]{0,16}[Ss]ignature)=(?P<value>[^\s&"']+)""",
+        r"eval: line \d+: `(?P<value>[^\n]+)'",  # bash quotes the whole of a set-up line that it cannot parse.
         r"Bearer +(?P<value>[\w.~+/=-]{16,})",
         rf"ipmitool\b[^\n]{{0,200}}?(?<![\w-])-P(?:{_GAP})?(?P<value>{_BARE}+)",
         rf"sshpass{_GAP}-p(?:{_GAP})?(?P<value>{_BARE}+)",
