@@ -41,7 +41,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for the nodes' results and the report")
     add("--plan", metavar="NAME|FILE", help="default: standard")
-    add("--sku", metavar="NAME|FILE", help="default: each node recognises its own")
+    add("--sku", metavar="NAME|FILE|DIR", help="one SKU, or a folder of yours. Default: each node's shipped one")
     add("--strict", action="store_true", help="warnings fail, and everything in the plan is required")
     add("--fabric", choices=("pairs", "all-pairs", "off"), help="how to test between nodes. Default: the plan's")
     rails = "whose rails to test with ib_write_bw. Default: all in the plan full, otherwise slow-pairs"

@@ -11,8 +11,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--gpuaccept", action="store_true", help="Run the shipped acceptance checks. Paths beside it add your own.")
     add(
         "--gpuaccept-sku",
-        metavar="NAME|FILE",
-        help="The SKU to hold the node to, or only a GPU model. Default: recognised from the node.",
+        metavar="NAME|FILE|DIR",
+        help="The node's SKU, only a GPU model, or a folder of your SKUs. Default: recognised from the node.",
     )
     add(
         "--gpuaccept-plan",

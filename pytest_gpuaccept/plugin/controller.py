@@ -13,6 +13,7 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.signals import handle_stop_signals
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE
+from pytest_gpuaccept.judge.unrecognised import unrecognised
 from pytest_gpuaccept.plugin.collection import SHIPPED_PREFIX
 from pytest_gpuaccept.plugin.outputs import Outputs, ResultFiles
 from pytest_gpuaccept.plugin.process import guard_of
@@ -25,10 +26,11 @@ from pytest_gpuaccept.plugin.shared_state import SharedState
 from pytest_gpuaccept.plugin.watching import RunTelemetry
 from pytest_gpuaccept.probes.node import hostname
 from pytest_gpuaccept.record.folder import RunFolder
-from pytest_gpuaccept.record.model import Check, NodeIdentity, Record
-from pytest_gpuaccept.record.verdict import EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_REJECTED
+from pytest_gpuaccept.record.model import Check, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.record.verdict import EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_REJECTED, add_check
 from pytest_gpuaccept.runs.node import History
 from pytest_gpuaccept.runs.writing import Publisher
+from pytest_gpuaccept.spec.choice import NoSku
 
 _INTERRUPTED = "the run did not finish: it was interrupted"
 
@@ -37,6 +39,7 @@ class Controller:
     bench: Bench
     history: History
     telemetry: RunTelemetry
+    no_sku: NoSku | None
 
     def __init__(self, config: pytest.Config, shared: SharedState) -> None:
         self.config, self.shared, options = config, shared, config.option
@@ -84,12 +87,15 @@ class Controller:
             self.files.finish(EXIT_INTERRUPTED, self.outputs.page)
             raise
 
-    def begin(self, bench: Bench, *, recognised: bool) -> None:
-        self.bench = bench
+    def begin(self, bench: Bench, *, recognised: bool, no_sku: NoSku | None) -> None:
+        self.bench, self.no_sku = bench, no_sku
         self.recorder.begin(bench, self.config.option, recognised=recognised)
+        if no_sku:
+            self.record.sku = SkuIdentity(named=True)
+            add_check(self.record, unrecognised(no_sku))
         bench.keep("node.json", bench.node)
         self.publisher.scrub()
-        self.publisher.save_sku_and_plan(bench.sku, bench.plan)
+        self.publisher.save_sku_and_plan(None if no_sku else bench.sku, bench.plan)
         if not self.listing:
             self.run_options, self.history = self._given.run_options(bench, self.record)
         self.publisher.save_record()
@@ -98,6 +104,8 @@ class Controller:
         self.progress.start(lambda: self.files.catch_up(self.shared.interim.read()))
 
     def pytest_report_collectionfinish(self) -> str:
+        if self.no_sku:
+            return f"gpuaccept: {self.no_sku.message}" if self.listing else "gpuaccept: no check runs without a SKU"
         self.recorder.selection = self.shared.selection.read()
         return self.progress.take_estimate(self.recorder.selection)
 

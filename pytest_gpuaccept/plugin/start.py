@@ -38,9 +38,12 @@ from pytest_gpuaccept.plugin.site_checks import SiteChecks
 from pytest_gpuaccept.record.folder import RunFolder
 from pytest_gpuaccept.record.locks import sole_writer
 from pytest_gpuaccept.record.verdict import EXIT_INCOMPLETE
+from pytest_gpuaccept.spec.choice import NoSku, Signs, choose
 from pytest_gpuaccept.spec.plan import IN_FLEET, Plan, load_plan
 from pytest_gpuaccept.spec.recognise import recognise, with_gpu_count
-from pytest_gpuaccept.spec.sku import Sku, load_sku
+from pytest_gpuaccept.spec.sku import Sku
+from pytest_gpuaccept.spec.sku_file import SkuFile
+from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_sku_or_folder
 
 
 def confine_conftests(config: pytest.Config) -> None:
@@ -75,10 +78,10 @@ class _XdistWorkers:
         return one_worker_scheduler(config, log)
 
 
-def _machine(config: pytest.Config, scratch: Path, folder: RunFolder) -> tuple[Machine, Sku | None]:
-    """The machine, and the SKU if the options name one."""
+def _machine(config: pytest.Config, scratch: Path, folder: RunFolder) -> tuple[Machine, Sku | SkuFolder | None]:
+    """The machine, and the SKU or the folder of them if the options name one."""
     options = config.option
-    named = load_sku(options.gpuaccept_sku) if options.gpuaccept_sku is not None else None
+    named = load_sku_or_folder(options.gpuaccept_sku) if options.gpuaccept_sku is not None else None
     if options.gpuaccept_simulate is None:
         machine = this_machine(options.gpuaccept_sysroot and Path(options.gpuaccept_sysroot), folder.evidence)
     elif options.gpuaccept_sysroot:
@@ -92,17 +95,32 @@ def _machine(config: pytest.Config, scratch: Path, folder: RunFolder) -> tuple[M
     return machine, named
 
 
+def _or_none(sku: Sku | NoSku) -> Sku:
+    return sku if isinstance(sku, Sku) else Sku(SkuFile(name="none"))
+
+
+def _look(machine: Machine, named: Sku | SkuFolder | None, plan: Plan) -> tuple[Node, Sku | NoSku]:
+    node = machine.probes.node(builder_allowed=plan.image_only or (isinstance(named, Sku) and named.cpu_only))
+    if not isinstance(named, SkuFolder):
+        return node, named or recognise(node)
+    chosen = choose(named, Signs.of(node))
+    if isinstance(chosen, Sku) and chosen.cpu_only:  # It was not known before that the node needs no driver.
+        return _look(machine, chosen, plan)
+    return node, chosen
+
+
 def _discover(
-    config: pytest.Config, machine: Machine, named: Sku | None, plan: Plan, say: Callable[[str], None]
-) -> tuple[Node, Sku]:
+    config: pytest.Config, machine: Machine, named: Sku | SkuFolder | None, plan: Plan, say: Callable[[str], None]
+) -> tuple[Node, Sku | NoSku]:
     if not 0 <= (wait_s := config.option.gpuaccept_wait) < math.inf:
         raise BadInput("--gpuaccept-wait must be a number of seconds, zero or more.")
     until = time.monotonic() + wait_s
     said: list[str] = []
     while True:
-        node = machine.probes.node(builder_allowed=plan.image_only or bool(named and named.cpu_only))
-        sku = with_gpu_count(named or recognise(node), config.option.gpuaccept_gpus)
-        waiting = still_starting(node, sku) if node.driver.problem != "not started" else []
+        node, sku = _look(machine, named, plan)
+        if isinstance(sku, Sku):
+            sku = with_gpu_count(sku, config.option.gpuaccept_gpus)
+        waiting = still_starting(node, _or_none(sku)) if node.driver.problem != "not started" else []
         if waiting != said and waiting and wait_s:
             say(f"gpuaccept: waiting up to {until - time.monotonic():.0f} s for {' and '.join(said := waiting)}")
         if not waiting or not pause(until):
@@ -156,21 +174,27 @@ def _start_controller(config: pytest.Config) -> None:
         machine, named = _machine(config, shared.folder, folder)
         node, sku = _discover(config, machine, named, plan, controller.progress.say)
         plan = plan.on_node(node.hostname, in_fleet=os.environ.get(IN_FLEET) == "1")
-        bench = _bench(config, machine, node, sku, plan, folder, shared)
+        bench = _bench(config, machine, node, _or_none(sku), plan, folder, shared)
         holding.callback((lock := LoadLock(parts_to_load(bench))).release)
-        has_turn = lock.take() if _will_load(config, plan) else None
+        has_turn = lock.take() if isinstance(sku, Sku) and _will_load(config, plan) else None
         if has_turn is False and (has_turn := wait_for(lock, controller.progress.say)):
             node, sku = _discover(config, machine, named, plan, controller.progress.say)  # Its GPUs were busy before.
-            bench = _bench(config, machine, node, sku, plan, folder, shared)
-        controller.begin(bench, recognised=named is None)
+            bench = _bench(config, machine, node, _or_none(sku), plan, folder, shared)
+        controller.begin(bench, recognised=not isinstance(named, Sku), no_sku=sku if isinstance(sku, NoSku) else None)
         workers = _XdistWorkers(pickle.dumps((node, sku, plan, folder, shared, controller.run_options, has_turn)))
     _add(config, controller=controller, recorder=controller.recorder, outputs=controller.outputs, xdist=workers)
-    _register(config, bench, shared, controller.run_options, has_turn)
+    if isinstance(sku, NoSku):
+        config.args = []  # There is nothing to collect.
+    else:
+        _register(config, bench, shared, controller.run_options, has_turn)
 
 
 def _start_worker(config: pytest.Config, handover: bytes) -> None:
     children.end_with_parent(signal.SIGTERM)
     node, sku, plan, folder, shared, run_options, has_turn = pickle.loads(handover)
+    if isinstance(sku, NoSku):
+        config.args = []
+        return
     machine, _ = _machine(config, shared.folder, folder)
     _register(config, _bench(config, machine, node, sku, plan, folder, shared), shared, run_options, has_turn)
 

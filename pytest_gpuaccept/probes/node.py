@@ -66,6 +66,7 @@ class Probes:
         return Node(
             **asdict(replace(counters, nics=nics)),
             hostname=hostname(self.root, self.environ),
+            own_hostname=hostname(self.root, {}),
             platform=platform,
             product=product,
             virtual=bool(self.root.search("proc/cpuinfo", r"^flags\s*:.*\b(hypervisor)\b")),

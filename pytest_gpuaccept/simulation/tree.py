@@ -27,7 +27,8 @@ def _cpus(world: World) -> Files:
     every = sorted(cpu for cpus in world.numa_cpus.values() for cpu in cpus)
     smt = bool(declared.cores) and declared.cores != len(every)
     half, sockets, nodes = len(every) // 2, declared.sockets or 1, len(world.numa_cpus)
-    yield "proc/cpuinfo", f"processor\t: 0\nmodel name\t: Simulated CPU {declared.model or ''}"
+    sign, model = world.sku.declared.recognise.cpu or "", declared.model or ""
+    yield "proc/cpuinfo", f"processor\t: 0\nmodel name\t: Simulated CPU {model if sign in model else f'{model} {sign}'}"
     yield "sys/devices/system/cpu/online", ranges(every)
     for position, cpus in enumerate(world.numa_cpus.values()):
         for n, cpu in enumerate(cpus):
@@ -61,7 +62,7 @@ def _platform(world: World) -> Files:
     products = {"azure": "Virtual Machine", "google": "Google Compute Engine"}
     tags: dict[str | None, str] = {"azure": AZURE_ASSET_TAG, "oracle": ORACLE_ASSET_TAG}
     product = signs.product or products.get(platform or "")
-    yield "sys/class/dmi/id/product_name", product if platform and product else "Simulated server"
+    yield "sys/class/dmi/id/product_name", product if world.listed and product else "Simulated server"
     yield "sys/class/dmi/id/chassis_asset_tag", tags.get(platform, "none")
     yield "sys/class/dmi/id/sys_vendor", "Amazon EC2" if platform == "aws" else "Simulated"
     yield from inventory_files(world, LIBRARIES)

@@ -59,7 +59,8 @@ def _written(tree: Tree) -> Iterator[str]:
 
 def _values(spec: Sku | GpuModel | Plan, prefix: str = "") -> Values:
     found: dict[str, Any] = {}
-    for name, value in stated(spec.in_effect if isinstance(spec, Plan) else spec.declared).items():
+    declared = spec.without_hosts if isinstance(spec, Sku) else spec.declared
+    for name, value in stated(spec.in_effect if isinstance(spec, Plan) else declared).items():
         if name not in _NO_VALUES:
             found |= (
                 {f"{name}.{key}": each for key, each in value.items()} if isinstance(value, dict) else {name: value}

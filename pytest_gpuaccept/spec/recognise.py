@@ -12,10 +12,21 @@ from pytest_gpuaccept.spec.sku import SKUS, Sku, load_sku_file
 from pytest_gpuaccept.spec.sku_file import MAX_GPUS, SkuFile
 
 UNLISTED = "unlisted"
+GpuSigns = tuple[int | None, str | None]  # The PCI id and the name.
 
 
 def _squeezed(text: str) -> str:
     return re.sub(r"[\s_-]", "", text.lower())
+
+
+def is_product(product: str, node: Node) -> bool:
+    return _squeezed(product) in _squeezed(node.product or "")
+
+
+def gpus_of(node: Node) -> set[GpuSigns]:
+    """As the PCI bus or the driver shows them."""
+    named: set[GpuSigns] = {(gpu.device_id, gpu.product) for gpu in node.driver.gpus if gpu.device_id or gpu.product}
+    return named | {(device.device, None) for device in node.pci if device.is_gpu}
 
 
 @cache
@@ -27,26 +38,25 @@ def _of_platform(platform: str | None) -> list[Sku]:
     return [load_sku_file(path) for path in paths if SKUS.tree(path).find("recognise", "platform").value == platform]
 
 
-def _has_the_size(sku: Sku, node: Node) -> bool:
+def has_the_size(sku: Sku, node: Node) -> bool:
     """Sizes of one family differ by half their CPUs or more, so a few offline CPUs still match."""
     cpu = sku.declared.cpu
     expected, found = (cpu.count, len(node.cpu.online)) if cpu.count else (cpu.cores or 0, len(node.cpu.cores))
     return 0.75 * expected <= found <= expected
 
 
-def _matches(sku: Sku, node: Node, gpus: set[tuple[int | None, str | None]]) -> bool:
+def _matches(sku: Sku, node: Node, gpus: set[GpuSigns]) -> bool:
     signs, model = sku.declared.recognise, sku.gpu_model
     if gpus and not (model and any(model.describes(*gpu) for gpu in gpus)):
         return False
     if signs.product:
-        return _squeezed(signs.product) in _squeezed(node.product or "")
-    return _has_the_size(sku, node) and (signs.cpu.lower() in node.cpu.model.lower() if signs.cpu else bool(gpus))
+        return is_product(signs.product, node)
+    return has_the_size(sku, node) and (signs.cpu.lower() in node.cpu.model.lower() if signs.cpu else bool(gpus))
 
 
 def shipped_skus_like(node: Node) -> list[Sku]:
-    gpus = {(device.device, None) for device in node.pci if device.is_gpu}
-    named = {(gpu.device_id, gpu.product) for gpu in node.driver.gpus if gpu.device_id or gpu.product}
-    return [sku for sku in _of_platform(node.platform) if _matches(sku, node, named.union(gpus))]
+    gpus = gpus_of(node)
+    return [sku for sku in _of_platform(node.platform) if _matches(sku, node, gpus)]
 
 
 def recognise(node: Node) -> Sku:

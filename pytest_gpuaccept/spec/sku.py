@@ -89,9 +89,15 @@ class Sku:
         return self.tree.find(*key.split(".")).origin
 
     @property
+    def without_hosts(self) -> SkuFile:
+        """Which nodes a SKU is for is no part of what it demands. With one more host, it is the same SKU."""
+        signs = msgspec.structs.replace(self.declared.recognise, hosts=())
+        return msgspec.structs.replace(self.declared, recognise=signs)
+
+    @property
     def is_only_gpus(self) -> bool:
         """Whether it gives a model and perhaps a count, and expects nothing of the host."""
-        declared = self.declared
+        declared = self.without_hosts
         bare = SkuFile(declared.name, gpus=Gpus(declared.gpus.model, declared.gpus.count), gpu_model=declared.gpu_model)
         return self.gpu_model is not None and msgspec.structs.replace(declared, shipped={}) == bare
 
@@ -217,7 +223,7 @@ class Sku:
             return own | {"limits": stated(resolved), "extends": None}
 
         model = self.gpu_model
-        content: list[Any] = [values(self.declared, self.limits), model and values(model.declared, model.limits)]
+        content: list[Any] = [values(self.without_hosts, self.limits), model and values(model.declared, model.limits)]
         if self.by_scale:
             scales = {str(span): values(SkuFile(), held) for span, held in self.by_scale.items()}
             content[0] |= {"by_scale": scales}

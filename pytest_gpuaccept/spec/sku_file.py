@@ -13,6 +13,7 @@ from pytest_gpuaccept.spec.gpu_model import (
     Width,
     check_unsourced,
 )
+from pytest_gpuaccept.spec.hosts import HostList
 from pytest_gpuaccept.spec.limits import LimitEntry
 from pytest_gpuaccept.spec.values import CpuList, MemorySpeed, NicRate, PciAddress, Percent, Size, VersionRange
 from pytest_gpuaccept.spec.versions import VbiosVersion, VendorVersion
@@ -31,11 +32,12 @@ _ALWAYS_FIRM = (
 
 
 class Recognise(Struct, frozen=True, forbid_unknown_fields=True):
-    """How a shipped SKU is told from others, offline."""
+    """How a SKU is told from others, offline. `hosts` is for the files in a site's folder."""
 
     platform: Literal["azure", "aws", "google", "oracle", "dgx"] | None = None
     product: str | None = None
     cpu: str | None = None
+    hosts: tuple[HostList, ...] = ()
 
 
 class Gpus(Struct, frozen=True, forbid_unknown_fields=True):

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,11 +20,16 @@ from pytest_gpuaccept.spec.flat import PROSE, flattened, require_flat, without_s
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.plan import PLANS, load_plan
-from pytest_gpuaccept.spec.sku import SKUS, is_shipped, load_sku
+from pytest_gpuaccept.spec.sku import SKUS, is_shipped
+from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_sku_or_folder
 from pytest_gpuaccept.spec.waivers import load_waivers
 
 _MOST_BYTES = 2 << 20  # Slurm takes a job script of 4 MB.
 _NOT_STORED = HIDDEN.encode()
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "_", name)[:100]
 
 
 def _holds_a_secret(name: str, content: bytes) -> bool:
@@ -54,7 +60,7 @@ class InputFiles:
             raise BadInput(f"{error.filename}: cannot be read: {error.strerror}") from None
 
     def _keep(self, kind: str, source: Path, content: str) -> str:
-        name = f"{GIVEN}/{kind}/{re.sub(r'[^A-Za-z0-9._-]', '_', source.stem)[:100]}.yaml"
+        name = f"{GIVEN}/{kind}/{_safe(source.stem)}.yaml"
         self.files[name] = without_secrets(content.encode(), secret_values(), PROSE)
         return name
 
@@ -68,8 +74,19 @@ class InputFiles:
             reference if plan.tree.file in PLANS.files.values() else self._keep("plan", plan.tree.file, flattened(plan))
         )
 
+    def _keep_folder(self, kind: str, folder: SkuFolder) -> str:
+        """Each SKU with all that it inherits, so the files that it extends stay at home."""
+        home = f"{kind}/{_safe(folder.path.resolve().name)}"
+        stems = Counter(_safe(file.stem).lower() for file in folder.skus)
+        for number, (file, sku) in enumerate(folder.skus.items(), 1):
+            stem = file.stem if stems[_safe(file.stem).lower()] == 1 else f"{number}-{file.stem}"
+            self._keep(home, Path(f"{stem}.yaml"), flattened(sku))
+        return f"{GIVEN}/{home}/"
+
     def sku(self, reference: str, kind: str = "sku") -> str:
-        sku = load_sku(reference)
+        sku = load_sku_or_folder(reference)
+        if isinstance(sku, SkuFolder):
+            return self._keep_folder(kind, sku)
         assert sku.tree
         return reference if is_shipped(sku) else self._keep(kind, sku.tree.file, flattened(sku))
 
