@@ -19,4 +19,5 @@ def test_light(nic: Nic, expected_port: Port, bench: Bench, accept: Accept) -> N
 @pytest.mark.gpuaccept(when="last")
 def test_error_rates(nic: Nic, expected_port: Port, bench: Bench, accept: Accept) -> None:
     """The link's bit error rates are low, since its counters were cleared and during the run."""
+    accept.wear(cables.cable_wear(bench, expected_port))
     accept.finding(cables.error_rates(bench, expected_port))

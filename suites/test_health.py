@@ -6,7 +6,7 @@ import pytest
 
 from pytest_gpuaccept.bench import host_health
 from pytest_gpuaccept.bench.accept import Accept
-from pytest_gpuaccept.bench.bench import Bench, afterwards, kernel_log, status_in
+from pytest_gpuaccept.bench.bench import Bench, afterwards, gpu_wear, kernel_log, status_in
 from pytest_gpuaccept.core.facts import Nic, Node, NvmeController
 from pytest_gpuaccept.judge.finding import Stop, not_required, passed, skipped
 from pytest_gpuaccept.rules import (
@@ -18,6 +18,7 @@ from pytest_gpuaccept.rules import (
     pcie_path,
     peer_traffic,
     port_settings,
+    wear,
 )
 from pytest_gpuaccept.rules.parts import Gpu, Port
 from pytest_gpuaccept.spec.sku import Sku
@@ -134,8 +135,9 @@ def test_nic_errors(nic: Nic, accept: Accept) -> None:
 @after_the_loads
 def test_under_load(gpu: Gpu, bench: Bench, accept: Accept) -> None:
     """Under load the GPU stays cool, and no harmful clock event lasts. The software power cap is normal."""
-    status_in(afterwards(bench), gpu)
     loads = bench.readings[gpu.name]
+    accept.wear(wear.of_heat(gpu.status, loads))
+    status_in(afterwards(bench), gpu)
     try:
         if (hottest := clocks.hottest(loads)) is not None:
             accept("gpu.temperature", hottest)
@@ -144,8 +146,12 @@ def test_under_load(gpu: Gpu, bench: Bench, accept: Accept) -> None:
 
 
 @after_the_loads
-def test_gpu_counters(gpu: Gpu, bench: Bench, accept: Accept) -> None:
+def test_gpu_counters(expected_gpu: Gpu, bench: Bench, accept: Accept) -> None:
     """The GPU is still there, and its ECC, PCIe, NVLink and C2C errors did not grow during the run."""
+    gpu = expected_gpu
+    accept.wear(gpu_wear(bench, gpu))
+    if gpu.absence:
+        raise Stop(gpu.absence, blocked=True)
     after = afterwards(bench)
     status = status_in(after, gpu)
     accept.finding(
@@ -160,6 +166,7 @@ def test_gpu_counters(gpu: Gpu, bench: Bench, accept: Accept) -> None:
 def test_nic_counters(nic: Nic, expected_port: Port, bench: Bench, accept: Accept) -> None:
     """The port stayed up, its errors did not grow during the run, and on RoCE it repeated few packets."""
     after = next((each for each in afterwards(bench).nics if each.name == nic.name), None)
+    accept.wear(wear.of_port(after or nic))
     repeated = port_settings.retransmits(expected_port, nic, after, time.monotonic() - bench.started)
     accept.finding(links.port_growth(nic, after), *repeated)
 
@@ -167,12 +174,14 @@ def test_nic_counters(nic: Nic, expected_port: Port, bench: Bench, accept: Accep
 @after_the_loads
 def test_host_memory(bench: Bench, accept: Accept) -> None:
     """Host memory has no uncorrected error, and corrected ones do not grow (EDAC)."""
+    accept.wear(wear.of_host_memory(afterwards(bench).edac))
     accept.finding(host_health.memory_errors(bench))
 
 
 @pytest.mark.gpuaccept(when="last", first_look=host_health.disks_at_first)
 def test_nvme(nvme_controller: NvmeController, bench: Bench, accept: Accept) -> None:
     """The disk's health log shows no critical warning, enough spare blocks, and no new media error."""
+    accept.wear(host_health.disk_wear(bench, nvme_controller))
     accept.finding(host_health.disk_health(bench, nvme_controller))
 
 

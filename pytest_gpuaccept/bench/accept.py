@@ -16,7 +16,7 @@ from pytest_gpuaccept.judge.finding import Finding, Stop, passed
 from pytest_gpuaccept.judge.measurement import judge, measurement
 from pytest_gpuaccept.loads.model import Series
 from pytest_gpuaccept.record.model import Measurement
-from pytest_gpuaccept.rules import nccl_causes
+from pytest_gpuaccept.rules import nccl_causes, wear
 from pytest_gpuaccept.rules.parts import Gpu
 from pytest_gpuaccept.spec import units
 from pytest_gpuaccept.spec.metrics import METRICS, SITE_PREFIX, fault_of
@@ -109,6 +109,13 @@ class Accept:
         """Not public: records measurements that a rule has judged already."""
         self._builder.measurements += measurements
         self._builder.evidence += evidence
+
+    def wear(self, entries: Iterable[Measurement]) -> None:
+        """Not public: records a part's wear. A limit that it misses fails the check, but does not end it."""
+        limited, findings = wear.with_limits(entries, lambda metric: self._bench.limit(metric, self._gpu))
+        self._builder.measurements += limited
+        for found in findings:
+            self._builder.add(found)
 
     def note(self, message: str) -> None:
         """Put a remark into the record, beside the check's result."""

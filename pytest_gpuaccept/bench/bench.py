@@ -19,8 +19,8 @@ from pytest_gpuaccept.probes.kernel_log import read_kernel_log
 from pytest_gpuaccept.probes.pci import read_link
 from pytest_gpuaccept.probes.tools import Completed
 from pytest_gpuaccept.record.folder import RunFolder
-from pytest_gpuaccept.record.model import Check
-from pytest_gpuaccept.rules import parts, recovery, refusal
+from pytest_gpuaccept.record.model import Check, Measurement
+from pytest_gpuaccept.rules import parts, recovery, refusal, wear
 from pytest_gpuaccept.rules.attachment import found_links, usual_host
 from pytest_gpuaccept.rules.clocks import Observed
 from pytest_gpuaccept.rules.kernel_events import unreadable
@@ -218,9 +218,23 @@ def afterwards(bench: Bench) -> Counters:
     return counters
 
 
+def _listed_in(counters: Counters, gpu: Gpu) -> GpuStatus | None:
+    return next((each for each in counters.driver.gpus if each.uuid == gpu.uuid), None)
+
+
+def gpu_wear(bench: Bench, gpu: Gpu) -> list[Measurement]:
+    """After the loads. Of a GPU that did not outlast them, as it was before."""
+    if gpu.withheld or gpu.uuid is None:
+        return []
+    after = afterwards(bench)
+    if (status := _listed_in(after, gpu)) and not status.lost:
+        return wear.of_gpu(status, after.pci)
+    return wear.of_gpu(gpu.status, bench.node.pci)
+
+
 def status_in(counters: Counters, gpu: Gpu) -> GpuStatus:
     """The GPU's status in a later look. Ends the check if the GPU has gone since."""
-    status = next((each for each in counters.driver.gpus if each.uuid == gpu.uuid), None)
+    status = _listed_in(counters, gpu)
     if status and not status.lost:
         if (asked := recovery.asked_for(gpu.name, status)) and not recovery.follows_a_loss(status, counters.driver):
             raise Stop(asked, blocked=True)

@@ -1,5 +1,7 @@
 """Each port's cable, through mlxlink or mstlink, before the loads and after them."""
 
+import contextlib
+
 import msgspec
 
 from pytest_gpuaccept.bench.bench import Bench, afterwards, once
@@ -11,8 +13,8 @@ from pytest_gpuaccept.probes.nics import function_of_port
 from pytest_gpuaccept.probes.pci_config import is_denied
 from pytest_gpuaccept.probes.tools import Command, Completed
 from pytest_gpuaccept.record.folder import RunFolder
-from pytest_gpuaccept.record.model import Record
-from pytest_gpuaccept.rules import cables, links
+from pytest_gpuaccept.record.model import Measurement, Record
+from pytest_gpuaccept.rules import cables, links, wear
 from pytest_gpuaccept.rules.parts import Port
 from pytest_gpuaccept.rules.refusal import AS_ROOT, refused
 
@@ -109,6 +111,16 @@ def error_rates(bench: Bench, port: Port) -> Finding:
     if port.declared and (slow := cables.too_slow(port.name, after, bench.sku)):
         found = worst([slow, found])
     return found.citing(first, second)
+
+
+def cable_wear(bench: Bench, port: Port) -> list[Measurement]:
+    """After the loads, or else as it was before them. It asks mlxlink no more often than `error_rates` does."""
+    reports = []
+    with contextlib.suppress(Stop):  # `error_rates` says why.
+        reports.append(_read(bench, port, "before")[0])
+        afterwards(bench)
+        reports.append(_read(bench, port, "after")[0])
+    return wear.of_cable(reports[-1]) if reports else []
 
 
 def name_cables(record: Record, folder: RunFolder) -> None:

@@ -14,7 +14,8 @@ from pytest_gpuaccept.probes.bmc import list_from_bmc, read_bmc_version
 from pytest_gpuaccept.probes.host import read_edac_dimms
 from pytest_gpuaccept.probes.nvme import read_controllers, read_health
 from pytest_gpuaccept.probes.tools import Completed
-from pytest_gpuaccept.rules import bmc, host, nvme
+from pytest_gpuaccept.record.model import Measurement
+from pytest_gpuaccept.rules import bmc, host, nvme, wear
 
 T = TypeVar("T")
 
@@ -69,6 +70,14 @@ def disk_health(bench: Bench, disk: NvmeController) -> Finding:
         return nvme.health(described, first.health, done=first.done).citing(*first.evidence)
     last = _disks(bench, "after")[disk.name]
     return nvme.health(described, last.health, first.health, last.done).citing(*first.evidence, *last.evidence)
+
+
+def disk_wear(bench: Bench, disk: NvmeController) -> list[Measurement]:
+    """After the loads, or else as it was before them."""
+    log = disks_at_first(bench)[disk.name].health.log
+    if log and _has_loads(bench):
+        log = _disks(bench, "after")[disk.name].health.log or log
+    return wear.of_disk(disk.serial, log)
 
 
 def memory_errors(bench: Bench) -> Finding:

@@ -145,10 +145,14 @@ class GpuProcess(Struct, frozen=True):
 
 
 class Remaps(Struct, frozen=True):
-    correctable: int
-    uncorrectable: int
+    correctable: int | None  # An imported query may show only the flags.
+    uncorrectable: int | None
     pending: bool
     failed: bool
+
+    @property
+    def rows(self) -> int | None:
+        return None if self.correctable is None or self.uncorrectable is None else self.correctable + self.uncorrectable
 
 
 FabricSummary = Literal["healthy", "unhealthy", "limited capacity"]
@@ -202,6 +206,7 @@ class GpuStatus(Struct, frozen=True):
     ecc: bool | None = None
     corrected_errors: int | None = None
     uncorrected_errors: int | None = None
+    lifetime_corrected_errors: int | None = None
     lifetime_uncorrected_errors: int | None = None
     recovery: str | None = None  # The action that the driver asks for, if any.
     remaps: Remaps | None = None
@@ -233,6 +238,11 @@ class GpuStatus(Struct, frozen=True):
     gaps: dict[str, Gap] = {}
 
 
+def serial_or_uuid(serial: str | None, uuid: str | None) -> str | None:
+    """GeForce cards and some VMs have no serial, or one of zeros. The UUID stands in."""
+    return serial if serial and serial.strip("0") and serial != "N/A" else uuid
+
+
 class GpuSample(Struct, frozen=True):
     """The readings that only mean something under load."""
 
@@ -246,6 +256,7 @@ class GpuSample(Struct, frozen=True):
     sm_clock_mhz: int | None = None
     memory_clock_mhz: int | None = None
     energy_mj: int | None = None  # Millijoules since the driver was loaded, so it can start again from zero.
+    memory_temperature_c: int | None = None
 
 
 class Driver(Struct, frozen=True):
@@ -346,6 +357,7 @@ class Counters(Struct, frozen=True):
 
 class Node(Counters, frozen=True):
     hostname: str = "unknown"
+    own_hostname: str | None = None  # The kernel's. A launcher may know the node by another name.
     platform: str | None = None
     product: str | None = None
     virtual: bool = False  # The CPU says that it runs under a hypervisor. An Arm CPU never does.

@@ -10,6 +10,7 @@ _HOME = PACKAGE if (PACKAGE / "suites").is_dir() else PACKAGE.parent
 SUITES = _HOME / "suites"
 THRESHOLDS = _HOME / "thresholds"
 SITE_NAMESAKE = "site_"  # Begins the id of a site's check that has the name of a shipped one.
+WEAR_PREFIX = "wear."  # Begins the metrics that tell of a part's ageing.
 _ONLY_LOOKING = ("inventory.", "software.", "health.")
 LOOKING_BACK = (
     "health.under_load", "health.gpu_counters", "health.nic_counters", "health.host_memory", "health.nvme",

@@ -6,16 +6,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.facts import serial_or_uuid
 from pytest_gpuaccept.core.text import counted, printable, some
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.clauses import sku_identity
 from pytest_gpuaccept.judge.finding import Finding, warning, worst
 from pytest_gpuaccept.judge.measurement import ceiling_by_sku, imported_limit, judge, measurement
-from pytest_gpuaccept.record.model import Measurement, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record, SkuIdentity
 from pytest_gpuaccept.record.verdict import add_check
+from pytest_gpuaccept.rules import wear
 from pytest_gpuaccept.rules.slow_figures import explained
 from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
+from pytest_gpuaccept.spec.wear import WEAR
 
 MAX_CHECKS, _MOST_SURPLUS = 5000, 500
 _FULL = "There are more results than a record keeps. All were judged, and the worst are among those kept."
@@ -50,6 +53,16 @@ def judged_value(
     return entry, [explained(each, explanation) for each in (judge(entry), *remarks)]
 
 
+def _badness(entry: Measurement) -> float:
+    return WEAR[entry.metric].badness(entry.value or 0)
+
+
+def _may_be_of_one_part(one: Measurement, other: Measurement) -> bool:
+    """Of one name. Disks and cables whose outputs give no name all share one, and only their serials differ."""
+    serials = {each.details.get("serial") for each in (one, other)} - {None}
+    return len(serials) < 2 or WEAR[one.metric].part == "gpu"
+
+
 @dataclass
 class ImportBuilder:
     record: Record
@@ -60,6 +73,7 @@ class ImportBuilder:
     _in_turn: dict[str, set[object]] = field(default_factory=dict)  # The GPUs, by tool.
     _seen: Counter[CheckId] = field(default_factory=Counter)
     _surplus: Counter[str] = field(default_factory=Counter)  # By outcome.
+    _wear: dict[tuple[str, str], list[tuple[Check, Measurement]]] = field(default_factory=dict)  # By part and metric.
 
     @classmethod
     def blank(cls, plan: str, files: Sequence[str], sku: Sku | None) -> "ImportBuilder":
@@ -80,6 +94,33 @@ class ImportBuilder:
             self.record.notes.append(_FULL)
         return True
 
+    def _worst_so_far(self, component: str, worn: Sequence[Measurement]) -> list[Measurement]:
+        """A record has each figure of a part once. Files do not say which is the later, so the worst stays."""
+        kept = []
+        for entry in {entry.metric: entry for entry in sorted(worn, key=_badness)}.values():
+            known = self._wear.get((component, entry.metric), [])
+            if earlier := next((each for each in known if _may_be_of_one_part(each[1], entry)), None):
+                check, other = earlier
+                if _badness(other) >= _badness(entry):
+                    continue
+                check.measurements.remove(other)
+                known.remove(earlier)
+            kept.append(entry)
+        return kept
+
+    def name_worn_gpus(self) -> None:
+        """A last step. Some forms give a GPU's UUID or only its number, and another of the node's files its serial."""
+        gpus = {gpu.name: gpu for gpu in self.record.node.gpus}
+        for (component, _), known in self._wear.items():
+            gpu = gpus.get(component)
+            for _, entry in known:
+                if (
+                    gpu
+                    and entry.details.get("serial") in (None, gpu.uuid)
+                    and (serial := serial_or_uuid(gpu.serial, gpu.uuid))
+                ):
+                    entry.details["serial"] = printable(serial)
+
     def finding(
         self,
         check: str,
@@ -89,17 +130,23 @@ class ImportBuilder:
         part: str = "",
         *entries: Measurement,
         remarks: Sequence[Finding] = (),
+        worn: Sequence[Measurement] = (),
     ) -> None:
+        """`worn` is the part's wear, as far as the output shows it."""
+        limited, of_limits = wear.with_limits(self._worst_so_far(component, worn), self.sku.limit)
+        remarks = (*remarks, *of_limits)
         if len(self.record.checks) >= MAX_CHECKS and self._is_one_too_many(found, *remarks):
             return
         inside = f"{component}-{parameter}" if parameter else component
         self._seen[first := CheckId(check, inside)] += 1
         check_id = first if self._seen[first] == 1 else CheckId(check, f"{inside}-run{self._seen[first]}")
         builder = CheckBuilder(str(check_id), component, action=_SLOW, part=part, required=self.required)
-        builder.measurements += entries
+        builder.measurements += (*entries, *limited)
         for each in (found, *remarks):
             builder.add(each)
-        add_check(self.record, builder.check())
+        add_check(self.record, made := builder.check())
+        for entry in limited:
+            self._wear.setdefault((component, entry.metric), []).append((made, entry))
 
     def value(
         self,
@@ -149,7 +196,7 @@ class ImportBuilder:
         return f"This output of {tool} covers {counted(covered, 'GPU')}, but the SKU has {count}."
 
     def expect_all_gpus(self) -> None:
-        """The last step, since any of the node's files may hold the run on all GPUs."""
+        """A last step, since any of the node's files may hold the run on all GPUs."""
         action = "Ask for a run on all GPUs, and for `nvidia-smi -q -x`, which shows whether one is missing."
         for tool, covered in self._widest_run.items():
             if message := self._too_few_gpus(tool, covered):

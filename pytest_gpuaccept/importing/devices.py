@@ -18,7 +18,7 @@ from pytest_gpuaccept.parsers.lspci import ends_well, lspci_outputs, parse_lspci
 from pytest_gpuaccept.parsers.mlxlink import PortReport, parse_mlxlink, port_outputs
 from pytest_gpuaccept.parsers.nvme import disk_outputs, parse_disk
 from pytest_gpuaccept.record.model import NicIdentity
-from pytest_gpuaccept.rules import cables, gpu_health, host, links, nvme, pcie_path, peer_traffic
+from pytest_gpuaccept.rules import cables, gpu_health, host, links, nvme, pcie_path, peer_traffic, wear
 from pytest_gpuaccept.rules.parts import Gpu, Port, lost
 from pytest_gpuaccept.rules.pcie_tree import endpoints
 from pytest_gpuaccept.rules.ports import expected_ports, kinds_of, switch_bridge_among
@@ -196,7 +196,8 @@ def mlxlink(builder: ImportBuilder, output: str) -> None:
             findings["inventory.nic_link"] = speed
         for check, found in findings.items():
             fault = found.fault if found.needs or name else None  # Ports without names are not the same one.
-            builder.finding(check, port, replace(found, fault=fault))
+            worn = wear.of_cable(report) if check == "cables.error_rates" else []
+            builder.finding(check, port, replace(found, fault=fault), worn=worn)
 
 
 def smartctl(builder: ImportBuilder, output: str) -> None:
@@ -204,4 +205,5 @@ def smartctl(builder: ImportBuilder, output: str) -> None:
     for n, disk in each_parsed(builder, "smartctl", parse_disk, [each.text for each in outputs]):
         found = nvme.health(nvme.described(disk.model, disk.serial), disk)
         name = first(r"(nvme\d+)", disk.device or "") or outputs[n].name or "disk"
-        builder.finding("health.nvme", name, replace(found, outcome="error") if found.needs else found)
+        found = replace(found, outcome="error") if found.needs else found
+        builder.finding("health.nvme", name, found, worn=wear.of_disk(disk.serial, disk.log))

@@ -192,7 +192,7 @@ class _Jobs:
             builder = self.builders[node]
             if good := [check_id for check_id, is_bad in own.items() if not is_bad]:
                 builder.finding(_JOB, "node", passed(f"It took part in {good[0]}."))
-            elif not builder.record.measurements:
+            elif not any(check.performance for check in builder.record.checks):
                 message = f"Undecided: it was measured only in {next(iter(own))}, which does not show who is at fault."
                 builder.finding(_JOB, "node", error("setup", message, "Run the nodes in pairs."))
 

@@ -209,6 +209,7 @@ class NodeImport:
 
     def finish(self, hostname: str | None) -> Record:
         self.builder.expect_all_gpus()
+        self.builder.name_worn_gpus()
         record = self.record
         if len(hosts := sorted({host for each in self.shares for host in each.hosts})) > 1:
             note = f"The files were taken as one node's, though they name {some(hosts)}. --hosts tells nodes apart."

@@ -9,11 +9,22 @@ from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.importing.builder import FILE, ImportBuilder
 from pytest_gpuaccept.importing.coverage import count_against_sku, wholeness
 from pytest_gpuaccept.judge.finding import Finding, worst
+from pytest_gpuaccept.record.model import Measurement
+from pytest_gpuaccept.rules import wear
 from pytest_gpuaccept.rules.parts import Gpu
 from pytest_gpuaccept.spec.gpu_model import shipped_model_of
 
+PRESENT = "inventory.gpu_present"
 ASK_FOR_XML = "Ask for the output of `nvidia-smi -q -x`."
 EXAMINE = "Read the kernel log, and power-cycle the machine. If it stays, have the GPU examined."
+# An import has no check after the loads. So wear goes with the check of its subject, or else with the GPU's presence.
+_CHECKS_OF_WEAR = {
+    "wear.remapped_rows": "health.row_remaps",
+    "wear.retired_pages": "health.retired_pages",
+    "wear.corrected_ecc_errors": "health.ecc_errors",
+    "wear.pcie_replays": "health.pcie_errors",
+    **dict.fromkeys(("wear.nvlink_replays", "wear.nvlink_errors", "wear.nvlink_ber"), "health.nvlinks"),
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,7 @@ class SmiFindings:
     lost: set[str] = field(default_factory=set)  # The GPUs that nvidia-smi says it cannot open.
     by_address: dict[str | None, Gpu] = field(default_factory=dict)
     _found: dict[_Subject, dict[Finding, None]] = field(default_factory=dict)
+    _wear: dict[_Subject, list[Measurement]] = field(default_factory=dict)
     _products: set[frozenset[str]] = field(default_factory=set)
 
     @property
@@ -53,6 +65,13 @@ class SmiFindings:
     def of_gpu(self, check: str, gpu: Gpu, found: Finding) -> None:
         self.by_address.setdefault(gpu.pci_address, gpu)
         self.add(check, gpu.name, found, gpu.label)
+
+    def worn(self, gpu: Gpu, status: GpuStatus) -> None:
+        """After that GPU's findings."""
+        for entry in wear.of_gpu(status):
+            subjects = (_Subject(check, gpu.name, gpu.label) for check in (_CHECKS_OF_WEAR[entry.metric], PRESENT))
+            if subject := next((each for each in subjects if each in self._found), None):
+                self._wear.setdefault(subject, []).append(entry)
 
     def whole_or_not(self, tool: str, damage: str | None, gpus: int) -> None:
         self.add(FILE, "node", wholeness(tool, damage or (None if gpus else "it shows no GPU"), counted(gpus, "GPU")))
@@ -95,4 +114,5 @@ class SmiFindings:
             passes = [found for found in findings if found.outcome == "passed"]
             noted = [found for found in passes if found.note]
             for alike in troubles.values() or [(noted or passes or list(findings))[:1]]:
-                self.builder.finding(subject.check, subject.component, worst(alike), part=subject.part)
+                worn = self._wear.pop(subject, [])
+                self.builder.finding(subject.check, subject.component, worst(alike), part=subject.part, worn=worn)

@@ -94,6 +94,7 @@ def judge_nvlinks(findings: SmiFindings, log: Nvlinks, *, are_counted: bool) -> 
         elif gpu.nvlinks_up:
             for found in _counters(gpu, gpus):
                 findings.of_gpu(_NVLINKS, gpu, found)
+        findings.worn(gpu, gpu.status)
 
 
 def judge_topology(findings: SmiFindings, matrix: Topology) -> None:

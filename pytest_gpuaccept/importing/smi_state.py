@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import Driver, GpuStatus, Node
-from pytest_gpuaccept.importing.smi_findings import ASK_FOR_XML, EXAMINE, SmiFindings, UnnumberedGpu
+from pytest_gpuaccept.importing.smi_findings import ASK_FOR_XML, EXAMINE, PRESENT, SmiFindings, UnnumberedGpu
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, warning
 from pytest_gpuaccept.parsers.nvidia_smi import SmiLog, SmiPart
 from pytest_gpuaccept.parsers.nvidia_smi_text import SmiTable
@@ -17,7 +17,7 @@ from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
 
 _HOT_C = 90  # Most data-centre GPUs slow down near it. Only -q shows where this one does.
-_PRESENT, _CLOCKS = "inventory.gpu_present", "health.idle_clocks"
+_CLOCKS = "health.idle_clocks"
 
 
 def _state(gpu: Gpu, sku: Sku) -> dict[str, Finding]:
@@ -80,10 +80,11 @@ def judge_query(findings: SmiFindings, log: SmiLog) -> None:
         findings.gpu_count("nvidia-smi", len(gpus), lists_all=True)
     _driver(findings, log.driver)
     for gpu in gpus:
-        findings.of_gpu(_PRESENT, gpu, gpu.presence)
+        findings.of_gpu(PRESENT, gpu, gpu.presence)
         if not gpu.absence or gpu.bystander:
             for check, found in _checks(gpu, sku, gpus).items():
                 findings.of_gpu(check, gpu, found)
+        findings.worn(gpu, gpu.status)
 
 
 def judge_table(findings: SmiFindings, table: SmiTable) -> None:
@@ -96,11 +97,11 @@ def judge_table(findings: SmiFindings, table: SmiTable) -> None:
         action, presence = f"{ASK_FOR_XML} {EXAMINE}", gpu.presence
         if gpu.status.index in table.other_errors:
             message = "nvidia-smi shows ERR! for its readings, so the GPU does not answer the driver."
-            findings.of_gpu(_PRESENT, gpu, failed("hardware", message, action, f"{gpu.name}:lost"))
+            findings.of_gpu(PRESENT, gpu, failed("hardware", message, action, f"{gpu.name}:lost"))
             continue
         if gpu.status.index in table.sensor_errors:
             presence = warning("hardware", "nvidia-smi shows ERR! for its fan or its power draw.", action)
-        findings.of_gpu(_PRESENT, gpu, presence)
+        findings.of_gpu(PRESENT, gpu, presence)
         for check, found in (*_state(gpu, findings.builder.sku).items(), *_by_usual_figures(gpu)):
             findings.of_gpu(check, gpu, found)
 
@@ -133,15 +134,17 @@ def _samples(findings: SmiFindings, first: Gpu, samples: Sequence[GpuStatus], gp
     for status in {id(sample): sample for sample in samples}.values():  # Equal samples are one object.
         gpu = dataclasses.replace(first, status=replace(status, clock_events=None) if len(events) > 1 else status)
         if status.lost:
-            findings.of_gpu(_PRESENT, first, lost(gpu.name, f'nvidia-smi says "{status.lost}"'))
+            findings.of_gpu(PRESENT, first, lost(gpu.name, f'nvidia-smi says "{status.lost}"'))
             continue
         is_bystander = one_is_lost and recovery.asks_for_reboot(status)
         request = None if is_bystander else recovery.asked_for(gpu.name, status)
         presence = gpu.presence if gpu.product or gpu.presence.needs else passed("It answers the driver.")
-        findings.of_gpu(_PRESENT, first, request or presence)
+        findings.of_gpu(PRESENT, first, request or presence)
         for check, found in _shown_checks(gpu, findings.builder.sku, gpus):
             if found.outcome != "skipped":
                 findings.of_gpu(check, first, found)
+    if answered := [status for status in samples if not status.lost]:
+        findings.worn(first, answered[-1])
     if len(events) > 1:
         findings.of_gpu(_CLOCKS, first, clocks.sampled_clocks(first, events))
 

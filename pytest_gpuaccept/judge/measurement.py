@@ -15,10 +15,12 @@ from pytest_gpuaccept.spec.limits import Limit
 from pytest_gpuaccept.spec.metrics import FABRIC_BUSBW, METRICS
 from pytest_gpuaccept.spec.nvls import limit_as_measured
 from pytest_gpuaccept.spec.sku import Sku
+from pytest_gpuaccept.spec.wear import WEAR
 
 ABOVE_PEAK = 1.1
 LIMIT_OF = "limit of"  # The detail of an imported run on several hosts that names the metric whose limit applies.
 NO_GPU_COUNT = "no SKU says how many GPUs a node has"  # So starts the reason why a collective had no limit.
+_WORN = "The part is more worn than the SKU allows. Have it examined or replaced, or waive this with a bound."
 
 
 def _rounded(value: float) -> float:
@@ -59,7 +61,7 @@ def imported_limit(sku: Sku, metric: str, details: Mapping[str, str | float]) ->
 
 
 def _valid_value(entry: Measurement) -> float | None:
-    is_rate = entry.metric in METRICS and entry.unit not in ("%", "C")
+    is_rate = entry.metric in METRICS and entry.metric not in WEAR and entry.unit not in ("%", "C")
     if entry.value is None or (is_rate and entry.value <= 0):
         return None
     return entry.value
@@ -164,7 +166,8 @@ def judge(entry: Measurement) -> Finding:
             action = "Correct that limit. `gpuaccept sku check` lists such limits."
             outcome: Outcome = "error" if fails else "warning"
             return Finding(outcome, f"{message} {flaw}", "setup", action, NO_LIMITS, of_limit=True)
-        return replace((failed if fails else warning)("hardware", message), of_limit=True)
+        action = _WORN if entry.metric in WEAR else ""
+        return replace((failed if fails else warning)("hardware", message, action), of_limit=True)
     message = f"{entry.metric} {figure(value)}{unit}" + ("." if entry.judged else ", not judged.")
     return replace(passed(message), of_limit=True)
 

@@ -66,13 +66,13 @@ def _objection(check: Check, grant: Waived, day: date) -> str | None:
         return "wrong answers cannot be waived"
     if grant.min is None and grant.max is None:
         return None
-    if not check.measurements:
+    if not check.performance:
         return "it has a bound, and the check measured no value"
     others = [remark for remark in check.besides_limits or () if not (remark.by_strictness or remark.by_siblings)]
     if any(remark.outcome in ("failed", "error") for remark in others):
         return "it has a bound, and the check also failed on something else"
-    missed = [entry for entry in check.measurements if judge(entry).outcome != "passed"]
-    return next(filter(None, (_beyond_its_bound(entry, grant) for entry in missed or check.measurements)), None)
+    missed = [entry for entry in check.performance if judge(entry).outcome != "passed"]
+    return next(filter(None, (_beyond_its_bound(entry, grant) for entry in missed or check.performance)), None)
 
 
 def _has_found_something(check: Check) -> bool:

@@ -102,8 +102,9 @@ def _remaps(gpu: Element) -> Remaps:
     pending, failed = ((gpu.findtext(row + key) or "").strip() == "Yes" for key in ("pending", "failure"))
     if not (pending or failed or "Yes" in repairs):  # A flag that is set counts whatever stands beside it.
         pending, failed = _flag(gpu, row + "pending"), _flag(gpu, row + "failure")
-    correctable, uncorrectable = (first(r"(\d+)", gpu.findtext(row + key) or "") for key in ("corr", "unc"))
-    return Remaps(int(correctable or 0), int(uncorrectable or 0), pending or "Yes" in repairs, failed)
+    counts = (first(r"(\d+)", gpu.findtext(row + key) or "") for key in ("corr", "unc"))
+    correctable, uncorrectable = (int(count) if count else None for count in counts)
+    return Remaps(correctable, uncorrectable, pending or "Yes" in repairs, failed)
 
 
 def _health(gpu: Element, tag: str) -> str | None:
@@ -178,6 +179,7 @@ _READERS: dict[str, Callable[[Element], Any]] = {
     "ecc": lambda gpu: _flag(gpu, "ecc_mode/current_ecc"),
     "corrected_errors": lambda gpu: _ecc_errors(gpu, "volatile", "correctable", "single_bit"),
     "uncorrected_errors": lambda gpu: _ecc_errors(gpu, "volatile", "uncorrectable", "double_bit"),
+    "lifetime_corrected_errors": lambda gpu: _ecc_errors(gpu, "aggregate", "correctable", "single_bit"),
     "lifetime_uncorrected_errors": lambda gpu: _ecc_errors(gpu, "aggregate", "uncorrectable", "double_bit"),
     "recovery": _recovery,
     "remaps": _remaps,

@@ -37,6 +37,7 @@ _PATHS = {
     "persistence_mode": "persistence_mode",
     "mig.mode.current": "mig_mode/current_mig",
     "ecc.mode.current": "ecc_mode/current_ecc",
+    "ecc.errors.corrected.aggregate.total": "ecc_errors/aggregate/all_correctable",
     "gpu_recovery_action": "gpu_recovery_action",
     "inforom.checksum_validation": "inforom_validation",
     "remapped_rows.correctable": "remapped_rows/remapped_row_corr",

@@ -24,7 +24,7 @@ _START_PROBLEMS: dict[int, Literal["no library", "not loaded", "mismatch", "no p
 _EMPTY_BYTES = 1 << 30  # The driver reserves most of this.
 _SM_CLOCK, _MEMORY_CLOCK = 1, 2  # nvmlClockType_t
 _RECENT_S = 1.5
-_RECOVERY_FIELD = 230
+_MEMORY_TEMPERATURE_FIELD, _RECOVERY_FIELD = 82, 230
 _RECOVERIES = {
     0: None,
     1: "Reset",
@@ -62,6 +62,11 @@ def _clock_events(gpu: Handle) -> int:
 
 def _temperature(gpu: Handle) -> int:
     return int(either("TemperatureV", "Temperature", gpu, 0))
+
+
+def _memory_temperature(gpu: Handle) -> int | None:
+    """Zero is no temperature of a GPU at work, so it is taken for a missing sensor."""
+    return field_values(gpu, _MEMORY_TEMPERATURE_FIELD)[0] or None
 
 
 def _processes(gpu: Handle) -> tuple[GpuProcess, ...]:
@@ -141,6 +146,7 @@ _STATUS: dict[str, Callable[[Handle], Any]] = {
     "ecc": lambda gpu: bool(get("EccMode", gpu)[0]),
     "corrected_errors": _simple("TotalEccErrors", 0, 0),  # Error type, then volatile (0) or lifetime (1).
     "uncorrected_errors": _simple("TotalEccErrors", 1, 0),
+    "lifetime_corrected_errors": _simple("TotalEccErrors", 0, 1),
     "lifetime_uncorrected_errors": _simple("TotalEccErrors", 1, 1),
     "recovery": _recovery,
     "remaps": _remaps,
@@ -175,6 +181,7 @@ _SAMPLE: dict[str, Callable[[Handle], Any]] = {
     "sm_clock_mhz": _simple("ClockInfo", _SM_CLOCK),
     "memory_clock_mhz": _simple("ClockInfo", _MEMORY_CLOCK),
     "energy_mj": _simple("TotalEnergyConsumption"),
+    "memory_temperature_c": _memory_temperature,
 }
 
 

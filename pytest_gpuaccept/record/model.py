@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.core.check_id import CheckId
-from pytest_gpuaccept.core.shipped import shipped_checks
+from pytest_gpuaccept.core.shipped import WEAR_PREFIX, shipped_checks
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.record.contract import Clause, Judged
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES
@@ -120,6 +120,11 @@ class Check(Struct):
     def name(self) -> str:
         """SUITE.CHECK"""
         return CheckId.parse(self.id).name
+
+    @property
+    def performance(self) -> list[Measurement]:
+        """Its measurements without wear, which bears on no outcome. Wear that a site's own limit judged does stay."""
+        return [entry for entry in self.measurements if entry.judged or not entry.metric.startswith(WEAR_PREFIX)]
 
     @property
     def is_bad(self) -> bool:

@@ -70,7 +70,7 @@ def _leads(record: Record, check: Check) -> Iterator[_Lead]:
         else:
             yield _Lead(Basis.DERIVED_LIMIT if entry.derived else Basis.SHIPPED_LIMIT, check, "", entry)
     if not missed:
-        yield _Lead(Basis.FAULT, check, "", next(iter(check.measurements), None))
+        yield _Lead(Basis.FAULT, check, "", next(iter(check.performance), None))
 
 
 def _lead(record: Record, finding: Check) -> _Lead:
@@ -145,7 +145,7 @@ def _facts(record: Record, alike: list[Check], lead: _Lead) -> dict[str, str]:
 def _claim(record: Record, alike: list[Check]) -> Claim:
     check, lead = alike[0], _lead(record, alike[0])
     facts, name = _facts(record, alike, lead), heading(alike)
-    if lead.entry and lead.check is not check and check.measurements:  # The finding is only a weaker limit's.
+    if lead.entry and lead.check is not check and check.performance:  # The finding is only a weaker limit's.
         also = [check.id, *(each.id for each in record.consequences(check) if each is not lead.check and each.is_bad)]
         facts["Also fails"], check, name = some(also, 2), lead.check, lead.check.id
     evidence = dict.fromkeys(path for each in (lead.check, *alike) for path in each.evidence)

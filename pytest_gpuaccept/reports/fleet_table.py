@@ -30,9 +30,9 @@ def _rows(node: list[str], checks: list[Check], outliers: set[tuple[str, str]]) 
         is_finding = check.outcome not in ("passed", "skipped")
         message = check.message if is_finding else ""
         row: list[object] = [*node, *map(_text, (check.id, check.component, check.outcome, check.cause, message))]
-        if is_finding and not check.measurements and not check.consequence_of:
+        if is_finding and not check.performance and not check.consequence_of:
             yield row + [""] * len(_OF_MEASUREMENT)
-        for entry in check.measurements:
+        for entry in check.performance:
             outlier = "yes" if (check.component, entry.metric) in outliers else ""
             yield [*row, _text(entry.metric), entry.value, _text(entry.unit), entry.min, entry.max, entry.warn, outlier]
 

@@ -95,7 +95,7 @@ def remarks(record: Record) -> list[str]:
 
 def coverage(record: Record) -> list[str]:
     """How much of the node the verdict speaks for."""
-    entries = [entry for _, entry in record.measurements]
+    entries = [entry for check in record.checks for entry in check.performance]
     lines = []
     if entries:
         unjudged, derived = (sum(not entry.judged for entry in entries), sum(entry.derived for entry in entries))

@@ -17,6 +17,7 @@ from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.metrics import METRICS, Area, family_of
+from pytest_gpuaccept.spec.wear import WEAR
 
 _MOST_FINDINGS = 12
 _HOST = "CPU|CPU count|NUMA nodes|platform|kernel"
@@ -126,6 +127,8 @@ def has_valid_figures(check: Check) -> bool:
 def _values(check: Check) -> Iterator[tuple[tuple[str, str, int], Measurement]]:
     seen: dict[str, int] = {}
     for entry in check.measurements if has_valid_figures(check) else ():
+        if entry.metric in WEAR:
+            continue
         seen[entry.metric] = seen.get(entry.metric, 0) + 1
         if entry.value is not None:
             yield (entry.metric, entry.unit, seen[entry.metric]), entry
@@ -264,7 +267,7 @@ def _explanations(worse: list[Shift], changed: list[Change], after: Record) -> I
             if re.fullmatch(reasons, change.what) and (change.component in (*parts, "node") or "node" in parts)
         ]
         why = f"It differs in {some(_grouped(bearing), 4)}." if bearing else "No difference in the records explains it."
-        if root := next((c for c in after.checks if c.id == worst.check.consequence_of and not c.measurements), None):
+        if root := next((c for c in after.checks if c.id == worst.check.consequence_of and not c.performance), None):
             why = f"{root.id} says why: {brief(root.message, 200)}"
         yield f"{meaning}: {worst.after.metric} is {abs(worst.share):.0%} worse on {worst.check.component}. {why}"
 

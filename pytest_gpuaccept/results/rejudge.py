@@ -46,6 +46,7 @@ from pytest_gpuaccept.spec.metrics import METRICS, SITE_PREFIX, fault_of
 from pytest_gpuaccept.spec.nvls import limit_as_measured
 from pytest_gpuaccept.spec.sku import EDITION, SKUS, Sku, load_sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
+from pytest_gpuaccept.spec.wear import WEAR
 
 _SLOW = "Run it again on the node. If it is still short of the limit, have the part examined."
 _NEED_A_LIMIT = ("matmul.", "pcie.")  # As in a run.
@@ -161,7 +162,8 @@ class _Rejudger:
         builder = CheckBuilder(check.id, check.component, check.title, action, check.part, self.record.strict)
         builder.measurements, builder.evidence = [entry for entry, _ in again], [*check.evidence]
         for entry, problem in again:
-            builder.add(problem or self._judged(check, entry))
+            if entry.judged or entry.metric not in WEAR:
+                builder.add(problem or self._judged(check, entry))
         builder.findings += [
             each for each in _besides_limits(check) if each.fault != NO_LIMITS and each not in builder.findings
         ]
@@ -169,7 +171,10 @@ class _Rejudger:
         if check.cut_short and not any(found.is_bad for found in builder.findings):
             message = "It is within this limit, but the site's check ended there, and the rest of it never ran."
             builder.add(error("setup", message, AGAIN))
-        return replace(builder.check(), **{key: getattr(check, key) for key in _KEPT})
+        judged = replace(builder.check(), **{key: getattr(check, key) for key in _KEPT})
+        if judged.outcome == check.outcome:  # A limit on wear reaches checks that could not do their own work.
+            judged.blocked, judged.not_examined = check.blocked, check.not_examined
+        return judged
 
     def notes(self, checks: list[Check]) -> Iterator[str]:
         before = {entry.metric for _, entry in self.record.measurements if entry.judged}
@@ -185,9 +190,15 @@ class _Rejudger:
         yield from lint(self.sku)
 
 
+def has_figures_for(record: Record, sku: Sku) -> bool:
+    """Wear counts only where one of the two SKUs limits it."""
+    is_limited = any(sku.limit(entry.metric) for _, entry in record.measurements if entry.metric in WEAR)
+    return is_limited or any(check.performance for check in record.checks)
+
+
 def rejudge(record: Record, folder: Path, sku: Sku, earlier: list[Run], *, in_fleet: bool = False) -> Record:
     """`folder` is the one that holds the record. The failures of the `earlier` runs may still stand."""
-    if not record.measurements:
+    if not has_figures_for(record, sku):
         raise BadInput(f"that run, of plan {record.plan}, measured nothing that a limit could judge.")
     former, node = _former(record, folder, sku), _facts(folder)
     links = found_links(node, sku, expected_gpus(node, former or sku)) if node else None

@@ -148,7 +148,7 @@ class Clauses:
             cited = {judged.key.split(".")[0] for judged in check.clauses if not judged.met}
             return bool(sections & cited if cited else sections and check.id.startswith(("inventory.", "software.")))
 
-        failed = [c for c in checks if c.outcome == "failed" and not c.measurements and c.name not in self.judged_again]
+        failed = [c for c in checks if c.outcome == "failed" and not c.performance and c.name not in self.judged_again]
         faults = {check.fault or check.id for check in failed if may_depend(check)}
         for check in checks:
             if (check.fault or check.id) in faults and check in failed:

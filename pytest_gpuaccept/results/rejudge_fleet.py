@@ -17,7 +17,7 @@ from pytest_gpuaccept.judge.measurement import LIMIT_OF, imported_limit, judge, 
 from pytest_gpuaccept.judge.waivers import granted
 from pytest_gpuaccept.record.fleet import FLEET, JOURNAL, Fleet, read_fleet
 from pytest_gpuaccept.record.model import Check, Measurement, read_record
-from pytest_gpuaccept.results.rejudge import rejudge, save
+from pytest_gpuaccept.results.rejudge import has_figures_for, rejudge, save
 from pytest_gpuaccept.runs.journal import Journal, read_journal
 from pytest_gpuaccept.spec.sku import Sku, load_sku
 
@@ -91,7 +91,7 @@ def rejudge_fleet(folder: Path, reference: str, out: Path, key: Path | None) -> 
             folder, out, ignore=lambda here, _: OF_A_REPORT if Path(here) == folder else (), dirs_exist_ok=True
         )
         for name in names:
-            if (record := read_record(folder / name)).measurements:
+            if has_figures_for(record := read_record(folder / name), sku):
                 source = (folder / name).parent
                 save(rejudge(record, source, sku, [], in_fleet=True), source, sku, (out / name).parent, None)
         if (out / JOURNAL).exists():

@@ -39,11 +39,21 @@ def _concluded(name: str, report: PortReport, findings: list[Finding]) -> Findin
     return replace(found, message=f"{found.message} {cable_of(report)}", fault=f"{name}:link")
 
 
+def _lanes_in_use(report: PortReport, way: str) -> list[tuple[int, float]]:
+    """Each with its light, the brightest first. Empty if the link works although its sensors see no light."""
+    # A link on two lanes of a module with four leaves the others dark.
+    lit = sorted(enumerate(report.light_dbm[way].lanes), key=lambda lane: -lane[1])[: report.width or None]
+    return [] if report.state == "Active" and lit[0][1] <= _DARK_DBM else lit
+
+
+def weakest_light(report: PortReport, way: str) -> float | None:
+    lit = _lanes_in_use(report, way) if way in report.light_dbm else []
+    return max(lit[-1][1], _DARK_DBM) if lit else None
+
+
 def _light(report: PortReport) -> Iterator[Finding]:
-    for way, (lanes, limits) in report.light_dbm.items():
-        # A link on two lanes of a module with four leaves the others dark.
-        lit = sorted(enumerate(lanes), key=lambda lane: -lane[1])[: report.width or None]
-        if report.state == "Active" and lit[0][1] <= _DARK_DBM:
+    for way, (_, limits) in report.light_dbm.items():
+        if not (lit := _lanes_in_use(report, way)):
             yield skipped(f"{way} light is not measured: the link works, and no lane reports any.")
             continue
         if limits is None:

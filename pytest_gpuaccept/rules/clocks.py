@@ -69,6 +69,7 @@ class Observed:
     with_events: int = 0
     events: Counter[int] = field(default_factory=Counter)
     temperature_c: int | None = None
+    memory_temperature_c: int | None = None
     pcie_generation: int | None = None
     pcie_width: int | None = None
     last: deque[GpuSample] = field(default_factory=lambda: deque(maxlen=_LAST_READINGS))
@@ -78,7 +79,7 @@ class Observed:
         self.last.append(sample)
         self.with_events += sample.clock_events is not None
         self.events.update(bit for bit in HARMFUL_CLOCK_EVENTS if (sample.clock_events or 0) & bit)
-        for name in ("temperature_c", "pcie_generation", "pcie_width"):
+        for name in ("temperature_c", "memory_temperature_c", "pcie_generation", "pcie_width"):
             setattr(self, name, max(filter(None, (getattr(self, name), getattr(sample, name))), default=None))
 
     def lately(self, bit: int) -> bool:

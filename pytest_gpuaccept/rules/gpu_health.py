@@ -181,7 +181,9 @@ def row_remaps(gpu: Gpu) -> Finding:
         return _bad_memory(gpu, "A memory row could not be remapped.")
     if remaps.pending:
         return _bad_memory(gpu, "A remap or repair is pending: the bad memory is still in use.", reset(gpu))
-    message = f"{remaps.correctable + remaps.uncorrectable} rows remapped, none pending or failed."
+    message = f"{remaps.rows} rows remapped, none pending or failed."
+    if remaps.rows is None:
+        message = "No remap is pending or has failed."
     return _unexcused_gap(gpu.status, "unrepairable_memory") or passed(message)
 
 

@@ -120,7 +120,7 @@ def pcie_under_load(gpu: Gpu, sku: Sku, seen: Observed, usual_host: Sku | None =
     return worst([generation, width])
 
 
-def _aer(address: str | None, bus: Sequence[PciDevice]) -> Counter[str] | None:
+def aer_totals(address: str | None, bus: Sequence[PciDevice]) -> Counter[str] | None:
     """The totals of a device and of the bridge right above it, which is the other end of its link."""
     own = next((device for device in bus if device.address == address), None)
     ends = [device for device in bus if own and device.address in (address, *own.upstream[-1:]) and device.aer]
@@ -137,7 +137,7 @@ def pcie_errors(gpu: Gpu, bus: Sequence[PciDevice]) -> Finding:
         findings = [unread(gpu.status, "pcie_replays")]
     else:
         findings = [passed(f"{replays} replays since the driver was loaded.")]
-    if (aer := _aer(gpu.pci_address, bus)) is not None:
+    if (aer := aer_totals(gpu.pci_address, bus)) is not None:
         findings.append(passed("No serious AER error."))
         if aer["fatal"]:
             findings.append(failed("hardware", f"{aer['fatal']} fatal PCIe errors (AER) since boot.", _RESEAT, fault))
@@ -158,7 +158,7 @@ def link_growth(
         findings.append(
             failed("hardware", f"{replays} PCIe replays during the run; DCGM allows {allowed}.", _RESEAT, pcie)
         )
-    if aer := growths(_aer(gpu.pci_address, buses[0]), _aer(gpu.pci_address, buses[1])):
+    if aer := growths(aer_totals(gpu.pci_address, buses[0]), aer_totals(gpu.pci_address, buses[1])):
         fails = aer["fatal"] or aer["nonfatal"] or aer["correctable"] > allowed
         findings.append((failed if fails else warning)("hardware", new_errors("PCIe errors (AER)", aer), _RESEAT, pcie))
     if after.nvlinks is not None and (down := sum(before.nvlinks or ()) - sum(after.nvlinks)) > 0:
@@ -339,6 +339,10 @@ def port_link(port: Port, nic: Nic, sku: Sku, key: str = "nics.rate") -> Finding
     return passed(f"{state} at {rate:g} Gb/s.{caveat}").judging(key, f"{rate:g} Gb/s")
 
 
+def counts_flaps(counter: str) -> bool:
+    return counter.startswith("link_")
+
+
 def _full(nic: Nic) -> list[str]:
     """A plain Ethernet port's counters come from elsewhere, and are wide."""
     if nic.kind == "ethernet":
@@ -361,7 +365,7 @@ def port_errors(nic: Nic) -> Finding:
     if not nic.counters:
         return skipped("The port has no readable error counters.")
     full = _full(nic)
-    limits = {name: FLAPS_LIMIT if name.startswith("link_") else MANY_ERRORS for name in nic.counters}
+    limits = {name: FLAPS_LIMIT if counts_flaps(name) else MANY_ERRORS for name in nic.counters}
     if high := {name: count for name, count in nic.counters.items() if count >= limits[name] or name in full}:
         action = f"{_clearing(nic)} If the errors come back: {CABLE}" if full else CABLE
         message = f"Errors since the counters were cleared: {_counts(high, full)}."
@@ -374,7 +378,7 @@ def _new_errors(before: Nic, after: Nic, fault: str) -> Finding:
     if not (grown := growths(before.counters, after.counters)):
         return passed("No new errors.")
     full = _full(after)
-    fails = any(name.startswith("link_") or name in full or count >= MANY_ERRORS for name, count in grown.items())
+    fails = any(counts_flaps(name) or name in full or count >= MANY_ERRORS for name, count in grown.items())
     return (failed if fails else warning)(
         "hardware", f"New errors during the run: {_counts(grown, full)}.", CABLE, fault
     )

@@ -63,7 +63,7 @@ def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
     if suites.difference(_UNSAMPLED) and now.effort.min_time_s < then.effort.min_time_s:
         return f"it takes a min_time of {then.effort.min_time_s:g} s"
     is_milder = then.effort.siblings == "robust" and now.effort.siblings == "cnp"
-    if is_milder and (check.measurements or check.name == OUTLIER):
+    if is_milder and (check.performance or check.name == OUTLIER):
         return "it takes the robust rule for siblings"
     return None
 
@@ -107,8 +107,8 @@ def is_due_to_the_sku(failure: Failure, later: Run) -> bool:
         return False
     if not later.has_measured(check_id := id_in(later, check, then)):
         return True
-    if not check.measurements:
+    if not check.performance:
         return bool(check.clauses) or check.id.startswith("inventory.")
     values = {entry.metric: entry.value for entry in again.measurements} if (again := later.result(check_id)) else {}
-    outcomes = {judge(replace(entry, value=values.get(entry.metric))).outcome for entry in check.measurements}
+    outcomes = {judge(replace(entry, value=values.get(entry.metric))).outcome for entry in check.performance}
     return not outcomes <= ({"passed"} if then.strict else {"passed", "warning"})

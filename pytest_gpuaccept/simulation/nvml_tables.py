@@ -7,6 +7,8 @@ from pytest_gpuaccept.spec.sku import Sku
 
 _MEMORY_BUS_BITS = 5120
 _BLACKWELL = (10, 0)
+_WITH_HBM = ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0), (10, 3))  # By compute capability.
+MEMORY_TEMPERATURE = "Field:82"
 _GPU_END, _SWITCH_END = 0, 2
 _NO_BIT_ERRORS = 15 << 8 | 255
 _NVLINK_5_FIELDS = {f"Field:{field}": 0 for field in (*range(206, 216), 219, 221)}
@@ -102,6 +104,8 @@ def idle_table(sku: Sku, address: str) -> dict[str, Any]:
         "NvLinkRemoteDeviceType": _SWITCH_END if is_switched(sku) else _GPU_END,
         **({f"NvLinkErrorCounter:{counter}": 0 for counter in range(3)} if capability < (10, 0) else _NVLINK_5_FIELDS),
     }
+    if capability in _WITH_HBM:
+        table[MEMORY_TEMPERATURE] = 37
     if model.ecc:
         table |= {"EccMode": [1, 1], "TotalEccErrors": 0}
         remaps = {"RemappedRows": [0, 0, 0, 0], "SramEccErrorStatus": {"bThresholdExceeded": 0}, "MigMode": [0, 0]}

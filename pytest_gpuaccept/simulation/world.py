@@ -14,7 +14,7 @@ from pytest_gpuaccept.core.text import parse_ranges
 from pytest_gpuaccept.loads.model import Details
 from pytest_gpuaccept.simulation import racks
 from pytest_gpuaccept.simulation.figures import Figures
-from pytest_gpuaccept.simulation.nvml_tables import designed_link, identity, idle_table
+from pytest_gpuaccept.simulation.nvml_tables import MEMORY_TEMPERATURE, designed_link, identity, idle_table
 from pytest_gpuaccept.spec.gpu_model import PCIE_GB_PER_S_PER_LANE, GpuModel, load_gpu_model
 from pytest_gpuaccept.spec.metrics import METRICS
 from pytest_gpuaccept.spec.sku import Sku
@@ -145,6 +145,7 @@ def _loaded(idle: dict[str, Any], n: int) -> dict[str, Any]:
     heat, memory = 62 + n * 5 % 7, idle["MemoryInfo"]["total"]
     milliwatts = idle["EnforcedPowerLimit"] * (0.93 - 0.01 * (n * 3 % 8))
     return {
+        **({MEMORY_TEMPERATURE: heat + 6} if MEMORY_TEMPERATURE in idle else {}),
         "Temperature": heat,
         "TemperatureV": {"temperature": heat},
         "CurrentClocksEventReasons": 0,

@@ -8,6 +8,7 @@ from pytest_gpuaccept.core.errors import suggestion
 from pytest_gpuaccept.spec import units
 from pytest_gpuaccept.spec.metrics import METRICS, SITE_PREFIX
 from pytest_gpuaccept.spec.values import Quantity, Size
+from pytest_gpuaccept.spec.wear import WEAR
 from pytest_gpuaccept.spec.yamlfile import Tree
 
 REFERENCE_WARN, REFERENCE_FAIL = 0.05, 0.15
@@ -108,6 +109,10 @@ def _figures(metric: str, entry: LimitEntry, tree: Tree) -> tuple[str, dict[str,
 
 def _resolve(metric: str, entry: LimitEntry, tree: Tree) -> Limit:
     unit, figures = _figures(metric, entry, tree)
+    if metric in WEAR and "reference" in figures:
+        raise tree.find("reference").error(
+            f"{metric}: a share of a reference means nothing for wear. Give min, max or warn."
+        )
     higher = METRICS[metric].higher_is_better if metric in METRICS else "min" in figures or "max" not in figures
     failing, sign = ("min", 1) if higher else ("max", -1)
     if (reference := figures.get("reference")) is not None:

@@ -9,6 +9,7 @@ from pytest_gpuaccept.spec.gpu_model import GpuModel
 from pytest_gpuaccept.spec.limits import Limit
 from pytest_gpuaccept.spec.metrics import METRICS, PRECISIONS
 from pytest_gpuaccept.spec.sku import Sku
+from pytest_gpuaccept.spec.wear import WEAR
 from pytest_gpuaccept.spec.yamlfile import Tree
 
 ABSURD_SHARE = 0.1  # Just under an eighth: bits for bytes is the smallest usual slip.
@@ -33,7 +34,7 @@ def _misfit(metric: str, limit: Limit, sku: Sku) -> str | None:
 def _problems(metric: str, limit: Limit, sku: Sku) -> Iterator[str]:
     if misfit := _misfit(metric, limit, sku):
         yield f"{metric}: {misfit}"
-    if not limit.higher_is_better or limit.bound is None:
+    if not limit.higher_is_better or limit.bound is None or metric in WEAR:
         return
     highest, unit = max(limit.min or 0, limit.warn or 0), limit.unit
     (peak, _), exceeded = sku.peak(metric), sku.exceeded_peak(metric, limit)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Literal, NamedTuple
 
+from pytest_gpuaccept.spec.wear import WEAR
+
 Area = Literal["one thread", "cores", "storage", "host", "host link", "between GPUs", "GPU"]
 Causes = Literal[
     "none", "host", "governor", "cores", "data folder", "host link", "peers", "collective", "NICs", "GPUDirect", "HPL",
@@ -66,7 +68,9 @@ class Metric(NamedTuple):
     family: Family
     typical: float | None = None  # What a simulated part gives, if simulation/figures.py has no better figure.
     higher_is_better: bool = True
-    aside: bool = False  # It describes a job of any model, so its values are neither pooled nor compared.
+    aside: bool = (
+        False  # It describes a job of any model, or a part's age. So its values are neither pooled nor compared.
+    )
     must_match_siblings: bool = False  # A part that is far behind its siblings fails, and does not only warn.
     at_power_cap: bool = False  # Its samples swing with the power controller. So its value is their mean.
 
@@ -161,6 +165,7 @@ _DISK = Family("disk", "storage", "disk", "none", _ON_DISKS, noisy=True)
 _BURN_IN = Family("burn_in", "GPU", "slow", "burn-in clocks", OtherWork(during=("burn-in",)))
 _BURN_IN_GROUP = _BURN_IN._replace(area="between GPUs", causes="collective", of_all_gpus=True)
 _CPU_BURN_IN = _BURN_IN.cpu_only()
+_WEAR = Family(None, "GPU", "wear", "none", None)
 _TRAINING = Family("training", "GPU", "training", "GPU", OtherWork("one core"))
 
 _gb_per_s, _tflops = partial(Metric, "GB/s"), partial(Metric, "TFLOPS")
@@ -307,6 +312,10 @@ METRICS: dict[str, Metric] = {
     **_training(tiny=False, on_gpus=True),
     **_training(tiny=True, on_gpus=True),
     **_training(tiny=True, on_gpus=False),
+    **{
+        name: Metric(wear.unit, wear.meaning, wear.check, _WEAR, higher_is_better=wear.higher_is_better, aside=True)
+        for name, wear in WEAR.items()
+    },
 }  # fmt: skip
 CHECKS_WITH_OTHER_GPUS = tuple(
     {each.check for each in METRICS.values() if each.family.load and LOADS[each.family.load].needs == "two GPUs"}

@@ -80,6 +80,6 @@ def convert(number: float, typed: str, unit: str) -> float:
 
 def parse(text: str, unit: str) -> float:
     number, typed = split(text)
-    if number < 0:
+    if number < 0 and unit != "dBm":
         raise ValueError(f"'{text}' is negative. Write a value of zero or more.")
     return convert(number, typed, unit)

@@ -10,6 +10,7 @@ from pytest_gpuaccept.simulation.catalogue import (
     ports,
     software,
     usability,
+    wear,
 )
 from pytest_gpuaccept.simulation.world import World
 
@@ -32,12 +33,13 @@ ODDITIES = [
     *ports.ODDITIES,
     *pcie.ODDITIES,
     *inventory.ODDITIES,
+    *wear.ODDITIES,
 ]
 CATALOGUE = {entry.name: entry for entry in (*FAULTS, *ODDITIES)}
 
 
 def apply_faults(world: World, request: str) -> None:
-    """`request` is FAULT[=N],... where N is the number of the GPU, NIC or NUMA node to affect, or a percentage."""
+    """`request` is FAULT[=N],... where N is the number of the GPU, NIC or NUMA node to affect, or an amount."""
     for word in filter(None, map(str.strip, request.split(","))):
         name, _, number = word.partition("=")
         if (entry := CATALOGUE.get(name.lower().replace("_", "-"))) is None:
@@ -47,7 +49,8 @@ def apply_faults(world: World, request: str) -> None:
             raise BadInput(f"--gpuaccept-simulate: '{word}' must give a whole percentage above 0, as in {name}=75.")
         number = number.removesuffix("%") if entry.is_percent else number
         if number and not number.isdecimal():
-            raise BadInput(f"--gpuaccept-simulate: '{word}' must name its part by a number, as in {name}=2.")
+            wanted = "give a count" if entry.is_count else "name its part by a number"
+            raise BadInput(f"--gpuaccept-simulate: '{word}' must {wanted}, as in {name}=2.")
         # A small node has no part 3, so the default falls back to its last.
         for n in [int(number)] if number else range(entry.default_part, -1, -1):
             try:

@@ -27,6 +27,7 @@ class Entry(NamedTuple):
     plan_keys: str = ""  # What a plan file must add to `plan`, as YAML.
     is_percent: bool = False  # Its number is no part's, but the percentage at which all such parts run.
     sku_keys: str = ""  # What a SKU file must add to `sku`, as YAML.
+    is_count: bool = False  # Its number is no part's, but what one part has counted.
 
 
 def under_load(

@@ -1,0 +1,103 @@
+"""Turns a part's counters and levels into the measurements `wear.*`. What could not be read is left out."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from pytest_gpuaccept.core.facts import GpuStatus, Nic, PciDevice, serial_or_uuid
+from pytest_gpuaccept.judge.finding import Finding
+from pytest_gpuaccept.judge.measurement import judge, measurement, with_limit
+from pytest_gpuaccept.parsers.mlxlink import PortReport
+from pytest_gpuaccept.parsers.nvme import HealthLog
+from pytest_gpuaccept.record.model import Measurement
+from pytest_gpuaccept.rules import cables, clocks, links
+from pytest_gpuaccept.spec.limits import Limit
+
+_REPAIRED_ON_NVLINK = ("replay", "crc")
+_OF_ANOTHER_NVLINK = "remote receive"
+
+
+def _entries(serial: str | None, values: Mapping[str, float | None]) -> list[Measurement]:
+    details = {"serial": serial} if serial else {}
+    entries = [
+        measurement(name, [[value]], None, details=details) for name, value in values.items() if value is not None
+    ]
+    for entry in entries:
+        entry.samples = []
+    return entries
+
+
+def _total(counts: Iterable[int]) -> int | None:
+    known = list(counts)
+    return sum(known) if known else None
+
+
+def _corrected_errors(status: GpuStatus) -> int | None:
+    """The other counter stands in only on a GPU that never has the lifetime's, so that two runs read the same one."""
+    gap = status.gaps.get("lifetime_corrected_errors")
+    return status.corrected_errors if gap and gap.kind == "unsupported" else status.lifetime_corrected_errors
+
+
+def of_gpu(status: GpuStatus, bus: Sequence[PciDevice] = ()) -> list[Measurement]:
+    nvlink = (status.nvlink_errors or {}).items()
+    others = (*_REPAIRED_ON_NVLINK, _OF_ANOTHER_NVLINK)
+    aer: Mapping[str, int] = links.aer_totals(status.pci_address, bus) or {}
+    values = {
+        "wear.remapped_rows": status.remaps.rows if status.remaps else None,
+        "wear.retired_pages": status.retired_pages,
+        "wear.corrected_ecc_errors": _corrected_errors(status),
+        "wear.pcie_replays": status.pcie_replays,
+        "wear.pcie_errors": aer.get("correctable"),
+        "wear.nvlink_replays": _total(count for kind, count in nvlink if kind in _REPAIRED_ON_NVLINK),
+        "wear.nvlink_errors": _total(count for kind, count in nvlink if kind not in others),
+        "wear.nvlink_ber": (status.nvlink_bit_error_rates or {}).get("effective"),
+    }
+    return _entries(serial_or_uuid(status.serial, status.uuid), values)
+
+
+def of_heat(status: GpuStatus, loads: dict[str, clocks.Observed]) -> list[Measurement]:
+    memory_c = max(filter(None, (seen.memory_temperature_c for seen in loads.values())), default=None)
+    values = {"wear.gpu_temperature": clocks.hottest(loads), "wear.hbm_temperature": memory_c}
+    return _entries(serial_or_uuid(status.serial, status.uuid), values)
+
+
+def of_port(nic: Nic) -> list[Measurement]:
+    counters = nic.counters.items()
+    values = {
+        "wear.port_errors": _total(count for name, count in counters if not links.counts_flaps(name)),
+        "wear.link_downs": _total(count for name, count in counters if links.counts_flaps(name)),
+    }
+    return _entries(nic.guid, values)
+
+
+def of_cable(report: PortReport) -> list[Measurement]:
+    """A link that is down carries no bits, so it has no error rate."""
+    rates = {kind: each.rate for kind, each in report.errors.items() if report.state == "Active"}
+    values = {
+        "wear.rx_light": cables.weakest_light(report, "Rx"),
+        "wear.tx_light": cables.weakest_light(report, "Tx"),
+        "wear.raw_ber": rates.get("raw"),
+        "wear.effective_ber": rates.get("effective"),
+    }
+    return _entries(report.serial, values)
+
+
+def of_disk(serial: str | None, log: HealthLog | None) -> list[Measurement]:
+    if log is None:
+        return []
+    values = {
+        "wear.nvme_used": log.used_percent,
+        "wear.nvme_spare": log.spare_percent,
+        "wear.nvme_media_errors": log.media_errors,
+    }
+    return _entries(serial, values)
+
+
+def of_host_memory(edac: Mapping[str, int] | None) -> list[Measurement]:
+    return _entries(None, {"wear.host_memory_errors": (edac or {}).get("corrected")})
+
+
+def with_limits(
+    entries: Iterable[Measurement], limit_of: Callable[[str], Limit | None]
+) -> tuple[list[Measurement], list[Finding]]:
+    """No shipped file limits wear. What a site's own limits say of it are the findings."""
+    limited = [with_limit(entry, limit_of(entry.metric)) for entry in entries]
+    return limited, [judge(entry) for entry in limited if entry.judged]
