@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from pytest_gpuaccept.spec.plan import PLANS, Plan, load_plan
 from pytest_gpuaccept.spec.recognise import UNLISTED
 from pytest_gpuaccept.spec.sku import Sku, load_sku_file
 
+CutDown = Callable[[Run], None]  # Drops from a run that has just been read what the reader will not need.
 _EFFORTS: dict[str, Effort] = {}  # By the digest of a plan. A fleet's nodes all have the same.
 
 
@@ -84,7 +85,7 @@ def run_of(record: Record, file: Path, sha256: str | None = None) -> Run:
     return run
 
 
-def read_run(file: Path, slimmer: Slimmer | None = None) -> Run:
+def read_run(file: Path, cut_down: CutDown | None = None) -> Run:
     try:
         record = record_in(content := read_stored(file, MOST_RECORD_BYTES), file)
     except BadInput as error:
@@ -94,23 +95,22 @@ def read_run(file: Path, slimmer: Slimmer | None = None) -> Run:
         return losses.remains_of(file, why)
     record.node.hostname = printable(record.node.hostname)
     run = run_of(record, file, sha256)
-    run.follows |= {
-        each: name for name, each in listed_digests(file.parent, RESULT).items() if name.startswith(EARLIER)
-    }
+    sealed = listed_digests(file.parent, RESULT)
+    run.is_sealed = file.name in sealed
+    run.follows |= {each: name for name, each in sealed.items() if name.startswith(EARLIER)}
     run.passed = dict(Counter([c.id.partition(".")[0] for c in run.record.checks if c.outcome == "passed"]))
-    if slimmer:
-        run.measured = slimmer.shared(run.measured)
-        slimmer.cut_down(run.record)
+    if cut_down:
+        cut_down(run)
     return run
 
 
-def _walk(top: Path, only_its_own: bool) -> Iterator[tuple[Path, set[str]]]:
+def _refuse(error: OSError) -> None:
+    raise BadInput(f"{error.filename}: cannot be read: {error.strerror}")
+
+
+def _walk(top: Path, only_its_own: bool, on_error: Callable[[OSError], None]) -> Iterator[tuple[Path, set[str]]]:
     """Each folder with all the names in it. No link is followed."""
-
-    def refuse(error: OSError) -> None:
-        raise BadInput(f"{error.filename}: cannot be read: {error.strerror}")
-
-    for name, folders, files in os.walk(top, onerror=refuse):
+    for name, folders, files in os.walk(top, onerror=on_error):
         names = {*folders, *files}
         own = {TASKS, GIVEN} if JOURNAL in names else set()
         if RESULT in names:
@@ -139,6 +139,7 @@ class Found:
     records: list[Path] = field(default_factory=list)
     emptied: list[Path] = field(default_factory=list)  # The records that are missing from a run's folder.
     seals: list[Path] = field(default_factory=list)  # The other folders that have one.
+    archived: Collection[str] = ()  # The digests of records that the reader has a copy of. Those are not lost.
 
     def _lost_since_sealed(self, whole: dict[Path, Run], damaged: set[Path], present: set[str]) -> Iterator[Run]:
         for folder in sorted(self.seals, key=lambda each: each not in self.moved_aside):
@@ -157,6 +158,7 @@ class Found:
         """A record that is gone counts as a damaged one, so that its host stays, and no older run stands for it."""
         whole = {run.path: run for run in runs if not run.damage}
         present = {digest for run in whole.values() for digest in (run.sha256 or "", *run.record.replaces)}
+        present.update(self.archived)
         known = {(run.host, run.record.started) for run in whole.values()}
         lost = [run for file in self.emptied if (run := losses.unless_a_copy(file, present, known))]
         for run in whole.values():
@@ -179,8 +181,8 @@ class Found:
     def _is_history(self, file: Path) -> bool:
         return any(map(file.is_relative_to, self.moved_aside))
 
-    def runs(self, slimmer: Slimmer | None = None) -> list[Run]:
-        runs = [read_run(file, slimmer) for file in self.records]
+    def runs(self, cut_down: CutDown | None = None) -> list[Run]:
+        runs = [read_run(file, cut_down) for file in self.records]
         runs += self._lost(runs)
         in_place = {run.path for run in runs if not run.damage}  # Those copies are another run's.
         for run in runs:
@@ -190,14 +192,14 @@ class Found:
         # A retest that was killed has a copy of the record before it, which may lie elsewhere.
         killed = (run for run in runs if run.record.unfinished and run.record.attempts and not run.damage)
         copies = [(run.path.parent, f"{EVIDENCE}/{ATTEMPT_COPY.format(len(run.record.attempts))}") for run in killed]
-        read = (read_run(folder / name, slimmer) for folder, name in copies if is_within(folder, name))
+        read = (read_run(folder / name, cut_down) for folder, name in copies if is_within(folder, name))
         present = {run.sha256 for run in runs}
         return runs + [run for run in read if not run.damage and run.sha256 not in present]
 
-    def by_host(self, *, keep_samples: bool = False) -> dict[str, list[Run]]:
+    def by_host(self, cut_down: CutDown | None = None) -> dict[str, list[Run]]:
         """Oldest first, and real ones after others. The records are cut down: for a whole one, read its path."""
         found = defaultdict(list)
-        for run in self.runs(Slimmer(keep_samples)):
+        for run in self.runs(cut_down or Slimmer().cut_down):
             found[run.host].append(run)
         return {
             host: sorted(in_order(runs), key=lambda run: not run.record.label and not run.is_history)
@@ -205,12 +207,12 @@ class Found:
         }
 
 
-def search(folder: Path, *, only_its_own: bool = False) -> Found:
+def search(folder: Path, *, only_its_own: bool = False, on_error: Callable[[OSError], None] = _refuse) -> Found:
     """With `only_its_own`, no further down than the runs that were moved aside."""
     if not folder.is_dir():
         raise BadInput(f"{folder} is not a folder.")
     found = Found(folder)
-    for here, names in _walk(folder, only_its_own):
+    for here, names in _walk(folder, only_its_own, on_error):
         found.links += (here / name for name in sorted(names) if _may_hide_a_run(here / name, folder))
         if losses.held_a_fleet_run(here, names):
             if here != folder and MOVED_ASIDE.fullmatch(here.name):

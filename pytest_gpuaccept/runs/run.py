@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -43,6 +43,12 @@ def measured_ids(checks: Iterable[Check]) -> frozenset[str]:
     return frozenset(c.id for c in own if c.outcome != "skipped" and (c.outcome != "error" or is_failure(c)))
 
 
+@lru_cache(maxsize=256)  # A fleet's runs share a few sets.
+def loads_among(measured: frozenset[str]) -> tuple[str, ...]:
+    """The names of those checks that run a load."""
+    return tuple(sorted({CheckId.parse(each).name for each in measured} & shipped_loads()))
+
+
 def effort_of(plan: Plan) -> Effort:
     return Effort(plan.min_s, plan.burn_in_s, plan.dcgm_level, plan.declared.require, plan.declared.siblings)
 
@@ -55,6 +61,7 @@ class Run:
     with_others: list[Check] = field(default_factory=list)  # What its fleet found of it.
     sha256: str | None = None
     damage: str | None = None
+    is_sealed: bool = False
     follows: dict[str, str] = field(default_factory=dict)  # The runs before it: by digest, their names in its seal.
     passed: dict[str, int] = field(default_factory=dict)  # The number of checks, by suite.
     is_history: bool = False  # Part of a whole fleet run that a later one has moved aside.
@@ -105,7 +112,6 @@ class Run:
     def terms(self) -> Terms:
         record, sku = self.record, self.record.sku
         gpus = None if "GPU count" in sku.undeclared or self.damage else len(record.node.gpus)
-        loads = tuple(sorted({CheckId.parse(each).name for each in self.measured} & shipped_loads()))
         node = record.node
         parts = [
             *(gpu.name for gpu in node.gpus),
@@ -123,7 +129,7 @@ class Run:
             gpus=gpus,
             strict=record.strict,
             effort=record.effort or Effort(),
-            loads=loads,
+            loads=loads_among(self.measured),
             parts=tuple(parts),
             command=self.fleet_command or self._command(),
             is_fleet_run=bool(self.fleet_command),

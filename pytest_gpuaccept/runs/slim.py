@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.shipped import SITE_NAMESAKE
-from pytest_gpuaccept.record.model import Check, Measurement, Record, SkuIdentity
+from pytest_gpuaccept.record.model import Check, Measurement, SkuIdentity
+from pytest_gpuaccept.runs.run import Run
+from pytest_gpuaccept.spec.wear import WEAR_PREFIX
 
 
 def _needed(checks: list[Check]) -> list[Check]:
@@ -35,13 +37,10 @@ def _with_figures_of(own: Measurement, usual: Measurement) -> Measurement:
 class Slimmer:
     """Nodes of one SKU differ in little but their figures. Their records share the rest, so nobody may change it."""
 
-    keep_samples: bool
+    keep_samples: bool = False
     _skus: dict[str, SkuIdentity] = field(default_factory=dict)
     _checks: dict[str, dict[str, Check]] = field(default_factory=dict)  # The last that passed, by SKU and id.
     _id_sets: dict[frozenset[str], frozenset[str]] = field(default_factory=dict)
-
-    def shared(self, ids: frozenset[str]) -> frozenset[str]:
-        return self._id_sets.setdefault(ids, ids)
 
     def _slim_check(self, check: Check, known: dict[str, Check]) -> Check:
         for entry in () if self.keep_samples else check.measurements:
@@ -59,8 +58,11 @@ class Slimmer:
         known[check.id] = check
         return check
 
-    def cut_down(self, record: Record) -> None:
-        """Of a plain pass, only what was measured and judged stays."""
+    def cut_down(self, run: Run) -> None:
+        """Of a plain pass, only what was measured and judged stays. Of wear, only what has a limit."""
+        record, run.measured = run.record, self._id_sets.setdefault(run.measured, run.measured)
+        for check in (check for check in record.checks if check.measurements):
+            check.measurements = [e for e in check.measurements if e.judged or not e.metric.startswith(WEAR_PREFIX)]
         known = self._checks.setdefault(record.sku.sha256, {})
         record.checks = [self._slim_check(check, known) for check in _needed(record.checks)]
         record.telemetry = None

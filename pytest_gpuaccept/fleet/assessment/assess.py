@@ -38,6 +38,7 @@ from pytest_gpuaccept.runs.between_nodes import WHOLE, Account, checks_of, journ
 from pytest_gpuaccept.runs.journal import OF_FABRIC, Journal
 from pytest_gpuaccept.runs.reading import search
 from pytest_gpuaccept.runs.run import FLAKY, Run, is_failure
+from pytest_gpuaccept.runs.slim import Slimmer
 from pytest_gpuaccept.runs.standing import Standing, standing
 from pytest_gpuaccept.spec.hosts import fold, natural_order
 from pytest_gpuaccept.spec.plan import SiblingRule
@@ -328,7 +329,8 @@ def assess(folder: Path, out: Path, options: ReportOptions) -> Assessment:
     if found.links:
         unread.append(check_of("fleet.links[fleet]", error("setup", links, _COPY_INSTEAD)))
     rules = [options.siblings] if options.siblings else [journal.settings.siblings for journal in current]
-    assessor = _Assessor(out, options, Account(found, journals, found.by_host(keep_samples="cnp" in rules)), unread)
+    by_host = found.by_host(Slimmer(keep_samples="cnp" in rules).cut_down)
+    assessor = _Assessor(out, options, Account(found, journals, by_host), unread)
     if not assessor.hosts and found.links:
         raise BadInput(f"there is no result.json below {folder}. {links} {_COPY_INSTEAD}")
     if not assessor.hosts:
