@@ -11,9 +11,10 @@ from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.judge.contract import contract_of
 from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
 from pytest_gpuaccept.record.verdict import outcome_counts
-from pytest_gpuaccept.reports import charts, findings, signing, telemetry, wording
+from pytest_gpuaccept.reports import charts, findings, signing, telemetry, wear, wording
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.metrics import METRICS
+from pytest_gpuaccept.spec.wear import WEAR
 
 
 @dataclass
@@ -43,7 +44,8 @@ class Chart:
 def _bar_charts(record: Record) -> list[Chart]:
     found: dict[tuple[str, str], Chart] = {}
     for check, entry in record.measurements:
-        found.setdefault((check.name, entry.metric), Chart(entry.metric, check.name)).bars.append((check, entry))
+        if entry.metric not in WEAR:
+            found.setdefault((check.name, entry.metric), Chart(entry.metric, check.name)).bars.append((check, entry))
     return sorted(found.values(), key=lambda chart: not any(entry.judged for _, entry in chart.bars))
 
 
@@ -92,6 +94,8 @@ def render_certificate(record: Record) -> str:
         grants=signing.grants((record.node.hostname, check) for check in record.checks),
         tally=outcome_counts(record),
         bar_charts=_bar_charts(record),
+        wear=wear,
+        wear_tables=wear.tables(record),
         plots=telemetry.plots(record),
         event_colours=telemetry.EVENT_COLOURS,
         states=_states(record),

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.record.model import Check, Record
 from pytest_gpuaccept.reports import wording
+from pytest_gpuaccept.spec.wear import GPU_TEMPERATURE
 
 TAGS = {"failed": "failure", "error": "error", "skipped": "skipped"}
 
@@ -46,6 +47,8 @@ def _properties(record: Record) -> Iterator[tuple[str, object]]:
     for part in map(asdict, (*node.gpus, *node.nics)):
         yield from ((f"{part['name']}.{key}", value) for key, value in part.items() if key != "name")
     for check, entry in record.measurements:
+        if entry.metric == GPU_TEMPERATURE:
+            continue
         for key in ("value", "unit", "min", "max", "warn"):
             yield f"{check.id}.{entry.metric}.{key}", getattr(entry, key)
 
@@ -56,7 +59,7 @@ def _case(suite: Element, record: Record, check: Check) -> None:
     message = f"{record.label} {record.node.hostname} {part}: {check.message}".strip()
     lines = [
         message,
-        *(f"{entry.metric}: {entry}; {wording.limits(entry)}" for entry in check.measurements),
+        *(f"{entry.metric}: {entry}; {wording.limits(entry)}" for entry in check.performance),
         *([f"A consequence of {check.consequence_of}."] if check.consequence_of else []),
         *([wording.waiver(check) or f"Cause: {check.cause}. Next: {check.action}"] if check.cause else []),
         *([f"Carried forward from the run of {check.carried_from}."] if check.carried_from else []),
@@ -65,7 +68,7 @@ def _case(suite: Element, record: Record, check: Check) -> None:
     if check.outcome in TAGS:
         text = "\n".join(lines) if check.is_bad else ""
         add_element(case, TAGS[check.outcome], text, message=message, type=check.cause or check.outcome)
-    elif check.status != "passed" or check.measurements or check.carried_from:
+    elif check.status != "passed" or check.performance or check.carried_from:
         add_element(case, "system-out", f"{check.status.upper()}: " + "\n".join(lines))
 
 

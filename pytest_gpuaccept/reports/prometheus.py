@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from pytest_gpuaccept.record.model import SEVERITY, Record, Verdict
+from pytest_gpuaccept.reports import wear
 
 _Sample = tuple[str, dict[str, str], float | None]
 _HELP = {
@@ -17,6 +18,7 @@ _HELP = {
     "finding": "1 for each check that failed, erred or warned of its own accord.",
     "measurement": "The median of a measurement, in the unit that its label names.",
     "measurement_limit": "The value beyond which a measurement fails (min, max) or warns (warn).",
+    "wear": "A counter or a level that tells of a part's ageing, with the part's serial.",
     "energy_joules": "The energy that a GPU used during the run.",
     "carbon_grams": "The CO2 of the energy that the GPUs used during the run.",
 }
@@ -34,11 +36,14 @@ def _samples(record: Record) -> Iterator[_Sample]:
         yield "checks", {"outcome": outcome}, outcomes[outcome]
     for check in record.findings:
         yield "finding", {"check": check.id, "outcome": check.outcome, "cause": check.cause or ""}, 1
-    for check, entry in record.measurements:
+    for check, entry in ((each, entry) for each in record.checks for entry in each.performance):
         labels = {"check": check.id, "component": check.component, "metric": entry.metric, "unit": entry.unit}
         yield "measurement", labels, entry.value
         for bound in ("min", "max", "warn"):
             yield "measurement_limit", labels | {"bound": bound}, getattr(entry, bound)
+    for check, entry in wear.figures(record):
+        labels = {"component": check.component, "metric": entry.metric, "unit": entry.unit}
+        yield "wear", labels | {"serial": str(entry.details.get("serial", ""))}, entry.value
     if telemetry := record.telemetry:
         for gpu in telemetry.gpus:
             joules = None if gpu.energy_kwh is None else gpu.energy_kwh * 3.6e6

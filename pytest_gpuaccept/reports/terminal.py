@@ -24,9 +24,10 @@ def _imported_figures(record: Record, width: int) -> Iterator[tuple[str, str | N
     """Each figure, since a file holds few. Below those that were not judged stands the reason."""
     no_limit = "the SKU has no limit for it" if record.sku.sha256 else "no SKU was given (--sku)"
     by_reason: dict[str | None, list[tuple[Check, Measurement]]] = {None: []}
-    for check, entry in record.measurements:
-        reason = entry.not_judged_because or (no_limit if entry.source is None else None)
-        by_reason.setdefault(reason, []).append((check, entry))
+    for check in record.checks:
+        for entry in check.performance:
+            reason = entry.not_judged_because or (no_limit if entry.source is None else None)
+            by_reason.setdefault(reason, []).append((check, entry))
     for reason, pairs in by_reason.items():
         shown = sorted(pairs, key=lambda pair: pair[0].outcome == "passed")[:_MOST_FIGURES]
         rows = columns(

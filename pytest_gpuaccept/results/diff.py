@@ -15,9 +15,10 @@ from pytest_gpuaccept.judge.changes import Change, changes, is_another_plan
 from pytest_gpuaccept.judge.finding import NO_LIMITS
 from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
+from pytest_gpuaccept.results.wear_growth import Growth, wear_growth
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.metrics import METRICS, Area, family_of
-from pytest_gpuaccept.spec.wear import WEAR
+from pytest_gpuaccept.spec.wear import GPU_TEMPERATURE, WEAR
 
 _MOST_FINDINGS = 12
 _HOST = "CPU|CPU count|NUMA nodes|platform|kernel"
@@ -102,6 +103,7 @@ class Comparison:
     lost: list[str] = field(default_factory=list)  # Checks that the first run did, and the second did not.
     gained: list[str] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)  # Checks that the two runs were not meant to measure alike.
+    wear: list[Growth] = field(default_factory=list)
     unfinished: str | None = None
     other_plan: bool = False
 
@@ -110,9 +112,13 @@ class Comparison:
         return [shift for shift in self.shifts if shift.judgement == "worse"]
 
     @property
+    def worn(self) -> list[Growth]:
+        return [growth for growth in self.wear if growth.is_notable]
+
+    @property
     def is_regression(self) -> bool:
         """What was not measured has not been shown to be as good."""
-        return bool(self.worse or self.newly_bad or self.lost or self.unfinished)
+        return bool(self.worse or self.worn or self.newly_bad or self.lost or self.unfinished)
 
 
 def _was_done(check: Check | None) -> bool:
@@ -182,6 +188,9 @@ def compare(before: Record, after: Record, tolerance: float = TOLERANCE, *, comm
                 found.lost.append(check_id)
         elif _was_done(now) and not was and now not in found.newly_bad:
             (found.not_compared if common else found.gained).append(check_id)
+    found.wear = wear_growth(before, after)
+    said = {("gpu.temperature", each.component) for each in found.wear if each.metric == GPU_TEMPERATURE}
+    found.shifts = [shift for shift in found.shifts if (shift.after.metric, shift.check.component) not in said]
     return found
 
 
@@ -230,6 +239,14 @@ def _measurements(shifts: Iterable[Shift]) -> list[str]:
     return columns(sorted(rows, key=lambda row: row[0] != "WORSE"))
 
 
+def _wear(grown: Iterable[Growth]) -> list[str]:
+    rows = columns(
+        ("WORSE" if each.is_notable else "grew", each.metric, each.component, each.figures, each.change, each.part)
+        for each in grown
+    )
+    return [row.rstrip() for row in rows]
+
+
 def _findings(checks: list[Check]) -> Iterator[str]:
     ids = {check.id for check in checks}
     own = [check for check in checks if check.consequence_of not in ids]
@@ -275,6 +292,7 @@ def _explanations(worse: list[Shift], changed: list[Change], after: Record) -> I
 def _conclusion(after: Record, found: Comparison) -> str:
     counts = {
         f"{counted(len(found.worse), 'measurement')} worse": found.worse,
+        f"{counted(len(found.worn), 'figure')} of wear worse": found.worn,
         f"{counted(len(found.newly_bad), 'check')} newly failed or not measured": found.newly_bad,
         f"{counted(len(found.lost), 'check')} no longer done": found.lost,
         "B did not finish": found.unfinished,
@@ -300,6 +318,7 @@ def describe(before: Record, after: Record, found: Comparison) -> Iterator[str]:
         "Hardware": _grouped(change for change in changed if change.kind in hardware),
         "Software": _grouped(change for change in changed if change.kind == "software"),
         "Measurements": _measurements(found.shifts),
+        "Wear": _wear(found.wear),
         "Checks": _checks(found),
         "Where B is slower": _explanations(found.worse, changed, after),
     }

@@ -57,7 +57,7 @@ class Drift:
 
 def _worth_comparing(checks: Iterable[Check]) -> list[Check]:
     """Of the fleet's own checks. Its warnings compare nodes with each other, and not with their past."""
-    return [check for check in checks if check.is_bad or check.measurements]
+    return [check for check in checks if check.is_bad or check.performance]
 
 
 @dataclass

@@ -12,6 +12,7 @@ from pytest_gpuaccept.reports.certificate import render_template
 from pytest_gpuaccept.results.diff import TOLERANCE, Judgement, Shift, some_checks
 from pytest_gpuaccept.results.drift import Drift
 from pytest_gpuaccept.spec.hosts import fold, natural_order
+from pytest_gpuaccept.spec.wear import WEAR
 
 DRIFT_PAGE = "drift.html"
 _MOST_ROWS = 20  # Of a table in the terminal.
@@ -100,6 +101,26 @@ def _shifts(drift: Drift, judgement: Judgement) -> list[Row]:
     return [row for _, row in sorted(rows, key=lambda each: -each[0])]
 
 
+def _worn(drift: Drift) -> Iterator[Row]:
+    """Each part by itself, the largest growth first."""
+    worn = [(host, growth) for host, node in drift.nodes.items() for growth in node.found.worn]
+    for host, growth in sorted(worn, key=lambda each: -each[1].weight):
+        where = _where(drift, [(host, growth.component)])
+        yield growth.metric, growth.figures, growth.change, f"{where} ({growth.part})" if growth.part else where
+
+
+def _slightly_worn(drift: Drift) -> Iterator[Row]:
+    """A row for each metric, since most parts of a fleet may have a little."""
+    by_metric = defaultdict(list)
+    for host, node in drift.nodes.items():
+        for growth in (growth for growth in node.found.wear if not growth.is_notable):
+            by_metric[growth.metric].append((host, growth))
+    for metric, own in by_metric.items():
+        least, most = (figure(pick(growth.amount for _, growth in own)) for pick in (min, max))
+        span = f"+{most}" if least == most else f"+{least} to +{most}"
+        yield metric, f"{span} {WEAR[metric].unit}", _where(drift, ((host, growth.component) for host, growth in own))
+
+
 def _findings(drift: Drift) -> Iterator[Row]:
     alike: dict[tuple[str, str], list[tuple[str, Check]]] = defaultdict(list)
     for host, found in drift.comparisons.items():
@@ -133,10 +154,14 @@ def _tables(drift: Drift) -> list[Table]:
         Table("Changed on single nodes", of_changes, single),
         Table("Swapped parts", ("Node", "Part", "A -> B", "Moved"), list(_swaps(drift))),
         Table("Slower", of_shifts, _shifts(drift, "worse"), is_bad=True),
+        Table("Wear that grew", of_shifts, list(_worn(drift)), is_bad=True),
         Table("New findings", ("Outcome", "Check", "Where", "Finding"), list(_findings(drift)), is_bad=True),
         Table("Missing or incomplete", ("Where", "Why"), list(_gaps(drift)), is_bad=True),
         Table("Faster", of_shifts, _shifts(drift, "better")),
         Table("Other figures that moved", of_shifts, _shifts(drift, "moved")),
+        Table(
+            "Wear that grew a little, as on healthy parts", ("Metric", "Change", "Where"), list(_slightly_worn(drift))
+        ),
     ]
     return [table for table in tables if table.rows]
 

@@ -8,7 +8,7 @@ from pytest_gpuaccept.core.errors import suggestion
 from pytest_gpuaccept.spec import units
 from pytest_gpuaccept.spec.metrics import METRICS, SITE_PREFIX
 from pytest_gpuaccept.spec.values import Quantity, Size
-from pytest_gpuaccept.spec.wear import WEAR
+from pytest_gpuaccept.spec.wear import GPU_TEMPERATURE, WEAR
 from pytest_gpuaccept.spec.yamlfile import Tree
 
 REFERENCE_WARN, REFERENCE_FAIL = 0.05, 0.15
@@ -109,6 +109,8 @@ def _figures(metric: str, entry: LimitEntry, tree: Tree) -> tuple[str, dict[str,
 
 def _resolve(metric: str, entry: LimitEntry, tree: Tree) -> Limit:
     unit, figures = _figures(metric, entry, tree)
+    if metric == GPU_TEMPERATURE:
+        raise tree.error(f"{metric} is the same figure as gpu.temperature. Put the limit on that.")
     if metric in WEAR and "reference" in figures:
         raise tree.find("reference").error(
             f"{metric}: a share of a reference means nothing for wear. Give min, max or warn."
