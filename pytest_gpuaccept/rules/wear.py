@@ -13,13 +13,13 @@ from pytest_gpuaccept.spec.limits import Limit
 
 _REPAIRED_ON_NVLINK = ("replay", "crc")
 _OF_ANOTHER_NVLINK = "remote receive"
+_WIDEST_COUNTER = 2**128  # NVMe's. More is a damaged file, and may not fit into a float.
 
 
 def _entries(serial: str | None, values: Mapping[str, float | None]) -> list[Measurement]:
     details = {"serial": serial} if serial else {}
-    entries = [
-        measurement(name, [[value]], None, details=details) for name, value in values.items() if value is not None
-    ]
+    known = {name: value for name, value in values.items() if value is not None and abs(value) < _WIDEST_COUNTER}
+    entries = [measurement(name, [[value]], None, details=details) for name, value in known.items()]
     for entry in entries:
         entry.samples = []
     return entries

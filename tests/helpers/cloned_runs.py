@@ -19,6 +19,7 @@ from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE, OUT_FOLDER
 from pytest_gpuaccept.record.folder import SKU_FILE
 from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.record.verdict import conclude
+from pytest_gpuaccept.spec.wear import WEAR
 from tests.helpers.runs import scratch_in_memory
 
 A100 = "azure-nd96asr-v4"
@@ -42,8 +43,13 @@ def clone(original, folder, host, change=lambda record: None):
         gpu.serial, gpu.uuid = str(noise.randrange(10**12, 10**13)), f"GPU-{uuid.UUID(int=noise.getrandbits(128))}"
     for nic in record.node.nics:
         nic.guid = nic.guid and random.Random(host + nic.name).randbytes(8).hex(":", 2)
-    for _, entry in record.measurements:
-        entry.value = entry.value and entry.value * noise.uniform(0.995, 1.005)
+    serials = {("gpu", gpu.name): gpu.serial for gpu in record.node.gpus}
+    serials |= {("nic", nic.name): nic.guid for nic in record.node.nics}
+    for check, entry in record.measurements:
+        if entry.metric not in WEAR:
+            entry.value = entry.value and entry.value * noise.uniform(0.995, 1.005)
+        elif serial := serials.get((WEAR[entry.metric].part, check.component)):
+            entry.details["serial"] = serial
     change(record)
     conclude(record)
     folder.mkdir(parents=True, exist_ok=True)
