@@ -6,7 +6,19 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from pytest_gpuaccept import __version__
-from pytest_gpuaccept.cli import bundle, diff, faults, fleet, fleet_control, import_, monitor, profile, sku, verify
+from pytest_gpuaccept.cli import (
+    bundle,
+    diff,
+    faults,
+    fleet,
+    fleet_control,
+    history,
+    import_,
+    monitor,
+    profile,
+    sku,
+    verify,
+)
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.secrets import begin_with, redact
 from pytest_gpuaccept.core.streams import Outlet
@@ -31,7 +43,7 @@ def _parsed(parser: _Parser, arguments: list[str]) -> argparse.Namespace:
         options.pytest_arguments = [*options.pytest_arguments, *arguments[end + 1 :]]
         return options
     options, rest = parser.parse_known_args(arguments)
-    if options.subcommand == "import" and not any(word.startswith("-") for word in rest):
+    if options.subcommand in ("import", "history") and not any(word.startswith("-") for word in rest):
         options.paths += rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -53,7 +65,7 @@ def dispatch(arguments: Sequence[str] | None, stdout: Outlet | None) -> int:
     parser = _Parser(prog="gpuaccept", description="Companion of `pytest --gpuaccept`, which judges the node itself.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="subcommand")
-    for module in (sku, import_, verify, diff, bundle, monitor, profile, fleet, faults):
+    for module in (sku, import_, verify, diff, history, bundle, monitor, profile, fleet, faults):
         module.add_to(commands.add_parser)
     begin_with(typed := list(sys.argv[1:] if arguments is None else arguments))
     try:

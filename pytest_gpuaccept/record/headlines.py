@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pytest_gpuaccept.record.model import Check, Measurement, Record
 
 # Of each group, the first that was measured.
-_HEADLINES = (
+HEADLINES = (
     ("matmul.burst.bf16", "matmul.burst.fp16"),
     ("matmul.bf16", "matmul.fp16", "cpu.matmul.fp32"),
     ("burn_in.matmul",),
@@ -35,7 +35,7 @@ def headlines(record: Record) -> list[Headline]:
         if entry.value is not None:
             by_metric.setdefault(entry.metric, []).append((check, entry))
     found = []
-    for group in _HEADLINES:
+    for group in HEADLINES:
         if pairs := next((by_metric[metric] for metric in group if metric in by_metric), None):
             check, entry = min(pairs, key=lambda pair: pair[1].value or 0)
             parts = len({check.component for check, _ in pairs})

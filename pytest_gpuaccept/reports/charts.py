@@ -1,4 +1,4 @@
-"""Every chart of the pages, as inline SVG. Those over time carry their styles; the others use the page's classes."""
+"""The charts of a run's pages, as inline SVG. Those over time carry their styles; the others use the page's classes."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.record.fleet import Curve, Distribution, Task
 from pytest_gpuaccept.record.model import Check, Measurement
+from pytest_gpuaccept.reports.svg import COLOURS, GRID, INK, PALE, RED, SOFT, WASH, svg, tag, text
 
-# Okabe and Ito's, which colour-blind readers tell apart. Red is kept for limits.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7a4fb0", "#8c6d31", "#3b4450")
-RED, INK, SOFT, _GRID, _PALE, _WASH = "#b3261e", "#1c2430", "#5b6675", "#d9dee5", "#b9c1cc", "#eef1f5"
 _CHARACTER_WIDTH = 6.2
 
 
@@ -48,23 +46,6 @@ def ticks(top: float, most: int) -> list[float]:
     return [n * step for n in range(math.floor(top / step + 1e-9) + 1)]
 
 
-def _tag(name: str, content: str = "", /, **attributes: object) -> Markup:
-    """Content and values are escaped, unless they are Markup."""
-    spelled = ""
-    for key, value in attributes.items():
-        text = f"{value:.1f}" if isinstance(value, float) else escape(value)
-        spelled += f' {key.replace("_", "-").rstrip("-")}="{text}"'
-    return Markup(f"<{name}{spelled}>{escape(content)}</{name}>")
-
-
-def _text(words: str, x: float, y: float, anchor: str = "start", colour: str = SOFT, **more: object) -> Markup:
-    return _tag("text", words, x=x, y=y, text_anchor=anchor, style=f"fill:{colour}", **more)
-
-
-def _svg(label: str, width: int, height: float, parts: Iterable[Markup], **more: object) -> Markup:
-    return _tag("svg", Markup("").join(parts), viewBox=f"0 0 {width} {height:g}", role="img", aria_label=label, **more)
-
-
 def _limits(of: Measurement | Distribution) -> list[tuple[str, float]]:
     """Those that are set, each with the class of its mark."""
     kinds = ("warns", of.warn), ("fails", of.min), ("fails", of.max)
@@ -88,14 +69,14 @@ class Frame:
         return self.left + (self.width - self.left - self.right) * value / (self.x_max or 1)
 
     def _svg(self, label: str, height: float, parts: Sequence[Markup]) -> Markup:
-        return _svg(label, self.width, height, parts, font_size="10.5")
+        return svg(label, self.width, height, parts, font_size="10.5")
 
     def _box(self, span: Span, y: float, height: float, colour: str, least: float = 0.0) -> Markup:
         x, width = self._x(span.start), max(least, self._x(span.end) - self._x(span.start))
-        return _tag("rect", _tag("title", span.label), x=x, y=y, width=width, height=height, fill=colour)
+        return tag("rect", tag("title", span.label), x=x, y=y, width=width, height=height, fill=colour)
 
     def _rule(self, y: float, colour: str, **more: object) -> Markup:
-        return _tag("line", x1=self.left, x2=self._x(self.x_max or 1), y1=y, y2=y, stroke=colour, **more)
+        return tag("line", x1=self.left, x2=self._x(self.x_max or 1), y1=y, y2=y, stroke=colour, **more)
 
     def _path(self, line: Line, bottom: float, scale: float) -> Markup:
         steps = []
@@ -103,7 +84,7 @@ class Frame:
             if known:  # With round caps, the closing "h0" shows a point that stands alone.
                 steps.append("M" + " ".join(f"{self._x(x):.1f},{bottom - (y or 0) * scale:.1f}" for x, y in run) + "h0")
         style = f"fill:none;stroke:{line.colour};stroke-width:1.3;stroke-linecap:round;stroke-linejoin:round"
-        return _tag("path", _tag("title", line.name), d="".join(steps), style=style)
+        return tag("path", tag("title", line.name), d="".join(steps), style=style)
 
     def chart(
         self,
@@ -119,17 +100,17 @@ class Frame:
         top = axis_top([least_top, *values, *(limit.value for limit in limits)])
         head, bottom = 18.0, height - 5.0
         scale = (bottom - head) / top
-        parts = [self._box(band, head, bottom - head, _WASH) for band in bands[::2]]
+        parts = [self._box(band, head, bottom - head, WASH) for band in bands[::2]]
         for tick in ticks(top, 5) if values or limits else ():
             y = bottom - tick * scale
-            parts += [self._rule(y, _GRID), _text(figure(tick), self.left - 5, y + 3.5, "end")]
+            parts += [self._rule(y, GRID), text(figure(tick), self.left - 5, y + 3.5, "end")]
         parts += [self._rule(bottom - limit.value * scale, RED, stroke_dasharray="5 3") for limit in limits]
         parts += [self._path(line, bottom, scale) for line in lines]
-        parts.append(_text(title, self.left, 13, colour=INK, font_weight="bold", font_size="12"))
+        parts.append(text(title, self.left, 13, colour=INK, font_weight="bold", font_size="12"))
         named = ", ".join(limit.label for limit in limits)
-        parts.append(_text(named and f"- - {named}", self.width - self.right, 13, "end", RED))
+        parts.append(text(named and f"- - {named}", self.width - self.right, 13, "end", RED))
         if not values:
-            parts.append(_text("unknown", self.width / 2, (head + bottom) / 2, "middle", font_size="13"))
+            parts.append(text("unknown", self.width / 2, (head + bottom) / 2, "middle", font_size="13"))
         return self._svg(title, height, parts)
 
     def labels(self, title: str, bands: Sequence[Span]) -> Markup:
@@ -143,22 +124,22 @@ class Frame:
                 row.append((start, start + room, band))
         floor = 13.0 * sum(map(bool, rows)) + 4
         parts = [
-            self._box(band, floor, 5, _PALE if n % 2 and band.colour == SOFT else band.colour, 1.0)
+            self._box(band, floor, 5, PALE if n % 2 and band.colour == SOFT else band.colour, 1.0)
             for n, band in enumerate(bands)
         ]
         for n, row in enumerate(rows):
             for start, end, band in row:
                 y, x = floor - 4 - 13 * n, self._x((band.start + band.end) / 2)
-                parts.insert(0, _tag("line", x1=x, x2=x, y1=y + 2, y2=floor, stroke=_GRID))
-                parts.append(_text(band.label, (start + end) / 2, y, "middle", band.colour))
+                parts.insert(0, tag("line", x1=x, x2=x, y1=y + 2, y2=floor, stroke=GRID))
+                parts.append(text(band.label, (start + end) / 2, y, "middle", band.colour))
         return self._svg(title, floor + 5, parts)
 
     def strips(self, title: str, rows: Sequence[tuple[str, Sequence[Span]]]) -> Markup:
         """A named row of coloured spans for each entry."""
-        parts = [_text(title, self.left, 13, colour=INK, font_weight="bold", font_size="12")]
+        parts = [text(title, self.left, 13, colour=INK, font_weight="bold", font_size="12")]
         for n, (name, spans) in enumerate(rows):
             y = 19.0 + 11 * n
-            parts.append(_text(name, self.left - 5, y + 8, "end"))
+            parts.append(text(name, self.left - 5, y + 8, "end"))
             parts += [self._box(span, y, 9, span.colour, 1.5) for span in spans]
         return self._svg(title, 20 + 11 * len(rows), parts)
 
@@ -168,26 +149,26 @@ class Frame:
         def marks() -> Iterator[Markup]:
             for tick in ticks((self.x_max or 1) / per_unit, 10):
                 x = self._x(tick * per_unit)
-                yield _tag("line", x1=x, x2=x, y1=1, y2=5, stroke=SOFT)
-                yield _text(figure(tick), x, 16, "middle")
+                yield tag("line", x1=x, x2=x, y1=1, y2=5, stroke=SOFT)
+                yield text(figure(tick), x, 16, "middle")
 
-        return self._svg(title, 32, [self._rule(1, SOFT), *marks(), _text(title, self.width / 2, 29, "middle")])
+        return self._svg(title, 32, [self._rule(1, SOFT), *marks(), text(title, self.width / 2, 29, "middle")])
 
 
 def _bar(check: Check, entry: Measurement, scale: float) -> Iterator[Markup]:
     spread = f", spread {entry.spread_percent}% over {len(entry.samples)} samples"
     title = f"{check.id}: {entry}{'' if entry.spread_percent is None else spread}"
-    yield _tag("title", "; ".join([title, *(f"{key}: {detail}" for key, detail in entry.details.items())]))
-    yield _tag("rect", class_="bar", y=2, height=11, width=max(entry.value or 0, 0) * scale)
+    yield tag("title", "; ".join([title, *(f"{key}: {detail}" for key, detail in entry.details.items())]))
+    yield tag("rect", class_="bar", y=2, height=11, width=max(entry.value or 0, 0) * scale)
     if len(entry.samples) > 1:
         low, high = max(min(entry.samples) * scale, 0), min(max(entry.samples) * scale, 204)
-        yield _tag("line", class_="range", x1=low, x2=high, y1=7.5, y2=7.5)
+        yield tag("line", class_="range", x1=low, x2=high, y1=7.5, y2=7.5)
     for kind, limit in _limits(entry):
         if limit >= 0:
-            yield _tag("line", class_=kind, x1=limit * scale, x2=limit * scale, y2=15)
+            yield tag("line", class_=kind, x1=limit * scale, x2=limit * scale, y2=15)
     shown = "-" if entry.value is None else figure(entry.value)
     weight = "normal" if check.outcome == "passed" else "bold"
-    yield _tag("text", f"{shown}*" if entry.attempts else shown, x=252, y=11, text_anchor="end", font_weight=weight)
+    yield tag("text", f"{shown}*" if entry.attempts else shown, x=252, y=11, text_anchor="end", font_weight=weight)
 
 
 def bars(metric: str, rows: Sequence[tuple[Check, Measurement]], label: Callable[[Check], str]) -> Markup:
@@ -196,11 +177,11 @@ def bars(metric: str, rows: Sequence[tuple[Check, Measurement]], label: Callable
     groups = []
     for n, (check, entry) in enumerate(rows):
         name = label(check)
-        content = _tag("text", name if len(name) <= 11 else f"{name[:10]}~", x=-5, y=11, text_anchor="end")
+        content = tag("text", name if len(name) <= 11 else f"{name[:10]}~", x=-5, y=11, text_anchor="end")
         content += Markup("").join(_bar(check, entry, scale))
         state = "passed unjudged" if check.outcome == "passed" and not entry.judged else check.outcome
-        groups.append(_tag("g", content, class_=f"is-{state}", transform=f"translate(66 {15 * n})"))
-    return _svg(metric, 320, 15 * len(rows), groups)
+        groups.append(tag("g", content, class_=f"is-{state}", transform=f"translate(66 {15 * n})"))
+    return svg(metric, 320, 15 * len(rows), groups)
 
 
 def histogram(of: Distribution) -> Markup:
@@ -210,16 +191,16 @@ def histogram(of: Distribution) -> Markup:
     parts = []
     for n, count in enumerate(of.bins):
         if count:
-            height, title = 3 + 49 * math.sqrt(count / max(of.bins)), _tag("title", str(count))
-            parts.append(_tag("rect", title, class_="bin", x=10 + 6.5 * n, y=58 - height, width=6, height=height))
-    parts.append(_tag("line", class_="grid", x1=10, x2=270, y1=58, y2=58))
-    parts += [_tag("line", class_=kind, x1=x(limit), x2=x(limit), y1=2, y2=62) for kind, limit in _limits(of)]
+            height, title = 3 + 49 * math.sqrt(count / max(of.bins)), tag("title", str(count))
+            parts.append(tag("rect", title, class_="bin", x=10 + 6.5 * n, y=58 - height, width=6, height=height))
+    parts.append(tag("line", class_="grid", x1=10, x2=270, y1=58, y2=58))
+    parts += [tag("line", class_=kind, x1=x(limit), x2=x(limit), y1=2, y2=62) for kind, limit in _limits(of)]
     for each in of.outliers[:60]:
-        title = _tag("title", f"{each.hostname} {each.component}: {figure(each.value)}")
-        parts.append(_tag("circle", title, class_="odd", cx=x(each.value), cy=65, r=3))
+        title = tag("title", f"{each.hostname} {each.component}: {figure(each.value)}")
+        parts.append(tag("circle", title, class_="odd", cx=x(each.value), cy=65, r=3))
     scale = (figure(of.low), 10, "start"), (of.unit, 140, "middle"), (figure(of.high), 270, "end")
-    parts += [_tag("text", words, x=at, y=81, text_anchor=anchor) for words, at, anchor in scale]
-    return _svg(f"Distribution of {of.metric}", 280, 84, parts)
+    parts += [tag("text", words, x=at, y=81, text_anchor=anchor) for words, at, anchor in scale]
+    return svg(f"Distribution of {of.metric}", 280, 84, parts)
 
 
 @dataclass(frozen=True)
@@ -253,23 +234,23 @@ class _ScalePlot:
 
     def line(self, kind: str, ys: Sequence[float]) -> Markup:
         points = " ".join(f"{self.x(x):.1f},{self.y(y):.1f}" for x, y in zip(self.xs, ys, strict=True))
-        return _tag("polyline", class_=kind, points=points)
+        return tag("polyline", class_=kind, points=points)
 
     def dot(self, x: int, y: float, unit: str, outcome: str) -> Markup:
-        title = _tag("title", f"{figure(y)} {unit}")
-        return _tag("circle", title, class_=f"dot is-{outcome}", cx=self.x(x), cy=self.y(y), r=4)
+        title = tag("title", f"{figure(y)} {unit}")
+        return tag("circle", title, class_=f"dot is-{outcome}", cx=self.x(x), cy=self.y(y), r=4)
 
     def with_axes(self, title: str, x_name: str, content: Sequence[Markup]) -> Markup:
-        parts = [_tag("text", x_name, x=(self.left + self.right) / 2, y=226, text_anchor="middle")]
+        parts = [tag("text", x_name, x=(self.left + self.right) / 2, y=226, text_anchor="middle")]
         for tick in self._y_ticks():
-            parts.append(_tag("line", class_="grid", x1=self.left, x2=self.right, y1=self.y(tick), y2=self.y(tick)))
-            parts.append(_tag("text", figure(tick), x=self.left - 6, y=self.y(tick) + 3.5, text_anchor="end"))
+            parts.append(tag("line", class_="grid", x1=self.left, x2=self.right, y1=self.y(tick), y2=self.y(tick)))
+            parts.append(tag("text", figure(tick), x=self.left - 6, y=self.y(tick) + 3.5, text_anchor="end"))
         last_x = math.inf
         for count in sorted(set(self.xs), reverse=True):
             if last_x - self.x(count) > 24:  # Of two labels that would touch, the larger stays.
                 last_x = self.x(count)
-                parts.append(_tag("text", str(count), x=last_x, y=self.bottom + 15, text_anchor="middle"))
-        return _svg(title, 480, 230, [*parts, *content])
+                parts.append(tag("text", str(count), x=last_x, y=self.bottom + 15, text_anchor="middle"))
+        return svg(title, 480, 230, [*parts, *content])
 
 
 def sweep(points: Sequence[tuple[Task, Measurement]]) -> Markup:
@@ -280,7 +261,7 @@ def sweep(points: Sequence[tuple[Task, Measurement]]) -> Markup:
         for kind, limit in (("fails", entry.min), ("warns", entry.warn)):
             if limit:
                 x, y = plot.x(count), plot.y(limit)
-                parts.insert(0, _tag("line", class_=kind, x1=x - 13, x2=x + 13, y1=y, y2=y))
+                parts.insert(0, tag("line", class_=kind, x1=x - 13, x2=x + 13, y1=y, y2=y))
         parts.append(plot.dot(count, value, entry.unit, task.check.outcome if task.check else "error"))
     return plot.with_axes("Allreduce by the number of nodes", "nodes", parts)
 
@@ -291,5 +272,5 @@ def scaling(curve: Curve) -> Markup:
     parts = [plot.line("ideal", ideal), plot.line("curve", measured)]
     parts += [plot.dot(at.gpus, at.throughput, curve.unit, "warning" if at.cause else "passed") for at in curve.points]
     for kind, words, x in (("ideal", "ideal", 72), ("curve", curve.unit, 140)):
-        parts += [_tag("line", class_=kind, x1=x, x2=x + 24, y1=22, y2=22), _tag("text", words, x=x + 29, y=25.5)]
+        parts += [tag("line", class_=kind, x1=x, x2=x + 24, y1=22, y2=22), tag("text", words, x=x + 29, y=25.5)]
     return plot.with_axes(f"Throughput of {curve.model} by the number of GPUs", "GPUs", parts)

@@ -15,7 +15,7 @@ _OF_MEASUREMENT = ("metric", "value", "unit", "min", "max", "warn", "outlier")
 
 
 @lru_cache(maxsize=4096)
-def _text(text: str | None) -> str:
+def cell(text: str | None) -> str:
     """A spreadsheet runs a cell that starts like a formula. Some split at a semicolon or a tab, whatever the quotes."""
     line = " ".join(printable(text or "").split())
     pieces = (
@@ -29,12 +29,12 @@ def _rows(node: list[str], checks: list[Check], outliers: set[tuple[str, str]]) 
     for check in checks:
         is_finding = check.outcome not in ("passed", "skipped")
         message = check.message if is_finding else ""
-        row: list[object] = [*node, *map(_text, (check.id, check.component, check.outcome, check.cause, message))]
+        row: list[object] = [*node, *map(cell, (check.id, check.component, check.outcome, check.cause, message))]
         if is_finding and not check.performance and not check.consequence_of:
             yield row + [""] * len(_OF_MEASUREMENT)
         for entry in check.performance:
             outlier = "yes" if (check.component, entry.metric) in outliers else ""
-            yield [*row, _text(entry.metric), entry.value, _text(entry.unit), entry.min, entry.max, entry.warn, outlier]
+            yield [*row, cell(entry.metric), entry.value, cell(entry.unit), entry.min, entry.max, entry.warn, outlier]
 
 
 def render_fleet_table(fleet: Fleet, records: Mapping[str, Record]) -> bytes:
@@ -45,7 +45,7 @@ def render_fleet_table(fleet: Fleet, records: Mapping[str, Record]) -> bytes:
     table = csv.writer(text := io.TextIOWrapper(io.BufferedWriter(content), "utf-8", "replace", newline=""))
     table.writerow((*_OF_NODE, *_OF_CHECK, *_OF_MEASUREMENT))
     for node in fleet.nodes:
-        cells = [_text(each) for each in (node.hostname, node.verdict, node.label or "measured", node.plan, node.sku)]
+        cells = [cell(each) for each in (node.hostname, node.verdict, node.label or "measured", node.plan, node.sku)]
         table.writerow(cells + [""] * len(_OF_CHECK + _OF_MEASUREMENT))
         table.writerows(_rows(cells, records[node.hostname].checks, outliers[node.hostname]))
     table.writerows(_rows(["", fleet.verdict, fleet.label or "measured", "", ""], fleet.checks, set()))

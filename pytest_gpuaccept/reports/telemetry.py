@@ -10,7 +10,8 @@ from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.facts import HARMFUL_CLOCK_EVENTS, POWER_CAP
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.record.model import GpuTelemetry, Record, Telemetry
-from pytest_gpuaccept.reports.charts import RED, Frame, LimitLine, Line, Span, colour_of
+from pytest_gpuaccept.reports.charts import Frame, LimitLine, Line, Span, colour_of
+from pytest_gpuaccept.reports.svg import RED
 
 EVENT_COLOURS = {"none": "#cfe6d8", "power cap": "#f0c674", "slowed by heat or power supply": RED}
 

@@ -13,7 +13,7 @@ from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.shipped import shipped_checks, shipped_loads
 from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.folder import PLAN_FILE, SKU_FILE
-from pytest_gpuaccept.record.model import Check, Effort, Failure, Record, Terms
+from pytest_gpuaccept.record.model import Check, DiskIdentity, Effort, Failure, Record, Terms
 from pytest_gpuaccept.spec.plan import PLANS, Plan
 
 RETEST, FLEET_RETEST = "run.retest[node]", "fleet.retest"
@@ -47,6 +47,11 @@ def measured_ids(checks: Iterable[Check]) -> frozenset[str]:
 def loads_among(measured: frozenset[str]) -> tuple[str, ...]:
     """The names of those checks that run a load."""
     return tuple(sorted({CheckId.parse(each).name for each in measured} & shipped_loads()))
+
+
+def controller_of(disk: DiskIdentity) -> str:
+    """By which checks name it."""
+    return re.sub(r"(?<=\d)n\d+$", "", disk.name)
 
 
 def effort_of(plan: Plan) -> Effort:
@@ -118,7 +123,7 @@ class Run:
             *(nic.name for nic in node.nics),
             *(f"numa{each.id}" for each in node.numa_nodes),
         ]
-        parts += (re.sub(r"(?<=\d)n\d+$", "", disk.name) for disk in node.disks)  # Checks name the controller.
+        parts += map(controller_of, node.disks)
         return Terms(
             plan=record.plan,
             plan_sha256=record.plan_sha256,

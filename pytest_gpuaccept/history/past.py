@@ -1,0 +1,184 @@
+"""The database's runs as `runs` knows them again, by node and in order."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from pytest_gpuaccept.history.database import Database
+from pytest_gpuaccept.history.entry import Column, Layout
+from pytest_gpuaccept.history.model import Problem
+from pytest_gpuaccept.record.contract import Clause
+from pytest_gpuaccept.record.model import NodeIdentity, Record, Verdict, utc
+from pytest_gpuaccept.runs.order import in_order, is_in_the_future
+from pytest_gpuaccept.runs.run import Run
+from pytest_gpuaccept.spec.hosts import natural_order
+
+DAY_S = 86400
+_RUNS = """SELECT id, sha256, path, verdict, sealed, damage, compared, fleet_command, hardware, layout, software, record
+FROM runs ORDER BY id"""
+
+
+@dataclass(eq=False, slots=True)
+class PastRun:
+    id: int  # In the database.
+    run: Run
+    verdict: Verdict
+    compared: bool
+    hardware: int
+    layout: int
+    software: int  # Its place in `Past.software`.
+    time_s: float = 0  # Never before that of the run that it follows, whatever the node's clock said.
+    number: int = 0  # Its place in `Past.runs`.
+
+    @property
+    def on(self) -> str:
+        return utc(self.time_s)
+
+    @property
+    def day(self) -> str:
+        return self.on[:10]
+
+    @property
+    def saw_the_node(self) -> bool:
+        return bool(self.run.measured) and not self.run.damage
+
+
+@dataclass(eq=False)
+class Node:
+    """Imported runs are another node's than the measured ones of that name, since nobody knows when they ran."""
+
+    host: str
+    origin: str
+    runs: list[PastRun]  # Oldest first.
+
+
+@dataclass
+class Past:
+    nodes: list[Node] = field(default_factory=list)
+    runs: list[PastRun] = field(default_factory=list)  # Of all nodes, oldest first.
+    kinds: dict[int, str] = field(default_factory=dict)  # By hardware.
+    layouts: dict[int, Layout] = field(default_factory=dict)
+    software: list[dict[str, str]] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    end_s: float = 0  # The start of the latest run. What is recent is counted from here, and not from today.
+
+    def is_within(self, days: float, run: PastRun) -> bool:
+        return run.time_s >= self.end_s - days * DAY_S
+
+
+def _layouts(database: Database) -> dict[int, Layout]:
+    columns = defaultdict(list)
+    shared: dict[Column, Column] = {}  # Layouts differ in little, so they share what is equal.
+    for layout, _, *values in database.sql.execute("SELECT * FROM columns ORDER BY layout, position"):
+        column = Column(*values)
+        columns[layout].append(shared.setdefault(column, column))
+    return {
+        number: Layout(tuple(columns[number]), frozenset(msgspec.json.decode(ids)), tuple(msgspec.json.decode(keys)))
+        for number, ids, keys in database.sql.execute("SELECT id, measured, clauses FROM layouts")
+    }
+
+
+def _stored_runs(database: Database, past: Past) -> list[PastRun]:
+    hardware = {}
+    for number, kind, identity in database.sql.execute("SELECT id, kind, identity FROM hardware"):
+        past.kinds[number], hardware[number] = kind, msgspec.json.decode(identity, type=NodeIdentity)
+    clauses = {number: [Clause(key, "") for key in layout.clauses] for number, layout in past.layouts.items()}
+    versions: dict[str, int] = {}
+    runs, decode = [], msgspec.json.Decoder(Record).decode
+    for row in database.sql.execute(_RUNS):
+        number, sha256, path, verdict, sealed, damage, compared, command, parts, layout, software, content = row
+        record = decode(content)
+        record.node, record.sku.clauses = replace(hardware[parts], hostname=record.node.hostname), clauses[layout]
+        of_fleet = [check for check in record.checks if check.of_fleet]
+        record.checks = [check for check in record.checks if not check.of_fleet]
+        run = Run(Path(path), record, past.layouts[layout].measured, of_fleet, sha256, damage, bool(sealed))
+        run.follows, run.fleet_command = dict.fromkeys(record.follows, ""), command
+        version = versions.setdefault(software, len(versions))
+        runs.append(PastRun(number, run, verdict, bool(compared), parts, layout, version))
+    past.software = [msgspec.json.decode(text) for text in versions]
+    return runs
+
+
+def _problems(database: Database, runs: list[PastRun]) -> list[Problem]:
+    found: list[Problem] = []
+    for path, problems in database.sql.execute("SELECT path, problems FROM folders WHERE problems <> '[]'"):
+        found += (Problem("damaged", path, why) for why in msgspec.json.decode(problems))
+    for run in (each.run for each in runs):
+        if run.damage:
+            found.append(Problem("damaged", str(run.path), f"Its figures are not used: {run.damage}.", run.host))
+        elif not run.is_sealed:
+            why = "Nothing shows that it is as it was written. Its figures are used."
+            found.append(Problem("unsealed", str(run.path), why, run.host))
+    now = utc()
+    for run in (each.run for each in runs if each.run.record.started > now):
+        if is_in_the_future(run.record.started):
+            found.append(Problem("wrong clock", str(run.path), f"It is dated {run.record.started}.", run.host))
+    return found
+
+
+def _seconds(started: str) -> float:
+    """Zero if it is no time."""
+    try:
+        found = datetime.fromisoformat(started.replace("Z", "+00:00"))
+        return max(0, found.replace(tzinfo=found.tzinfo or timezone.utc).timestamp())
+    except ValueError:
+        return 0
+
+
+def _ordered(runs: list[PastRun], now_s: float) -> list[PastRun]:
+    """A damaged copy of a run that is here whole tells nothing more."""
+    whole = {each.run.record.started for each in runs if not each.run.damage}
+    by_run = {each.run: each for each in runs if not (each.run.damage and each.run.record.started in whole)}
+    ordered = [by_run[run] for run in in_order(list(by_run), by_place=False)]
+    for each in ordered:
+        each.time_s = _seconds(each.run.record.started)
+    for later, earlier in pairwise(reversed(ordered)):
+        if later.time_s <= now_s < earlier.time_s or not earlier.time_s:
+            earlier.time_s = later.time_s
+    for earlier, later in pairwise(ordered):
+        later.time_s = max(earlier.time_s, later.time_s)
+    return ordered
+
+
+def _without_rehearsals(runs: list[PastRun], problems: list[Problem]) -> list[PastRun]:
+    """Unless there is nothing else."""
+    if not any(not each.run.record.label and not each.run.damage for each in runs):
+        return runs
+    for run in (each.run for each in runs if each.run.record.simulated):
+        problems.append(Problem("left out", str(run.path), "It is simulated, and lies among real runs.", run.host))
+    return [each for each in runs if not each.run.record.simulated]
+
+
+def _by_origin(runs: list[PastRun]) -> dict[str, list[PastRun]]:
+    """What is left of a damaged run may not tell. Then it goes with the node's other runs."""
+    labels = {each.run.record.label for each in runs if not each.run.damage}
+    found = defaultdict(list)
+    for each in runs:
+        record = each.run.record
+        if each.run.damage and labels and record.label not in labels and not record.label:
+            record.simulated, record.imported = "SIMULATED" in labels, "SIMULATED" not in labels
+        found[record.label.lower() or "measured"].append(each)
+    return found
+
+
+def read_past(database: Database) -> Past:
+    past, now_s = Past(layouts=_layouts(database)), time.time()
+    runs = _stored_runs(database, past)
+    past.problems = _problems(database, runs)
+    by_host = defaultdict(list)
+    for each in _without_rehearsals(runs, past.problems):
+        by_host[each.run.host].append(each)
+    for host in natural_order(by_host):
+        past.nodes += (Node(host, origin, _ordered(own, now_s)) for origin, own in _by_origin(by_host[host]).items())
+    past.runs = sorted((each for node in past.nodes for each in node.runs), key=lambda each: each.time_s)
+    for number, each in enumerate(past.runs):
+        each.number = number
+    times = [each.time_s for each in past.runs if not each.run.damage] or [each.time_s for each in past.runs]
+    past.end_s = max((each for each in times if each <= now_s + DAY_S), default=max(times, default=0))
+    return past

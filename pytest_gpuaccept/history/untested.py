@@ -1,0 +1,92 @@
+"""Nodes of which nothing recent is known."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from statistics import median
+
+from pytest_gpuaccept.core.text import brief, counted
+from pytest_gpuaccept.history.failures import Conduct
+from pytest_gpuaccept.history.item import LISTED_DAYS, NEW_DAYS, Item
+from pytest_gpuaccept.history.model import Attention
+from pytest_gpuaccept.history.past import DAY_S, Node, Past, PastRun
+from pytest_gpuaccept.history.series import YEAR_DAYS
+from pytest_gpuaccept.history.stays import Stays
+from pytest_gpuaccept.runs.run import LOST, SWAP, loads_among
+
+_FEWEST_DAYS, _TURNS = 14, 3
+
+
+def _tests(node: Node) -> list[PastRun]:
+    """A look at it in a prolog is no test, unless it never gets any other."""
+    runs = [each for each in node.runs if each.saw_the_node]
+    return [each for each in runs if loads_among(each.run.measured)] or runs or node.runs[:1]
+
+
+def _usual_days(runs: list[PastRun]) -> float | None:
+    """Between its tests. A retest on the same day is no turn of its own."""
+    gaps = [days for one, other in pairwise(runs) if (days := (other.time_s - one.time_s) / DAY_S) >= 0.5]
+    return median(gaps) if gaps else None
+
+
+def _is_too_long(days: float, usual: float | None) -> bool:
+    return days > (min(max(_TURNS * usual, _FEWEST_DAYS), LISTED_DAYS) if usual else NEW_DAYS)
+
+
+def _under_another_name(past: Past, stays: Stays) -> set[Node]:
+    """Those whose GPUs are all in other nodes by now, and imported ones that have been tested too."""
+    gpus = defaultdict(list)
+    for stay in (stay for stay in stays.every if stay.part.kind == "gpu"):
+        gpus[stay.node].append(stay.is_over)
+    tested = {node.host for node in past.nodes if node.origin != "imported"}
+    imported = {node for node in past.nodes if node.origin == "imported" and node.host in tested}
+    return imported | {node for node, are_over in gpus.items() if all(are_over)}
+
+
+def _without_a_result(past: Past, node: Node) -> Item | None:
+    latest = node.runs[-1]
+    run = latest.run
+    if latest.saw_the_node or not (run.damage or run.fleet_command) or not past.is_within(LISTED_DAYS, latest):
+        return None
+    why = run.damage and f"its record is damaged: {run.damage}"
+    why = why or next((check.message for check in run.checks if check.is_bad), run.record.unfinished or "")
+    message = f"Its latest run, of {latest.day}, has no result: {brief(why, 240).rstrip('.')}."
+    attention = Attention(kind="no result", message=message, action="Test it again.")
+    return Item(attention, [node]).dated(past, latest)
+
+
+def _owed_a_plan(past: Past, conduct: Conduct) -> Item | None:
+    """After a part was swapped, or a record was lost."""
+    for failure, _ in conduct.stands.unsettled:
+        if failure.check.name in (LOST, SWAP):
+            action = f"Run the plan `{failure.terms.plan}` on it."
+            attention = Attention(kind="not tested", message=failure.check.message, action=action)
+            return Item(attention, [conduct.node]).dated(past, conduct.node.runs[-1], is_worse=False)
+    return None
+
+
+def _overdue(past: Past, nodes: list[Node], last: PastRun, message: str) -> Item:
+    action = "Test it, unless it has left the fleet." if nodes else "See whether the regular run is still started."
+    attention = Attention(kind="not tested", message=message, action=action)
+    return Item(attention, nodes, weight=-last.time_s).dated(past, last, is_worse=False)
+
+
+def untested(past: Past, stays: Stays, conducts: Mapping[Node, Conduct], now_s: float) -> Iterator[Item]:
+    """A node is overdue when it has missed three of its turns. It is forgotten after a year."""
+    tests = {node: _tests(node) for node in past.nodes}
+    usual = {node: _usual_days(runs) for node, runs in tests.items()}
+    of_fleet = median(known) if (known := list(filter(None, usual.values()))) else None
+    if _is_too_long(days := (now_s - past.end_s) / DAY_S, of_fleet):
+        last = past.runs[-1]
+        yield _overdue(past, [], last, f"No node has been tested for {counted(int(days), 'day')}, since {last.day}.")
+    gone = _under_another_name(past, stays)
+    for node in (node for node in past.nodes if node not in gone and past.is_within(YEAR_DAYS, node.runs[-1])):
+        last = tests[node][-1]
+        if item := _without_a_result(past, node):
+            yield item
+        elif _is_too_long((past.end_s - last.time_s) / DAY_S, usual[node] or of_fleet):
+            days = int((max(now_s, past.end_s) - last.time_s) // DAY_S)
+            how = "tested" if last is node.runs[-1] else "under load"
+            yield _overdue(past, [node], last, f"It has not been {how} for {counted(days, 'day')}, since {last.day}.")
+        elif item := _owed_a_plan(past, conducts[node]):
+            yield item
