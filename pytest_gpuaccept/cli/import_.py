@@ -7,7 +7,9 @@ from pathlib import Path, PurePosixPath
 
 from pytest_gpuaccept.cli.launching import add_hosts
 from pytest_gpuaccept.core.errors import BadInput, suggestion
+from pytest_gpuaccept.core.once import Once
 from pytest_gpuaccept.core.text import wrap
+from pytest_gpuaccept.importing.choosing import held_to
 from pytest_gpuaccept.importing.files import SentFile, find_files, named_file, scratch_paths
 from pytest_gpuaccept.importing.fleet import grouping_lines
 from pytest_gpuaccept.importing.node import NodeImport, import_file, import_node
@@ -17,7 +19,8 @@ from pytest_gpuaccept.importing.shares import shares_of
 from pytest_gpuaccept.importing.tools import TOOLS
 from pytest_gpuaccept.record.locks import sole_writer
 from pytest_gpuaccept.reports import fleet_summary, terminal
-from pytest_gpuaccept.spec.sku import Sku, load_sku
+from pytest_gpuaccept.spec.sku import Sku
+from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_sku_or_folder
 
 
 def _tools_in(path: Path) -> list[str]:
@@ -45,15 +48,15 @@ def _paths(words: list[str]) -> list[Path]:
     return list(map(Path, words))
 
 
-def _report_node(node: NodeImport, sku: Sku | None, out: Path | None) -> int:
+def _report_node(node: NodeImport, out: Path | None) -> int:
     with sole_writer(out):
-        folder, unsealed = save_node(node, sku, out)
+        folder, unsealed = save_node(node, out)
     for line, _ in terminal.summary(node.record, folder, shutil.get_terminal_size().columns, unsealed):
         print(line)
     return node.record.exit_code
 
 
-def _report_fleet(grouping: Grouping, sku: Sku | None, out: Path | None) -> int:
+def _report_fleet(grouping: Grouping, sku: Sku | SkuFolder | None, out: Path | None) -> int:
     width = shutil.get_terminal_size().columns
     with sole_writer(out):
         fleet, folder = save_fleet(grouping, sku, out)
@@ -72,22 +75,24 @@ def _grouping(options: argparse.Namespace, new_paths: Iterator[Path]) -> Groupin
 
 
 def _import(options: argparse.Namespace) -> int:
-    sku, tool = load_sku(options.sku) if options.sku else None, _named_tool(options.paths)
+    sku, tool = load_sku_or_folder(options.sku) if options.sku else None, _named_tool(options.paths)
     if options.hosts and options.hostname:
         raise BadInput("--hostname is for one node, and --hosts for several. Give one of them.")
     if options.hosts and tool:
         raise BadInput("A tool's name takes the file of one node. Leave it out to use --hosts.")
     with scratch_paths() as new_paths:
         if tool:
-            node = import_file(tool, named_file(Path(options.paths[1]), new_paths), sku, options.hostname)
-            return _report_node(node, sku, options.out)
+            file = named_file(Path(options.paths[1]), new_paths)
+            node = held_to(sku, options.hostname, lambda own: import_file(tool, file, own, options.hostname))
+            return _report_node(node, options.out)
         grouping = _grouping(options, new_paths)
         if not grouping.is_one_node:
             return _report_fleet(grouping, sku, options.out)
         [(name, shares)] = grouping.nodes.items()
         if len(shares) > 1 and not options.hostname and not options.hosts:
             print(f"The {len(shares)} files are taken as one node's. If they are not, name the nodes with --hosts.\n")
-        return _report_node(import_node(shares, sku, name, grouping.notes), sku, options.out)
+        node = held_to(sku, name, lambda own: import_node(shares, own, name, grouping.notes))
+        return _report_node(node, options.out)
 
 
 def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
@@ -98,8 +103,10 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
         epilog=f"TOOL is one of: {', '.join(TOOLS)}.",
     )
     command.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder or an archive")
-    command.add_argument("--sku", metavar="NAME|FILE", help="whose limits apply; without it only correctness is judged")
-    command.add_argument("--hostname", help="the node that all the output came from")
+    command.add_argument(
+        "--sku", action=Once, metavar="NAME|FILE|DIR", help="whose limits apply; without it only correctness is judged"
+    )
+    command.add_argument("--hostname", action=Once, help="the node that all the output came from")
     add_hosts(command, "the nodes that the files should cover")
     command.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under gpuaccept-results/")
     command.set_defaults(run=_import)

@@ -7,6 +7,7 @@ from typing import Any
 
 from pytest_gpuaccept.core import text
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.once import Once
 from pytest_gpuaccept.fleet.launchers import LAUNCHERS, launcher_class
 from pytest_gpuaccept.spec import units
 from pytest_gpuaccept.spec.hosts import expand
@@ -52,7 +53,7 @@ def _selected(options: argparse.Namespace) -> list[str]:
 
 
 def add_hosts(parser: argparse.ArgumentParser, meaning: str) -> None:
-    parser.add_argument("--hosts", type=host_list, metavar="LIST|@FILE", help=meaning)
+    parser.add_argument("--hosts", action=Once, type=host_list, metavar="LIST|@FILE", help=meaning)
 
 
 def add_site_arguments(add: Callable[..., object], meaning: str) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.once import Once
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.record.fleet import FLEET
 from pytest_gpuaccept.record.folder import RESULT, SUMS
@@ -16,13 +17,14 @@ from pytest_gpuaccept.record.verdict import EXIT_OK, EXIT_REJECTED
 from pytest_gpuaccept.reports import fleet_summary, terminal
 from pytest_gpuaccept.results import demands
 from pytest_gpuaccept.results.folders import folder_of, is_fleet, refuse_within
-from pytest_gpuaccept.results.rejudge import rejudge, save
+from pytest_gpuaccept.results.rejudge import rejudge, rejudge_without_sku, save, sku_of_run
 from pytest_gpuaccept.results.rejudge_fleet import rejudge_fleet
 from pytest_gpuaccept.results.verify import verify
 from pytest_gpuaccept.runs.node import as_it_stands
 from pytest_gpuaccept.runs.order import in_order
 from pytest_gpuaccept.runs.reading import runs_at
-from pytest_gpuaccept.spec.sku import load_sku
+from pytest_gpuaccept.spec.choice import NoSku
+from pytest_gpuaccept.spec.sku_folder import load_sku_or_folder
 
 _MOST_LINES = 12
 
@@ -46,13 +48,17 @@ def _rejudge(folder: Path, reference: str, out: Path, key: Path | None) -> int:
         fleet = rejudge_fleet(folder, reference, out, key)
         print("\n".join(fleet_summary.summary(fleet, out, shutil.get_terminal_size((120, 24)).columns)))
         return fleet.exit_code
-    sku = load_sku(reference)
+    named = load_sku_or_folder(reference)
     earlier = runs_at(out) if out.is_dir() else []
     if any(
         run.record.checks and not run.record.rejudged for run in earlier
     ):  # Old figures would take the place of newer ones.
         raise BadInput(f"{out} holds a run. Name a new folder with --out.")
-    record = rejudge(as_it_stands(folder / RESULT), folder, sku, in_order(earlier))
+    record = as_it_stands(folder / RESULT)
+    if isinstance(sku := sku_of_run(named, record, folder), NoSku):
+        record = rejudge_without_sku(record, folder, sku, in_order(earlier))
+    else:
+        record = rejudge(record, folder, sku, in_order(earlier))
     with sole_writer(out):
         unsealed = save(record, folder, sku, out, key)
     for line, _ in terminal.summary(record, out.absolute(), shutil.get_terminal_size().columns, unsealed):
@@ -85,12 +91,23 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     about = "exit 0 only for the untouched certificate of an accepted, real node or fleet"
     add = (command := add_command("verify", help=about, description=about)).add_argument
     add("folder", type=Path, metavar="DIR")
-    add("--require-signer", type=Path, metavar="FILE", help="public SSH keys, or ssh-keygen's file of allowed signers")
-    add("--require-sku", metavar="NAME|FILE|SHA256", help="every node was held to this SKU")
-    add("--require-plan", metavar="NAME|FILE", help="every node ran this plan")
-    add("--max-age", metavar="TIME", help="no result is older, such as 30d or 12h")
+    add(
+        "--require-signer",
+        action=Once,
+        type=Path,
+        metavar="FILE",
+        help="public SSH keys, or ssh-keygen's file of allowed signers",
+    )
+    add("--require-sku", action=Once, metavar="SKU|DIR|SHA256", help="every node was held to this SKU")
+    add("--require-plan", action=Once, metavar="NAME|FILE", help="every node ran this plan")
+    add("--max-age", action=Once, metavar="TIME", help="no result is older, such as 30d or 12h")
     add("--this-node", action="store_true", help="this machine has the very GPUs that were certified")
-    add("--rejudge", metavar="SKU", help="judge the stored measurements by this SKU's limits, and exit by that verdict")
+    add(
+        "--rejudge",
+        action=Once,
+        metavar="SKU|DIR",
+        help="judge the stored measurements by this SKU's limits, and exit by that verdict",
+    )
     add("--out", type=Path, metavar="DIR", help="for the rejudgement")
     add("--sign", type=Path, metavar="KEY", help="sign the rejudgement with this SSH key")
     command.set_defaults(run=_verify)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.once import repeated_in
 from pytest_gpuaccept.fleet.assessment import drain
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions, assess
 from pytest_gpuaccept.fleet.assessment.node_labels import Marking
@@ -22,17 +23,20 @@ from pytest_gpuaccept.fleet.running.control import has_controller, in_control, w
 from pytest_gpuaccept.fleet.running.fleet_run import FleetRun, begin
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.fleet.running.repairs import read_repair
-from pytest_gpuaccept.fleet.transport.input_files import InputFiles
+from pytest_gpuaccept.fleet.transport.input_files import InputFiles, stored_folder
 from pytest_gpuaccept.record.fleet import JOURNAL, Fleet, Repair
 from pytest_gpuaccept.record.locks import sole_writer
 from pytest_gpuaccept.record.plain_files import require_plain
 from pytest_gpuaccept.record.seal import check_key
 from pytest_gpuaccept.runs.journal import GIVEN, OF_A_RUN, Journal, Settings, read_journal, trusted_journal
 from pytest_gpuaccept.spec.hosts import fold
+from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_sku_or_folder
 from pytest_gpuaccept.spec.waivers import load_waivers
 
 _OF_ALL_LOADS = ("fleet.speed", "fleet.outlier", "fleet.retest")  # No figure that is carried forward settles these.
 _FIXED = ("hosts", "plan", "sku", "checks", "simulate", "strict", "fabric", "rails", "hpl")  # Once a run has begun.
+_DEFAULT_PLAN = "standard"
+_AS_FOR_PYTEST = ("sku", "plan", "waivers", "simulate")
 
 
 class Ending(NamedTuple):
@@ -56,6 +60,13 @@ class FleetCommand:
     scheduler: drain.SchedulerName | None
     drains: bool
     marking: Marking | None = None
+
+    def __post_init__(self) -> None:
+        # The command that a report gives names the default plan too.
+        chosen = (name for name in _AS_FOR_PYTEST if self.typed.get(name) not in (None, _DEFAULT_PLAN))
+        own = [f"--gpuaccept-{name}={self.typed[name]}" for name in chosen]
+        if problem := repeated_in([*own, *self.typed.get("pytest_arguments", ())]):
+            raise BadInput(f"with the arguments after --, {problem}")
 
     def _report_options(self, via: str | None) -> ReportOptions:
         if self.key:
@@ -89,7 +100,7 @@ class FleetCommand:
         return self._end(options, journal.settings, *run.run())
 
     def start(self, folder: Path, hosts: list[str]) -> Ending:
-        defaults = {"hosts": hosts, "plan": "standard", "via": "local" if "simulate" in self.typed else "ssh"}
+        defaults = {"hosts": hosts, "plan": _DEFAULT_PLAN, "via": "local" if "simulate" in self.typed else "ssh"}
         settings = Settings(**_for_nodes(defaults | self.typed, given := InputFiles(), hosts))
         if settings.via == "kubernetes":
             settings.run_id, settings.site_arguments = secrets.token_hex(4), with_context(settings.site_arguments)
@@ -106,6 +117,19 @@ class FleetCommand:
             raise BadInput(f"{differing[0]} differs from the run in {folder}. Leave it out, or start a new run.")
         if lacking := given.not_stored:
             raise BadInput(f"{folder / lacking[0]} holds a secret, and so was not stored. Give --checks again.")
+
+    def _take_new_folder(self, folder: Path, stored: Settings, given: InputFiles) -> None:
+        """For the nodes that no file recognised. The others keep their results, so their SKUs must not change."""
+        old, new = stored_folder(folder, stored.sku), load_sku_or_folder(self.typed["sku"])
+        if not old or not isinstance(new, SkuFolder):
+            raise BadInput("a retest takes --sku only as a folder, and only if its run had one. Leave it out.")
+        digests = {sku.sha256 for sku in new.skus.values()}
+        if changed := [sku.name for sku in old.skus.values() if sku.sha256 not in digests]:
+            raise BadInput(
+                f"SKU {changed[0]} is not as in the run in {folder}. A retest takes only other hosts and new files. "
+                "Start a new run, or use `gpuaccept verify --rejudge`."
+            )
+        given.sku(self.typed["sku"])
 
     def _hosts_to_retest(self, fleet: Fleet, folder: Path, settings: Settings, repairs: list[Repair]) -> list[str]:
         hosts: list[str] = self.typed.get("hosts", [])
@@ -125,11 +149,14 @@ class FleetCommand:
             require_plain(folder, OF_A_RUN)
             journal, given = trusted_journal(folder), InputFiles.read(folder)
             self._require_same_run(folder, journal.settings, given, ["checks"] if retest else _FIXED)
+            if retest and "sku" in self.typed:
+                self._take_new_folder(folder, journal.settings, given)
             changes = {name: value for name, value in self.typed.items() if name not in (*_FIXED, *private.OPTIONS)}
             stored = journal.settings.faults
             changes["faults"] = stored + [each for each in changes.get("faults", ()) if retest or each not in stored]
             settings = replace(journal.settings, **_for_nodes(changes, given, []))
-            settings = journal.settings = private.restored(settings, self.typed)
+            is_same_way = settings.via == journal.settings.via
+            settings = journal.settings = private.restored(settings, self.typed, is_same_way=is_same_way)
             options, launcher = self._report_options(settings.via), self.choose_launcher(settings, given)
             if retest:
                 repairs = [read_repair(typed, journal) for typed in repaired]

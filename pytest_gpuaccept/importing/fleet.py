@@ -1,9 +1,10 @@
 """Judges the files of several nodes, and the jobs between them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from pytest_gpuaccept.core.text import brief, counted, printable, some
+from pytest_gpuaccept.importing.choosing import enter_choice, sku_for
 from pytest_gpuaccept.importing.jobs import judge_jobs
 from pytest_gpuaccept.importing.names import Hosts
 from pytest_gpuaccept.importing.node import NODE, NodeImport, lines_not_read, not_judged
@@ -12,9 +13,11 @@ from pytest_gpuaccept.importing.paths import shared_folders
 from pytest_gpuaccept.importing.reading.forms import NCCL_TESTS
 from pytest_gpuaccept.importing.shares import Share
 from pytest_gpuaccept.judge.finding import error
-from pytest_gpuaccept.record.model import Check
+from pytest_gpuaccept.record.model import Check, Record
+from pytest_gpuaccept.spec.choice import NoSku
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.sku import Sku
+from pytest_gpuaccept.spec.sku_folder import SkuFolder
 
 UNASSIGNED = "unassigned"
 _MOST_LAYOUTS, _MOST_FILES = 24, 6
@@ -63,16 +66,30 @@ def notes_of(grouping: Grouping) -> list[str]:
     return notes
 
 
-def import_fleet(grouping: Grouping, sku: Sku | None) -> tuple[dict[str, NodeImport], list[Check]]:
+def _without_a_sku(shares: Sequence[Share], jobs: Collection[Share]) -> Record:
+    (node := NodeImport.of(shares, None, jobs)).judge()
+    return node.record
+
+
+def import_fleet(grouping: Grouping, named: Sku | SkuFolder | None) -> tuple[dict[str, NodeImport], list[Check]]:
     """Each node, and the checks that are no one node's. Files of no known node are judged together, as one more."""
     jobs, hosts = set(grouping.jobs), Hosts(grouping.nodes)
     took_part = defaultdict(list)
+    choices: dict[str, Sku | NoSku] = {}
     for share in grouping.jobs:
         for name in {node_name(host, hosts) for run in share.runs for host in run}:
             took_part[name].append(share)
-    nodes = {name: NodeImport.of(own, sku, jobs, took_part[name]) for name, own in grouping.nodes.items()}
+
+    def held_to_its_sku(name: str | None, shares: Sequence[Share], in_jobs: Sequence[Share] = ()) -> NodeImport:
+        if not isinstance(named, SkuFolder):
+            return NodeImport.of(shares, named, jobs, in_jobs)
+        chosen = sku_for(named, name, lambda: _without_a_sku(shares, jobs))
+        choices[name or UNASSIGNED] = chosen
+        return NodeImport.of(shares, chosen if isinstance(chosen, Sku) else None, jobs, in_jobs)
+
+    nodes = {name: held_to_its_sku(name, own, took_part[name]) for name, own in grouping.nodes.items()}
     if shares := _of_no_node(grouping):
-        nodes[UNASSIGNED] = NodeImport.of([*grouping.nodes.get(UNASSIGNED, ()), *shares], sku, jobs)
+        nodes[UNASSIGNED] = held_to_its_sku(None, [*grouping.nodes.get(UNASSIGNED, ()), *shares])
     for node in nodes.values():
         node.judge()
     outputs = [(str(share.file.name), text) for share in grouping.jobs for text in share.nccl_texts or [""]]
@@ -87,4 +104,6 @@ def import_fleet(grouping: Grouping, sku: Sku | None) -> tuple[dict[str, NodeImp
             node.builder.finding(NODE, "node", error("setup", f"It is not clear whose file this is. {said}", action))
         node.account(like_judged)
         node.finish(name)
+        if name in choices:
+            enter_choice(node, choices[name])
     return nodes, of_no_node

@@ -30,6 +30,7 @@ from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
 
 _PAIR, _PAIRS, _JOB = "fabric.pair", "fabric.pairs", "fabric.job"
+_ACROSS_SKUS = "It took part in a job with nodes of another SKU. No limit applies to the rate of such a job."
 
 
 def _source(files: Iterable[str]) -> str:
@@ -122,9 +123,22 @@ class _Jobs:
         gathered.measurements += entries
 
     def _sku(self, nodes: Sequence[str]) -> Sku:
-        """For a run that names none, that of any node."""
-        builders = [self.builders[node] for node in nodes] or list(self.builders.values())
-        return builders[0].sku if builders else Sku(SkuFile())
+        """For a run that names none, that of all nodes. No SKU's limit is for a job across different SKUs."""
+        if len(self._skus(nodes or list(self.builders))) != 1:
+            return Sku(SkuFile())
+        return self.builders[next(iter(nodes or self.builders))].sku
+
+    def _skus(self, nodes: Iterable[str]) -> frozenset[str]:
+        return frozenset(self.builders[node].sku.name for node in nodes)
+
+    def by_sku(self, jobs: Iterable[_Judged]) -> list[list[_Judged]]:
+        """Only the jobs of one such group can be compared."""
+        groups = defaultdict(list)
+        for job in jobs:
+            groups[skus := self._skus(job.run.nodes)].append(job)
+            for node in job.run.nodes if len(skus) > 1 else ():
+                self.builders[node].record.notes.append(_ACROSS_SKUS)
+        return list(groups.values())
 
     def _other_gpus(self, node: str, devices: Sequence[str]) -> Finding | None:
         if (key := (node, frozenset(devices))) not in self.other_gpus:
@@ -179,7 +193,7 @@ class _Jobs:
         """Such a job cannot show which node is at fault, so it counts against none."""
         whole = {n: job.figure for n, job in enumerate(jobs) if job.figure and job.ended_well}
         places = list(whole)
-        lags = {places[n]: lag for n, lag in lags_among(self._sku(()), list(whole.values())).items()}
+        lags = {places[n]: lag for n, lag in lags_among(self._sku(jobs[0].run.nodes), list(whole.values())).items()}
         taken_part: dict[str, dict[str, bool]] = defaultdict(dict)  # By node and check: whether that is bad.
         for n, job in enumerate(jobs):
             check, nodes = self._check(job, lags.get(n)), natural_order(job.run.nodes)
@@ -254,7 +268,8 @@ def judge_jobs(
             pairs.append(job)
         else:
             larger.append(job)
-    for group in _alike(pairs):
+    for group in (group for own in jobs.by_sku(pairs) for group in _alike(own)):
         jobs.pairs(group)
-    jobs.larger_jobs(larger)
+    for group in jobs.by_sku(larger):
+        jobs.larger_jobs(group)
     return jobs.conclude()

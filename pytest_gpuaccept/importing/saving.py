@@ -17,6 +17,7 @@ from pytest_gpuaccept.record.folder import DEFAULT_HOME, RunFolder, dated_folder
 from pytest_gpuaccept.runs.journal import NODES
 from pytest_gpuaccept.runs.writing import Publisher
 from pytest_gpuaccept.spec.sku import Sku
+from pytest_gpuaccept.spec.sku_folder import SkuFolder
 
 _MAX_EVIDENCE_BYTES = 64 << 20
 _LISTING = "imported-files.txt"
@@ -51,20 +52,20 @@ def _keep(node: NodeImport, originals: dict[Share, bytes], folder: RunFolder) ->
         node.record.notes.append(f"{listing} lists every file, and what it was read as.")
 
 
-def save_node(node: NodeImport, sku: Sku | None, out: Path | None) -> tuple[Path, str | None]:
+def save_node(node: NodeImport, out: Path | None) -> tuple[Path, str | None]:
     """Returns the folder, and what `Publisher.finish` does."""
     try:
         # Read first: a file may lie in the folder of an earlier run, which is about to be moved aside.
         originals = dict(_originals(node))
         publisher = Publisher(node.record, RunFolder.create(out, node.record.node.hostname))
         _keep(node, originals, publisher.folder)
-        publisher.save_sku_and_plan(sku)
+        publisher.save_sku_and_plan(node.builder.sku if node.record.sku.sha256 else None)
         return publisher.folder.path, publisher.finish()
     except OSError as problem:
         raise BadInput(f"cannot write the results: {problem}") from None
 
 
-def save_fleet(grouping: Grouping, sku: Sku | None, out: Path | None) -> tuple[Fleet, Path]:
+def save_fleet(grouping: Grouping, sku: Sku | SkuFolder | None, out: Path | None) -> tuple[Fleet, Path]:
     """Judges the nodes too."""
     out = out.expanduser() if out else dated_folder(DEFAULT_HOME, "fleet")
     if (out / JOURNAL).exists():
@@ -75,5 +76,5 @@ def save_fleet(grouping: Grouping, sku: Sku | None, out: Path | None) -> tuple[F
     nodes, of_no_node = import_fleet(grouping, sku)
     prepare(out, NODES)
     for name, node in nodes.items():
-        save_node(node, sku, out / NODES / name)
+        save_node(node, out / NODES / name)
     return publish(out, out, ReportOptions(notes=notes_of(grouping), checks=of_no_node)), out

@@ -1,7 +1,7 @@
 """The contract's table, for one node or many. A clause is met only where a check judged it on every part."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -215,8 +215,10 @@ def hosts_of(check: Check, fleet: Fleet) -> list[str]:
     return next((task.hosts for task in fleet.tasks if task.check and task.check.id == check.id), [])
 
 
-def contracts_of(fleet: Fleet, records: Mapping[str, Record]) -> list[Contract]:
-    """One for each SKU. A host without a record might have been of any of them."""
+def contracts_of(
+    fleet: Fleet, records: Mapping[str, Record], possible: Mapping[str, Collection[str]] | None = None
+) -> list[Contract]:
+    """One for each SKU. A host without one might have been of any, unless `possible` has the names of its SKUs."""
     by_sku: dict[str, dict[str, Record]] = defaultdict(dict)
     for host, record in records.items():
         by_sku[record.sku.sha256][host] = record
@@ -228,7 +230,9 @@ def contracts_of(fleet: Fleet, records: Mapping[str, Record]) -> list[Contract]:
     contracts = []
     for own in by_sku.values():
         theirs = [(hosts, check) for hosts, check in between if not hosts or own.keys() & hosts]
-        contracts.append(_Table(own, absent, theirs).contract())
+        name = next(iter(own.values())).sku.name
+        missing = [host for host in absent if name in (possible or {}).get(host, [name])]
+        contracts.append(_Table(own, missing, theirs).contract())
     return contracts
 
 

@@ -26,7 +26,7 @@ from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.fleet.transport.order import MpiOrder, Order, Shell
 from pytest_gpuaccept.plugin.outputs import clash
 from pytest_gpuaccept.plugin.pytest_internals import typed_options
-from pytest_gpuaccept.plugin.run_options import named_path, path_of
+from pytest_gpuaccept.plugin.run_options import named_path, path_of, refuse_repeated_options
 from pytest_gpuaccept.plugin.selection import asks_for_a_listing
 from pytest_gpuaccept.probes.node import hostname
 from pytest_gpuaccept.record.fleet import FLEET_PAGE
@@ -121,6 +121,7 @@ def _settings(config: pytest.Config, launchers: dict[str, Launcher], given: Inpu
 
 
 def _run(config: pytest.Config) -> int:
+    refuse_repeated_options(config)
     options, given = config.option, InputFiles()
     launchers = _launchers(options.tx or ["popen"])
     settings = _settings(config, launchers, given)

@@ -1,6 +1,7 @@
 """What bears on a run besides its SKU and plan: waivers, an earlier attempt, and the key that signs it."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -10,6 +11,7 @@ import pytest
 
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.once import repeated_in
 from pytest_gpuaccept.judge.repairs import repair_note
 from pytest_gpuaccept.judge.waivers import remarks, today
 from pytest_gpuaccept.plugin.retesting import begin_retest, carry_forward
@@ -35,6 +37,18 @@ def named_path(config: pytest.Config, option: str) -> Path | None:
     if (typed := config.getoption(f"gpuaccept_{option}")) == "":  # As from a variable that is not set.
         raise BadInput(f"--gpuaccept-{option} is empty. Give it a path.")
     return path_of(typed)
+
+
+def refuse_repeated_options(config: pytest.Config) -> None:
+    """Within one place. As always in pytest, the command line overrides PYTEST_ADDOPTS, and that the ini file."""
+    places = {
+        "": [str(word) for word in config.invocation_params.args],
+        "in PYTEST_ADDOPTS, ": shlex.split(os.environ.get("PYTEST_ADDOPTS", "")),
+        "in addopts, ": config.getini("addopts"),
+    }
+    for place, words in places.items():
+        if problem := repeated_in(words):
+            raise BadInput(place + problem)
 
 
 @dataclass

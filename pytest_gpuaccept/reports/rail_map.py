@@ -38,11 +38,19 @@ def _cell(node: FleetNode, end: RailEnd, rail: int, whole_rails: Mapping[str, st
     return Cell(text, state, "fabric.cabling" in own, ", ".join(map(str, filter(None, facts))))
 
 
+def _whole_rails(fleet: Fleet, sku: str | None) -> dict[str, str]:
+    """The outcome by rail. What the nodes of another SKU found of their rails does not count."""
+    others = {node.hostname for node in fleet.nodes if node.sku != sku}
+    of_others = {task.folder for task in fleet.tasks if task.kind == "rail" and others.issuperset(task.hosts)}
+    checks = (check for check in fleet.checks if check.name == "fabric.whole_rail")
+    return {check.part: check.outcome for check in checks if of_others.isdisjoint(check.evidence)}
+
+
 def rail_map(fleet: Fleet) -> RailMap | None:
     """None if no rail was tested."""
-    whole_rails = {check.part: check.outcome for check in fleet.checks if check.name == "fabric.whole_rail"}
+    whole_rails = {sku: _whole_rails(fleet, sku) for sku in {node.sku for node in fleet.nodes}}
     rows = [
-        (node, [_cell(node, end, rail, whole_rails) for rail, end in enumerate(node.rails)])
+        (node, [_cell(node, end, rail, whole_rails[node.sku]) for rail, end in enumerate(node.rails)])
         for node in fleet.nodes
         if any(end.gbit_per_s for end in node.rails) or any(check.name == "fabric.cabling" for check in node.findings)
     ]

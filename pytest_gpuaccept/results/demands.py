@@ -12,14 +12,17 @@ from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.text import duration, some
 from pytest_gpuaccept.probes.local import local_probes
 from pytest_gpuaccept.record.model import Record
+from pytest_gpuaccept.results.rejudge import sku_of_run
 from pytest_gpuaccept.runs.reading import stored_plan, stored_sku
 from pytest_gpuaccept.spec import units
+from pytest_gpuaccept.spec.choice import NoSku
 from pytest_gpuaccept.spec.flat import plan_sha256
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.plan import PLANS, load_plan
 from pytest_gpuaccept.spec.provenance import is_copy_of
 from pytest_gpuaccept.spec.recognise import with_gpu_count
 from pytest_gpuaccept.spec.sku import SKUS, Sku, load_sku
+from pytest_gpuaccept.spec.sku_folder import SkuFolder, folder_named, load_folder
 
 Demand = Callable[[Record, Path], str | None]  # Of a record, and the folder that holds it.
 _CLOCKS_DIFFER_S = 3600
@@ -28,10 +31,25 @@ _PATH = re.compile(r"/|\.ya?ml$")
 
 def sku(reference: str) -> Demand:
     """A SKU that can be loaded is known by its values, since any file may bear its name."""
-    known = (
-        load_sku(reference) if SKUS.find(reference) or GPU_MODELS.find(reference) or _PATH.search(reference) else None
-    )
-    name = known.name if known else reference
+    if folder := folder_named(reference):
+        return _own_sku(load_folder(folder))
+    can_be_loaded = SKUS.find(reference) or GPU_MODELS.find(reference) or _PATH.search(reference)
+    known = load_sku(reference) if can_be_loaded else None
+    return _one_sku(known, known.name if known else reference)
+
+
+def _own_sku(skus: SkuFolder) -> Demand:
+    by_name = {each.name: _one_sku(each, each.name) for each in skus.skus.values()}
+
+    def unmet(record: Record, folder: Path) -> str | None:
+        if isinstance(own := sku_of_run(skus, record, folder), NoSku):
+            return f"{skus.path} has no one SKU for it. {own.message.removesuffix('.')}"
+        return by_name[own.name](record, folder)
+
+    return unmet
+
+
+def _one_sku(known: Sku | None, name: str) -> Demand:
     fits: dict[str, bool] = {}  # By the run's digest.
 
     def has_its_values(wanted: Sku, record: Record, folder: Path) -> bool:

@@ -25,6 +25,7 @@ from pytest_gpuaccept.judge.measurement import (
     missed_under,
     with_limit,
 )
+from pytest_gpuaccept.judge.unrecognised import UNRECOGNISED, signs_in, unrecognised
 from pytest_gpuaccept.judge.waivers import granted, today, unwaived
 from pytest_gpuaccept.record.folder import EVIDENCE, PLAN_FILE, REJUDGED_COPY, RESULT, SUMS, RunFolder
 from pytest_gpuaccept.record.model import Check, Measurement, Record, Rejudged, utc
@@ -38,6 +39,7 @@ from pytest_gpuaccept.runs.reading import stored_plan, stored_sku
 from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.runs.writing import Publisher
 from pytest_gpuaccept.spec import units
+from pytest_gpuaccept.spec.choice import NoSku, Signs, choose
 from pytest_gpuaccept.spec.derived import FROM_LINKS, UNKNOWN_LINKS, Links
 from pytest_gpuaccept.spec.gpu_model import GpuModel
 from pytest_gpuaccept.spec.limits import Limit
@@ -46,6 +48,7 @@ from pytest_gpuaccept.spec.metrics import METRICS, SITE_PREFIX, fault_of
 from pytest_gpuaccept.spec.nvls import limit_as_measured
 from pytest_gpuaccept.spec.sku import EDITION, SKUS, Sku, load_sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
+from pytest_gpuaccept.spec.sku_folder import SkuFolder
 from pytest_gpuaccept.spec.wear import WEAR
 
 _SLOW = "Run it again on the node. If it is still short of the limit, have the part examined."
@@ -205,7 +208,7 @@ def rejudge(record: Record, folder: Path, sku: Sku, earlier: list[Run], *, in_fl
     # Limits that were kept are as old as they were.
     edition = EDITION if links or not record.node.gpus or record.imported else record.sku.edition
     rejudger = _Rejudger(record, sku, former, links, expected_gpus(node, sku) if node else ())
-    checks = [rejudger.check(replace(unwaived(check))) for check in record.checks]
+    checks = [rejudger.check(replace(unwaived(check))) for check in record.checks if check.id != UNRECOGNISED]
     checks = Clauses(record, sku, former or Sku(SkuFile()), stored_plan(folder), node).applied(checks)
     again = replace(
         record,
@@ -219,6 +222,25 @@ def rejudge(record: Record, folder: Path, sku: Sku, earlier: list[Run], *, in_fl
     host = record.node.hostname
     History(folder, earlier).settle(again, granted(record.checks, host), today())
     note_unused_limits(again, sku, in_fleet=in_fleet or bool(record.limits_for_the_fleet))
+    return again
+
+
+def sku_of_run(named: Sku | SkuFolder, record: Record, folder: Path) -> Sku | NoSku:
+    """From a folder of SKUs, the one that recognises the node as that run found it."""
+    if isinstance(named, Sku):
+        return named
+    node = _facts(folder)
+    return choose(named, Signs.of(replace(node, hostname=record.node.hostname)) if node else signs_in(record))
+
+
+def rejudge_without_sku(record: Record, folder: Path, why: NoSku, earlier: list[Run]) -> Record:
+    """What the run found stands, but it can no longer be accepted."""
+    again = replace(
+        record,
+        checks=[*(check for check in record.checks if check.id != UNRECOGNISED), unrecognised(why)],
+        rejudged=Rejudged(sha256_of(folder / RESULT), record.verdict, record.sku, utc()),
+    )
+    History(folder, earlier).settle(again, granted(record.checks, record.node.hostname), today())
     return again
 
 
@@ -238,7 +260,7 @@ def _facts(folder: Path) -> Node | None:
         return None
 
 
-def save(again: Record, folder: Path, sku: Sku, out: Path, key: Path | None) -> str | None:
+def save(again: Record, folder: Path, sku: Sku | NoSku, out: Path, key: Path | None) -> str | None:
     """With the plan, the evidence and the record of the run in `folder`. Returns what `Publisher.finish` does."""
     try:
         publisher = Publisher(again, RunFolder.create(out, again.node.hostname), key=key)
@@ -247,7 +269,7 @@ def save(again: Record, folder: Path, sku: Sku, out: Path, key: Path | None) -> 
                 shutil.copyfile(path, publisher.folder.path / path.relative_to(folder))
         source = folder / RESULT
         publisher.folder.keep_record(REJUDGED_COPY.format(sha256_of(source)[:12]), source.read_bytes())
-        publisher.save_sku_and_plan(sku)
+        publisher.save_sku_and_plan(sku if isinstance(sku, Sku) else stored_sku(folder))
         return publisher.finish()
     except OSError as problem:
         raise BadInput(f"cannot write the results: {problem}") from None

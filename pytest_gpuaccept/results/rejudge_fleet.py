@@ -1,7 +1,8 @@
 """Judges a fleet again under another SKU: a copy of its folder, in which each node's latest run is rejudged."""
 
 import shutil
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
@@ -15,18 +16,24 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
 from pytest_gpuaccept.judge.measurement import LIMIT_OF, imported_limit, judge, missed_under, with_limit
 from pytest_gpuaccept.judge.waivers import granted
-from pytest_gpuaccept.record.fleet import FLEET, JOURNAL, Fleet, read_fleet
+from pytest_gpuaccept.record.fleet import FLEET, JOURNAL, Fleet, Task, read_fleet
 from pytest_gpuaccept.record.model import Check, Measurement, read_record
-from pytest_gpuaccept.results.rejudge import has_figures_for, rejudge, save
-from pytest_gpuaccept.runs.journal import Journal, read_journal
-from pytest_gpuaccept.spec.sku import Sku, load_sku
+from pytest_gpuaccept.results.rejudge import has_figures_for, rejudge, rejudge_without_sku, save, sku_of_run
+from pytest_gpuaccept.runs.journal import read_journal
+from pytest_gpuaccept.spec.choice import NoSku
+from pytest_gpuaccept.spec.sku import Sku
+from pytest_gpuaccept.spec.sku_folder import load_sku_or_folder
 
 _ID = "rejudge.between_nodes[fleet]"
 
 
-def _overturned(journal: Journal, sku: Sku) -> Iterator[str]:
+def _distinct(skus: Iterable[Sku]) -> list[Sku]:
+    return list({sku.name: sku for sku in skus}.values())
+
+
+def _overturned(tasks: Iterable[Task], sku: Sku) -> Iterator[str]:
     """The jobs across nodes that this SKU would judge differently. Whom to blame would then take new jobs."""
-    for task in journal.tasks.values():
+    for task in tasks:
         is_held_to_sku = task.kind in ("pair", "sweep", "hpl", "rail", "rack")
         for entry in task.check.measurements if task.check and is_held_to_sku else ():
             nodes = len(task.hosts)
@@ -39,14 +46,19 @@ def _overturned(journal: Journal, sku: Sku) -> Iterator[str]:
                 yield task.id
 
 
-def _hold_run_to(out: Path, reference: str, sku: Sku) -> None:
+def _hold_run_to(out: Path, reference: str, skus: Mapping[str, Sku]) -> None:
     """A retest of the copy is held to the new SKU too."""
     journal, given = read_journal(out), InputFiles()
     journal.settings.sku = given.sku(reference)
     journal.checks.pop(_ID, None)
-    if ids := list(dict.fromkeys(_overturned(journal, sku))):
-        message = f"SKU {sku.name} would judge these jobs across nodes otherwise: {some(ids, 4)}."
-        journal.checks[_ID] = check_of(_ID, error("setup", message, "Run the fleet with this SKU."))
+    said = []
+    for sku in _distinct(skus.values()):
+        hosts = {host for host, own in skus.items() if own is sku}
+        tasks = (task for task in journal.tasks.values() if not hosts.isdisjoint(task.hosts))
+        if ids := list(dict.fromkeys(_overturned(tasks, sku))):
+            said.append(f"SKU {sku.name} would judge these jobs across nodes otherwise: {some(ids, 4)}.")
+    if said:
+        journal.checks[_ID] = check_of(_ID, error("setup", " ".join(said), "Run the fleet with this SKU."))
     journal.note("Rejudged from stored measurements. What the tests between nodes found stands.")
     given.save(out)
     write_journal(journal, out)
@@ -60,14 +72,23 @@ def _would_fail(sku: Sku, entry: Measurement) -> bool:
     return judge(with_limit(entry, imported_limit(sku, entry.metric, entry.details))).is_bad
 
 
-def _of_an_import(fleet: Fleet, sku: Sku) -> list[Check]:
-    """What it found between nodes stands, and a job that only this SKU would fail is named."""
+def _skus_of_job(check: Check, skus: Mapping[str, Sku]) -> list[Sku]:
+    """An imported job's id names its ends, or its first node. One that names none may be of any SKU."""
+    hosts = check.link_ends or [host for host in skus if f"nodes-{host}-to-" in check.id]
+    own = _distinct(skus[host] for host in hosts or skus if host in skus)
+    return [] if hosts and len(own) > 1 else own
+
+
+def _of_an_import(fleet: Fleet, skus: Mapping[str, Sku]) -> list[Check]:
+    """What it found between nodes stands, and a job that only its new SKU would fail is named."""
     checks = [check for check in imported_jobs.of_report(fleet) if check.id != _ID]
-    passing = [check for check in checks if not check.is_bad]
-    ids = [check.id for check in passing for entry in check.measurements if _would_fail(sku, entry)]
-    if ids:
-        message = f"SKU {sku.name} would fail these jobs across nodes: {some(dict.fromkeys(ids), 4)}."
-        checks.append(check_of(_ID, error("setup", message, "Import the files with this SKU.")))
+    failing = defaultdict(list)
+    for check in (check for check in checks if not check.is_bad):
+        for sku in _skus_of_job(check, skus):
+            if any(_would_fail(sku, entry) for entry in check.measurements):
+                failing[sku.name].append(check.id)
+    if said := [f"SKU {name} would fail these jobs across nodes: {some(ids, 4)}." for name, ids in failing.items()]:
+        checks.append(check_of(_ID, error("setup", " ".join(said), "Import the files with this SKU.")))
     return checks
 
 
@@ -82,7 +103,8 @@ def _records(fleet: Fleet, folder: Path) -> list[Path]:
 
 
 def rejudge_fleet(folder: Path, reference: str, out: Path, key: Path | None) -> Fleet:
-    fleet, sku = read_fleet(folder / FLEET), load_sku(reference)
+    fleet, named = read_fleet(folder / FLEET), load_sku_or_folder(reference)
+    skus = {node.hostname: named for node in fleet.nodes} if isinstance(named, Sku) else {}  # By host.
     names = _records(fleet, folder)
     if out.exists() and any(out.iterdir()):
         raise BadInput(f"{out} is not empty. Name a new folder with --out.")
@@ -91,16 +113,20 @@ def rejudge_fleet(folder: Path, reference: str, out: Path, key: Path | None) -> 
             folder, out, ignore=lambda here, _: OF_A_REPORT if Path(here) == folder else (), dirs_exist_ok=True
         )
         for name in names:
-            if has_figures_for(record := read_record(folder / name), sku):
-                source = (folder / name).parent
+            record, source = read_record(folder / name), (folder / name).parent
+            if isinstance(sku := sku_of_run(named, record, source), NoSku):
+                save(rejudge_without_sku(record, source, sku, []), source, sku, (out / name).parent, None)
+                continue
+            skus[record.node.hostname] = sku
+            if has_figures_for(record, sku):
                 save(rejudge(record, source, sku, [], in_fleet=True), source, sku, (out / name).parent, None)
         if (out / JOURNAL).exists():
-            _hold_run_to(out, reference, sku)
+            _hold_run_to(out, reference, skus)
     except OSError as problem:
         raise BadInput(f"cannot write the results: {problem}") from None
     # Their file may have been given to the report alone.
     waivers = [waiver for host, check in fleet.findings for waiver in granted([check], host)]
     options = ReportOptions([node.hostname for node in fleet.nodes], waivers=waivers or None)
     options.siblings = "cnp" if fleet.siblings == "cnp" else None
-    options.checks = _of_an_import(fleet, sku)
+    options.checks = _of_an_import(fleet, skus)
     return publish(out, out, options, key)

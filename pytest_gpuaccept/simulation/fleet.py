@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, LaunchState, NodeState, Problem
 from pytest_gpuaccept.fleet.transport import wire
-from pytest_gpuaccept.fleet.transport.input_files import InputFiles, located
+from pytest_gpuaccept.fleet.transport.input_files import InputFiles, located, stored_folder
 from pytest_gpuaccept.fleet.transport.order import LOG, OUT, MpiOrder, Order, Ranks
 from pytest_gpuaccept.fleet.transport.rail_job import JOB, RailJob
 from pytest_gpuaccept.loads.model import Result, Series
@@ -22,8 +23,10 @@ from pytest_gpuaccept.loads.rank import RankReport
 from pytest_gpuaccept.runs.journal import Settings
 from pytest_gpuaccept.simulation import racks, training
 from pytest_gpuaccept.simulation.catalogue import apply_faults
+from pytest_gpuaccept.simulation.kinds import files_of
 from pytest_gpuaccept.simulation.machine import world_of
 from pytest_gpuaccept.simulation.rails import SLOW_SHARE, SimulatedRails
+from pytest_gpuaccept.simulation.world import World
 from pytest_gpuaccept.spec.hosts import expand
 from pytest_gpuaccept.spec.metrics import RACK_NIC_ALLREDUCE, RACK_NVLINK_ALLREDUCE
 from pytest_gpuaccept.spec.workloads import Training
@@ -111,24 +114,48 @@ class _Finished:
     abandon = ask_to_end
 
 
+class _Kind(NamedTuple):
+    """Of machine. Each has a fabric of its own."""
+
+    reference: str  # As its nodes are told it.
+    world: World
+    rails: SimulatedRails
+
+
+def _references(run_folder: Path, simulated: str, hosts: Sequence[str]) -> dict[str, str]:
+    if folder := stored_folder(run_folder, simulated):
+        return {host: f"{simulated}/{file.name}" for host, file in files_of(folder, hosts).items()}
+    return dict.fromkeys(hosts, simulated)
+
+
 class SimulatedFleet(Launcher):
     """Stands beneath the engine. The nodes' own runs go through `real`."""
 
     def __init__(self, real: Launcher, settings: Settings, given: InputFiles) -> None:
         assert settings.simulate
         super().__init__(real.shell)
-        self.real, self.fanout, self.reference = real, real.fanout, settings.simulate
+        self.real, self.fanout = real, real.fanout
         self.faults = Faults()
         for typed in settings.faults:
             self.faults.add(typed, settings.hosts)
+        hosts_by_reference = defaultdict(list)
+        self.kinds: dict[str, _Kind] = {}  # By host.
         with tempfile.TemporaryDirectory() as scratch:
             given.save(Path(scratch))
-            self.world = world_of(reference := located(Path(scratch), self.reference), None)[0]
-            for own in {self.faults.within(host) for host in settings.hosts}:  # A slip shows before any node starts.
-                apply_faults(world_of(reference, None)[0], own)
-        self.rails = SimulatedRails(self.world, settings.hosts, self.faults)
-        for name, host in itertools.product(_OF_RAILS, settings.hosts):
-            self.rails.having(name, [host])
+            for host, reference in _references(Path(scratch), settings.simulate, settings.hosts).items():
+                hosts_by_reference[reference].append(host)
+            for reference, hosts in hosts_by_reference.items():
+                self.kinds |= dict.fromkeys(hosts, self._kind(reference, located(Path(scratch), reference), hosts))
+
+    def _kind(self, reference: str, here: str, hosts: Sequence[str]) -> _Kind:
+        """A slip in a fault shows before any node starts."""
+        for own in {self.faults.within(host) for host in hosts}:
+            apply_faults(world_of(here, None)[0], own)
+        world = world_of(here, None)[0]
+        rails = SimulatedRails(world, hosts, self.faults)
+        for name, host in itertools.product(_OF_RAILS, hosts):
+            rails.having(name, [host])
+        return _Kind(reference, world, rails)
 
     @property
     def fanout_for_estimate(self) -> int:
@@ -151,7 +178,7 @@ class SimulatedFleet(Launcher):
                 if self.faults.having("fabric-hang", hosts):
                     self._write_output(each, folder, {}, f"it had not finished after {order.limit_s:.0f} s")
                 else:
-                    self._write_output(each, folder, self.rails.files(job, each, folder.parent.parent))
+                    self._write_output(each, folder, self.kinds[each].rails.files(job, each, folder.parent.parent))
         elif self.faults.having("dead", hosts):
             return _Finished()
         elif not order.arguments:
@@ -161,7 +188,7 @@ class SimulatedFleet(Launcher):
             (folder / f"{host}.out").write_bytes(self._hello(host))
             return _Finished("running")
         else:
-            simulate = f"--gpuaccept-simulate={self.reference}:{self.faults.within(host)}"
+            simulate = f"--gpuaccept-simulate={self.kinds[host].reference}:{self.faults.within(host)}"
             return self.real.start(hosts, replace(order, arguments=[*order.arguments, simulate]), folder)
         return _Finished()
 
@@ -175,11 +202,11 @@ class SimulatedFleet(Launcher):
     def close(self) -> None:
         self.real.close()
 
-    def gpus_of(self, hello: wire.Hello) -> int:
-        return len(self.world.gpus)
+    def gpus_of(self, host: str, hello: wire.Hello) -> int:
+        return len(self.kinds[host].world.gpus)
 
     def _hello(self, host: str) -> bytes:
-        return wire.line(host, "hello", wire.Hello(host, len(self.world.gpus), f"simulated {host}"))
+        return wire.line(host, "hello", wire.Hello(host, len(self.kinds[host].world.gpus), f"simulated {host}"))
 
     def _write_output(self, host: str, folder: Path, files: dict[str, bytes], cut_short: str | None = None) -> None:
         with tempfile.TemporaryDirectory() as home:
@@ -191,24 +218,25 @@ class SimulatedFleet(Launcher):
 
     def _over_nvlink(self, hosts: Sequence[str], env: Mapping[str, str]) -> bool:
         is_off = env.get("NCCL_MNNVL_ENABLE") == "0" or self.faults.having("no-mnnvl", hosts)
-        return racks.in_one_rack(self.world.sku, hosts) and not is_off
+        return racks.in_one_rack(self.kinds[hosts[0]].world.sku, hosts) and not is_off
 
     def _bus_gb_per_s(self, hosts: Sequence[str], env: Mapping[str, str]) -> float:
+        _, world, rails = self.kinds[hosts[0]]
         if self._over_nvlink(hosts, env):
-            rate = self.world.figures.healthy(RACK_NVLINK_ALLREDUCE)
+            rate = world.figures.healthy(RACK_NVLINK_ALLREDUCE)
             return rate / 2 if self.faults.having("slow-tray", hosts) else rate
-        metric = "fabric.allreduce.busbw" if self.world.gpus else "cpu.fabric.allreduce.busbw"
+        metric = "fabric.allreduce.busbw" if world.gpus else "cpu.fabric.allreduce.busbw"
         if env.get("NCCL_MNNVL_ENABLE") == "0":
             metric = RACK_NIC_ALLREDUCE
         if len(hosts) == 1:
-            return self.world.figures.healthy("nccl.allreduce.busbw" if self.world.gpus else "gloo.allreduce.busbw")
-        rate = self.world.figures.healthy(metric)
+            return world.figures.healthy("nccl.allreduce.busbw" if world.gpus else "gloo.allreduce.busbw")
+        rate = world.figures.healthy(metric)
         rate *= 1 - 0.004 * len(hosts).bit_length()
         if self.faults.having("slow-fabric", hosts):
             rate /= 2
         if self.faults.having("no-gpudirect", hosts):
             rate /= 4
-        if self.rails.having("slow-rail", hosts):  # A ring goes at the rate of its slowest rail.
+        if rails.having("slow-rail", hosts):  # A ring goes at the rate of its slowest rail.
             rate *= SLOW_SHARE
         if any(link <= set(hosts) for link in self.faults.slow_links):
             rate /= 3
@@ -228,7 +256,8 @@ class SimulatedFleet(Launcher):
         hosts, slots = list(ranks.slots), max(map(len, ranks.slots.values()))
         slow = {slots * hosts.index(host): _STRAGGLING for host in self.faults.having("straggler-at-scale", hosts)}
         count, job = sum(map(len, ranks.slots.values())), Training(**ranks.arguments)
-        made = training.results(self.world.sku.gpu_model, job, count, len(hosts), bus_gb_per_s, slow, " ".join(hosts))
+        model = self.kinds[hosts[0]].world.sku.gpu_model
+        made = training.results(model, job, count, len(hosts), bus_gb_per_s, slow, " ".join(hosts))
         corrupt = self.faults.having("fabric-corrupt", hosts)
         return training.with_drift(made, slots * hosts.index(corrupt[0])) if corrupt else made
 

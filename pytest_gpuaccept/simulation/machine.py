@@ -11,15 +11,17 @@ from pytest_gpuaccept.probes.nvml import Nvml
 from pytest_gpuaccept.probes.sysroot import Sysroot
 from pytest_gpuaccept.record.folder import RunFolder
 from pytest_gpuaccept.simulation.catalogue import apply_faults
+from pytest_gpuaccept.simulation.kinds import files_of
 from pytest_gpuaccept.simulation.loads import SimulatedLoads
 from pytest_gpuaccept.simulation.pcie import add_switches, shows_bridges
 from pytest_gpuaccept.simulation.tools import SimulatedTools
-from pytest_gpuaccept.simulation.tree import NodeTree
+from pytest_gpuaccept.simulation.tree import HOSTNAME, NodeTree
 from pytest_gpuaccept.simulation.world import World, healthy_world, sku_of_gpus
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.plan import IN_FLEET
 from pytest_gpuaccept.spec.recognise import with_gpu_count
 from pytest_gpuaccept.spec.sku import SKUS, Sku, is_shipped, load_sku
+from pytest_gpuaccept.spec.sku_folder import folder_named, load_folder
 
 _SAMPLE_INTERVAL_S = 0.02  # A simulated load is over in some hundredths of a second.
 _IN_A_FLEET_S = 0.2  # Sampling that often would take a seventh of a rehearsal.
@@ -37,11 +39,15 @@ def machine_of(world: World, home: Path, logs: Path) -> Machine:
 
 def world_of(reference: str, gpu_count: int | None) -> tuple[World, Sku | None]:
     """A healthy node of a SKU; a GPU model gives an unlisted one. Returns the SKU too, unless it is shipped."""
+    host = printable(os.environ.get("GPUACCEPT_HOSTNAME", ""))
+    if folder := folder_named(reference):
+        name = host or HOSTNAME
+        reference = str(files_of(load_folder(folder), [name])[name].absolute())
     model = None if SKUS.find(reference) else GPU_MODELS.find(reference)
     sku = sku_of_gpus(model, gpu_count or 2) if model else load_sku(reference)
     counted = sku if sku.declared.gpus.count is not None else with_gpu_count(sku, gpu_count)
     recognisable = model or (sku.declared.recognise.platform and is_shipped(sku))
-    world = healthy_world(counted, printable(os.environ.get("GPUACCEPT_HOSTNAME", "")))
+    world = healthy_world(counted, host)
     if shows_bridges(world):
         add_switches(world)
     return world, None if recognisable else sku

@@ -13,6 +13,7 @@ from pytest_gpuaccept.simulation.nvml_tables import runs_fabric_manager, shows_s
 from pytest_gpuaccept.simulation.timeline import Timeline
 from pytest_gpuaccept.simulation.world import KERNEL, PciPart, World, allowed_version
 
+HOSTNAME = "simulated-node"
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 MODULE = f"lib/modules/{KERNEL}/updates/dkms/nvidia.ko"
 Files = Iterator[tuple[str, object]]
@@ -66,7 +67,7 @@ def _platform(world: World) -> Files:
     yield "sys/class/dmi/id/chassis_asset_tag", tags.get(platform, "none")
     yield "sys/class/dmi/id/sys_vendor", "Amazon EC2" if platform == "aws" else "Simulated"
     yield from inventory_files(world, LIBRARIES)
-    yield "proc/sys/kernel/hostname", "simulated-node"
+    yield "proc/sys/kernel/hostname", HOSTNAME
     yield "proc/self/limits", "Max locked memory         unlimited            unlimited            bytes"
     # The simulated disks are real folders below TMPDIR. The last line keeps them disks where that is /dev/shm.
     yield (

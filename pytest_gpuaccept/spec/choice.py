@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.text import brief, counted, printable, some
 from pytest_gpuaccept.spec.hosts import HostList, without_domain
-from pytest_gpuaccept.spec.recognise import GpuSigns, gpus_of, has_the_size, is_product
+from pytest_gpuaccept.spec.recognise import GpuSigns, gpus_of, has_the_size, names_product
 from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.sku_folder import SkuFolder
 
@@ -29,9 +29,9 @@ class NoSku(NamedTuple):
 
 @dataclass(frozen=True)
 class Signs:
-    """What is known of a node. Other tools' files tell only its name and its GPUs."""
+    """What is known of a node. Other tools' files tell its name and its GPUs at most."""
 
-    hostname: str
+    hostname: str | None
     gpus: Collection[GpuSigns]
     node: Node | None = None
 
@@ -47,7 +47,7 @@ class Signs:
             own = [f"own hostname: {node.own_hostname}"] if node.own_hostname not in (None, self.hostname) else []
             platform = [f"platform: {node.platform}"] if node.platform else []
             parts = [*own, *platform, f"product: {node.product or 'unknown'}", f"CPU: {node.cpu.model}", *parts]
-        return f"{self.hostname} ({'; '.join(parts)})"
+        return f"{self.hostname or 'the node'} ({'; '.join(parts)})"
 
 
 @cache
@@ -58,12 +58,17 @@ def _by_short_name(lists: tuple[HostList, ...]) -> dict[str, set[str]]:
     return found
 
 
-def lists_host(sku: Sku, hostname: str) -> bool:
+def _lists(sku: Sku, hostname: str) -> bool:
     """A name without a domain stands for that name in any domain."""
     name = hostname.lower().removesuffix(".")
     short = without_domain(name)
     listed = _by_short_name(sku.declared.recognise.hosts).get(short, set())
     return bool(listed) if name == short else not listed.isdisjoint((name, short))
+
+
+def listing(folder: SkuFolder, hostname: str | None) -> list[Path]:
+    """The files that have the host in their list."""
+    return [file for file, sku in folder.skus.items() if hostname and _lists(sku, hostname)]
 
 
 def has_signs(sku: Sku) -> bool:
@@ -73,7 +78,7 @@ def has_signs(sku: Sku) -> bool:
 
 def _another_machine(sku: Sku, node: Node) -> str | None:
     signs = sku.declared.recognise
-    if signs.product and not is_product(signs.product, node):
+    if signs.product and not names_product(signs.product, node.product):
         return f"is for the product {signs.product}"
     if signs.platform and signs.platform != node.platform:
         return f"is for the platform {signs.platform}"
@@ -110,34 +115,41 @@ def _why_not_an_unlisted_node(sku: Sku, signs: Signs) -> str | None:
         return f"is for the hosts {brief(','.join(hosts), 60)}"
     if signs.node is None:
         is_told_by_its_gpus = signs.gpus and (sku.gpu_model or sku.cpu_only)
-        return _other_gpus(sku, signs.gpus) if is_told_by_its_gpus else "cannot be told by what the files show"
+        return (
+            _other_gpus(sku, signs.gpus)
+            if is_told_by_its_gpus
+            else "has no 'hosts', and the output does not show the machine"
+        )
     if signs.node.sandboxed:
         return "has no 'hosts', and a sandbox hides the machine"
     return _another_machine(sku, signs.node) or _other_gpus(sku, signs.gpus) or _another_size(sku, signs.node)
 
 
-def _listing(folder: SkuFolder, signs: Signs) -> list[Path]:
-    """The files that list the node: by the name that its launcher has for it, or else by its own."""
-    for name in filter(None, (signs.hostname, signs.node and signs.node.own_hostname)):
-        if files := [file for file, sku in folder.skus.items() if lists_host(sku, name)]:
-            return files
-    return []
-
-
 def _reasons(folder: SkuFolder, signs: Signs) -> dict[Path, str | None]:
     """Why each file is not the node's. None for one that fits."""
+    node = signs.node
     reasons = {file: _why_not_an_unlisted_node(sku, signs) for file, sku in folder.skus.items()}
-    if not (listing := _listing(folder, signs)):
+    files = listing(folder, signs.hostname) or listing(folder, node.own_hostname if node else None)
+    if not files:
         return reasons
-    if signs.node is None:  # Only the GPUs would speak for another file.
-        return dict.fromkeys(listing)
-    misfits = {file: why for file in listing if (why := _another_machine(folder.skus[file], signs.node))}
-    if len(misfits) == len(listing):  # It is not what the site says it is, so no other file may take it.
+    if node is None:  # Only its GPUs could speak for another file.
+        return dict.fromkeys(files)
+    misfits = {file: why for file in files if (why := _another_machine(folder.skus[file], node))}
+    if len(misfits) == len(files):  # It is not what the site says it is, so no other file may take it.
         return {file: f"lists it, but {why}" for file, why in misfits.items()}
-    return reasons | {file: misfits.get(file) for file in listing}
+    return reasons | {file: misfits.get(file) for file in files}
+
+
+def _may_be_listed(folder: SkuFolder, signs: Signs) -> list[Path]:
+    """The files whose lists a node without a name might be in."""
+    with_a_list = {file: sku for file, sku in folder.skus.items() if sku.declared.recognise.hosts}
+    return [file for file, sku in with_a_list.items() if not _other_gpus(sku, signs.gpus)]
 
 
 def choose(folder: SkuFolder, signs: Signs) -> Sku | NoSku:
+    if signs.hostname is None and (files := _may_be_listed(folder, signs)):
+        message = f"Nothing says which node this is, and {some(file.name for file in files)} may list it."
+        return NoSku(printable(message), "Name the node with --hostname, or its SKU file with --sku.")
     reasons = _reasons(folder, signs)
     fitting = [file for file, why in reasons.items() if not why]
     if len(fitting) == 1:
@@ -153,3 +165,10 @@ def choose(folder: SkuFolder, signs: Signs) -> Sku | NoSku:
     more = [f"{len(said) - _MOST_REASONS} more do not fit"] if len(said) > _MOST_REASONS else []
     message = f"No SKU file recognises {signs}: {'; '.join([*said[:_MOST_REASONS], *more])}."
     return NoSku(printable(message), "Add the node to recognise.hosts in its SKU file, or write a file for it.")
+
+
+def skus_by_name_alone(folder: SkuFolder, hostname: str) -> list[Sku]:
+    """Those that a node may be of, when nothing else is known of it."""
+    listed = [folder.skus[file] for file in listing(folder, hostname)]
+    without_a_list = [sku for sku in folder.skus.values() if not sku.declared.recognise.hosts]
+    return listed or without_a_list or list(folder.skus.values())

@@ -19,8 +19,8 @@ def _squeezed(text: str) -> str:
     return re.sub(r"[\s_-]", "", text.lower())
 
 
-def is_product(product: str, node: Node) -> bool:
-    return _squeezed(product) in _squeezed(node.product or "")
+def names_product(sign: str, product: str | None) -> bool:
+    return _squeezed(sign) in _squeezed(product or "")
 
 
 def gpus_of(node: Node) -> set[GpuSigns]:
@@ -50,7 +50,7 @@ def _matches(sku: Sku, node: Node, gpus: set[GpuSigns]) -> bool:
     if gpus and not (model and any(model.describes(*gpu) for gpu in gpus)):
         return False
     if signs.product:
-        return is_product(signs.product, node)
+        return names_product(signs.product, node.product)
     return has_the_size(sku, node) and (signs.cpu.lower() in node.cpu.model.lower() if signs.cpu else bool(gpus))
 
 

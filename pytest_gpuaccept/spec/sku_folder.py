@@ -45,14 +45,23 @@ def yaml_files(folder: Path) -> list[Path]:
     return [path for path in named if not path.name.startswith((".", "#", "~")) and not path.is_dir()]
 
 
+def _as_far_as_readable(file: Path) -> yamlfile.Tree:
+    try:
+        return yamlfile.parse(file, "waivers")[0]
+    except BadInput:
+        return yamlfile.Tree(None, file, 1)
+
+
 def _with_parents(file: Path) -> list[yamlfile.Tree]:
-    """As far as they are the site's own. What is wrong with the chain shows when the file is loaded."""
-    chain = [yamlfile.read(file, "waivers")]
-    while len(chain) <= MAX_PARENTS and (pointer := chain[-1].entries.get("extends")):
+    """As far as they are the site's own. What is wrong with them shows when the file is loaded."""
+    chain = [_as_far_as_readable(file)]
+    while pointer := chain[-1].entries.get("extends"):
         parent = SKUS.find(str(pointer.value), pointer.file.parent)
         if parent is None or parent in SKUS.files.values():
             break
-        chain.append(yamlfile.read(parent, "waivers"))
+        if len(chain) > MAX_PARENTS:  # A loop, in which no file may pass for the base of the others.
+            return chain[:1]
+        chain.append(_as_far_as_readable(parent))
     return chain
 
 
@@ -60,6 +69,8 @@ def _other_kind(chain: list[yamlfile.Tree]) -> str | None:
     """What the file is, if all its keys are of another kind of file. A SKU with a slip must not pass for one."""
     keys = {key for tree in chain for key in tree.entries}
     root = chain[-1].entries.get("extends")
+    if root and SKUS.find(str(root.value)) in SKUS.files.values():
+        return None
     for kind, (its_keys, shipped) in _OTHER_KINDS.items():
         extends_one = root and shipped and shipped.find(str(root.value)) in shipped.files.values()
         if keys <= its_keys and (keys - _OF_A_SKU or extends_one):

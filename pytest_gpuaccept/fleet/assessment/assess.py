@@ -22,6 +22,7 @@ from pytest_gpuaccept.fleet.assessment import (
     slow_nodes,
 )
 from pytest_gpuaccept.fleet.assessment.hosts import GO_ON, Comparison, Host, conclusions
+from pytest_gpuaccept.fleet.assessment.without_sku import possible_skus
 from pytest_gpuaccept.fleet.transport.input_files import located
 from pytest_gpuaccept.judge import waivers
 from pytest_gpuaccept.judge.check_builder import check_of
@@ -228,13 +229,17 @@ class _Assessor:
 
     def _name_unused_limits(self) -> None:
         fleet, records = self.fleet, self.whole.values()
-        measured = {entry.metric for task in fleet.tasks if task.check for entry in task.check.measurements}
-        of_nodes = {each.metric: each for record in records for each in record.unused_limits}
-        of_fleet = {each.metric: each for record in records for each in record.limits_for_the_fleet}
-        of_fleet = {metric: each for metric, each in of_fleet.items() if metric not in measured}
-        fleet.notes += map(sentence, unmeasured((of_nodes | of_fleet).values()))
+        measured = set()  # A job on the nodes of one SKU does not measure another SKU's limit.
+        for task in fleet.tasks:
+            skus = {self.whole[host].sku.name for host in task.hosts if host in self.whole}
+            entries = task.check.measurements if task.check else ()
+            measured |= {(sku, entry.metric) for sku in skus for entry in entries}
+        of_nodes = {(record.sku.name, each.metric): each for record in records for each in record.unused_limits}
+        of_fleet = {(record.sku.name, each.metric): each for record in records for each in record.limits_for_the_fleet}
+        of_fleet = {key: each for key, each in of_fleet.items() if key not in measured}
+        fleet.notes += map(sentence, unmeasured(dict.fromkeys((of_nodes | of_fleet).values())))
         if of_fleet and (self.strict or any(record.strict for record in records)):
-            [said] = unmeasured(of_fleet.values())
+            [said] = unmeasured(dict.fromkeys(of_fleet.values()))
             found = error("setup", sentence(said), "Run the fleet so that it measures them, or remove those limits.")
             fleet.checks.append(check_of("fleet.limits[fleet]", found))
 
@@ -308,7 +313,7 @@ class _Assessor:
         fleet.nodes = [self._node(self.hosts[name], record) for name, record in records.items()]
         self._whole_fleet(records)
         fleet.stages, fleet.scaling = curves.stages(self.whole, fleet.outliers), curves.curves(fleet.tasks)
-        fleet.contracts = contracts_of(fleet, records)
+        fleet.contracts = contracts_of(fleet, records, possible_skus(self.hosts, records))
         fleet.racks = racks.racks_of(self.whole, fleet.checks)
         self._conclude()
         via = self.settings[-1].via if self.settings else None

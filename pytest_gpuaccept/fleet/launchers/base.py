@@ -89,7 +89,7 @@ class Launcher:
         """A job that an earlier controller submitted."""
         return None
 
-    def gpus_of(self, hello: Hello) -> int:
+    def gpus_of(self, host: str, hello: Hello) -> int:
         return hello.gpus
 
     def why_not_started(self, host: str) -> Problem | None:

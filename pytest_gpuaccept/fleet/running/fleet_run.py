@@ -151,7 +151,7 @@ class FleetRun:
         suspects = self._suspects()
         for group in groups:
             if len(groups) > 1:
-                self.progress.say(f"nodes of the same SKU: {brief(fold(group.members))}")
+                self.progress.say(f"nodes of SKU {group.sku.name}: {brief(fold(group.members))}")
             slow = fabric.run_pairs(group, self.fabric == "all-pairs", suspects) if self.fabric != "off" else []
             if self.rails != "off":
                 rails.run_rails(group, slow, suspects, every_node=self.rails == "all")

@@ -10,10 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.once import pytest_values
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.fleet.launchers.base import NodeState, Problem, Refused
 from pytest_gpuaccept.fleet.running.engine import Engine, Reply, Work
 from pytest_gpuaccept.fleet.transport.estimate import ESTIMATE_FILE, ESTIMATE_VARIABLE, Estimate
+from pytest_gpuaccept.fleet.transport.input_files import SKU_FOLDER
 from pytest_gpuaccept.fleet.transport.order import OUT, OUT_FOLDER, Order
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
@@ -67,12 +69,15 @@ class NodeStage:
     plan_name: str
     files: dict[str, bytes]  # The user's own.
     on_estimate: Callable[[Estimate, int], None]  # With one node's estimate, and its GPUs.
-    _longest_s: float | None = None
+    _longest_s: float | None = None  # By the first estimate.
+    _own_longest_s: dict[str, float] = field(default_factory=dict)  # By host, where nodes of several kinds give theirs.
     _states: dict[str, NodeState] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         settings = self.engine.journal.settings
         named = {"plan": settings.plan, "sku": settings.sku, "waivers": settings.waivers}
+        among_arguments = pytest_values(settings.pytest_arguments)
+        named = {option: value for option, value in named.items() if f"--gpuaccept-{option}" not in among_arguments}
         arguments = [
             *("-m", "pytest", "--gpuaccept", f"--gpuaccept-out={OUT_FOLDER}", "-q", "-p", "no:cacheprovider"),
             *(f"--gpuaccept-{option}={value}" for option, value in named.items() if value),
@@ -84,6 +89,11 @@ class NodeStage:
         limit_s = min(PREFLIGHT_S, settings.timeout_s or PREFLIGHT_S)
         env = self._order.env | {ESTIMATE_VARIABLE: f"{OUT_FOLDER}/{ESTIMATE_FILE}"}
         self._preflight = Order(limit_s, [*arguments, "--collect-only"], self.files, env)
+
+    @property
+    def _is_mixed(self) -> bool:
+        """One kind's estimate says nothing of another's. A host without GPUs would set too short a time limit."""
+        return self.engine.journal.settings.sku == SKU_FOLDER
 
     def _home(self, host: str) -> Path:
         """The node's folder, free for a new attempt."""
@@ -131,7 +141,8 @@ class NodeStage:
         return None
 
     def _node_work(self, task: Task) -> Work:
-        order = replace(self._order, limit_s=self.engine.journal.settings.timeout_s or _limit_s(self._longest_s))
+        longest_s = self._own_longest_s.get(task.hosts[0]) if self._is_mixed else self._longest_s
+        order = replace(self._order, limit_s=self.engine.journal.settings.timeout_s or _limit_s(longest_s))
         file = self.engine.folder / NODES / task.hosts[0] / RESULT
         if task.series == "retest" and (earlier := _to_retest_from(file)):
             order.files = order.files | {f"earlier/{RESULT}": earlier}
@@ -140,16 +151,20 @@ class NodeStage:
             order.arguments = [*order.arguments, f"--gpuaccept-repaired={task.repaired}"]
         return Work(task, order, lambda replies, _: self._arrive(task, replies[task.hosts[0]]))
 
-    def _take_estimate(self, reply: Reply) -> None:
-        if self._longest_s is not None or not reply.hello:
+    def _take_estimate(self, host: str, reply: Reply) -> None:
+        if not reply.hello:
             return
         try:
             estimate = msgspec.json.decode((reply.folder / OUT / ESTIMATE_FILE).read_bytes(), type=Estimate)
         except (OSError, msgspec.DecodeError):  # pytest did not start there. The node's own run will say why.
             return
+        self._own_longest_s[host] = estimate.longest_s
+        if self._longest_s is not None:
+            return
         self._longest_s = estimate.longest_s
-        self._preflight.arguments, self._preflight.files = [], {}  # The others need only answer.
-        self.on_estimate(estimate, self.engine.launcher.gpus_of(reply.hello))
+        if not self._is_mixed:
+            self._preflight.arguments, self._preflight.files = [], {}  # The others need only answer.
+        self.on_estimate(estimate, self.engine.launcher.gpus_of(host, reply.hello))
 
     def _preflight_work(self, node_task: Task) -> Work:
         [host], journal = node_task.hosts, self.engine.journal
@@ -163,7 +178,7 @@ class NodeStage:
                 self.engine.on_change(node_task)
             elif reply.hello and not reply.problem:
                 journal.addresses.setdefault(host, reply.hello.address)
-                self._take_estimate(reply)
+                self._take_estimate(host, reply)
                 yield self._node_work(node_task)
             shutil.rmtree(reply.folder, ignore_errors=True)
             del journal.tasks[task.id]  # What it found is in the node's own task.

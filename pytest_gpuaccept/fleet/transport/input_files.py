@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,11 +21,14 @@ from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.plan import PLANS, load_plan
 from pytest_gpuaccept.spec.sku import SKUS, is_shipped
-from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_sku_or_folder
+from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_folder, load_sku_or_folder, yaml_files
 from pytest_gpuaccept.spec.waivers import load_waivers
 
 _MOST_BYTES = 2 << 20  # Slurm takes a job script of 4 MB.
 _NOT_STORED = HIDDEN.encode()
+_OF_A_FOLDER = "-folder"
+SKU_FOLDER = f"{GIVEN}/sku{_OF_A_FOLDER}"
+_FOLDERS = (SKU_FOLDER, f"{GIVEN}/simulated{_OF_A_FOLDER}")
 
 
 def _safe(name: str) -> str:
@@ -75,13 +78,14 @@ class InputFiles:
         )
 
     def _keep_folder(self, kind: str, folder: SkuFolder) -> str:
-        """Each SKU with all that it inherits, so the files that it extends stay at home."""
-        home = f"{kind}/{_safe(folder.path.resolve().name)}"
+        """Each SKU with all that it inherits, so the files that it extends need not travel."""
+        home = f"{GIVEN}/{kind}{_OF_A_FOLDER}"
+        self.files = {name: content for name, content in self.files.items() if not name.startswith(f"{home}/")}
         stems = Counter(_safe(file.stem).lower() for file in folder.skus)
         for number, (file, sku) in enumerate(folder.skus.items(), 1):
             stem = file.stem if stems[_safe(file.stem).lower()] == 1 else f"{number}-{file.stem}"
-            self._keep(home, Path(f"{stem}.yaml"), flattened(sku))
-        return f"{GIVEN}/{home}/"
+            self._keep(kind + _OF_A_FOLDER, Path(f"{stem}.yaml"), flattened(sku))
+        return home
 
     def sku(self, reference: str, kind: str = "sku") -> str:
         sku = load_sku_or_folder(reference)
@@ -126,12 +130,20 @@ class InputFiles:
     def complete_from(self, again: "InputFiles") -> list[str]:
         """Takes those that were not stored. Returns the names of the others that are not the same."""
         self.files |= {name: again.files[name] for name in self.not_stored if name in again.files}
-        return [name for name, content in again.files.items() if self.files.get(name) != content]
+        changed = [name for name, content in again.files.items() if self.files.get(name) != content]
+        return changed + again._gone_from_folders(self.files)
+
+    def _gone_from_folders(self, earlier: Iterable[str]) -> list[str]:
+        """The files of an earlier copy of a folder of SKUs that the present one lacks."""
+        homes = {name.rpartition("/")[0] for name in self.files}.intersection(_FOLDERS)
+        return [name for name in earlier if name.rpartition("/")[0] in homes and name not in self.files]
 
     def save(self, folder: Path) -> None:
         """What the folder holds already stays, though an earlier release may have stored it with a secret."""
         require_plain(folder, [GIVEN])
         stored = InputFiles.read(folder).files
+        for name in self._gone_from_folders(stored):
+            (folder / name).unlink()
         for name, content in self.files.items():
             if stored.get(name) != content:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -147,3 +159,13 @@ def located(folder: Path, reference: str) -> str:
         raise BadInput(f"the run in {folder} names {reference}, which is not a file in its folder {GIVEN}.")
     require_plain(folder, [reference])
     return str(require_flat(folder / reference))
+
+
+def stored_folder(run_folder: Path, reference: str | None) -> SkuFolder | None:
+    """The run's copy of a folder of SKUs, if that is what its nodes were told."""
+    if reference is None or reference not in _FOLDERS:
+        return None
+    require_plain(run_folder, [reference])
+    for file in yaml_files(run_folder / reference):
+        require_flat(file)
+    return load_folder(run_folder / reference)
