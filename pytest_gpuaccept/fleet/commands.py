@@ -165,7 +165,7 @@ class FleetCommand:
                 anew = {node.hostname for node in fleet.nodes if any(c.name in _OF_ALL_LOADS for c in node.findings)}
                 resume.retest(journal, hosts, whole=whole, repairs=repairs, anew=anew)
             else:
-                resume.resume(journal)
+                resume.resume(journal, settings.hosts)
             prepare(folder)
             given.save(folder)
             return self._run(folder, journal, given, launcher, options)

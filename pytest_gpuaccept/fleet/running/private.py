@@ -92,14 +92,18 @@ def withheld(settings: Settings) -> Settings:
     )
 
 
-def restored(stored: Settings, typed: dict[str, Any], needed: Iterable[str] = OPTIONS) -> Settings:
+def restored(
+    stored: Settings, typed: dict[str, Any], needed: Iterable[str] = OPTIONS, *, is_same_way: bool = True
+) -> Settings:
     """With what was typed now, or else was kept. Raises BadInput if one that is needed is neither."""
     kept = _Kept()
     if stored.kept_as:
         with contextlib.suppress(OSError, RuntimeError, msgspec.DecodeError):
             kept = msgspec.json.decode(_file(stored.kept_as).read_bytes(), type=_Kept)
     values = {name: typed.get(name) or getattr(kept, name) or getattr(stored, name) for name in OPTIONS}
-    if stored.via == "kubernetes" and not any(word.startswith("--context") for word in values["site_arguments"]):
+    if not is_same_way:  # What was given for sbatch means nothing to ssh.
+        values["site_arguments"] = typed.get("site_arguments", [])
+    elif stored.via == "kubernetes" and not any(word.startswith("--context") for word in values["site_arguments"]):
         context = [word for word in stored.site_arguments if word.startswith("--context=")]
         values["site_arguments"] = [*context, *values["site_arguments"]]
     if lacking := [OPTIONS[name] for name in needed if HIDDEN in str(values[name])]:

@@ -8,13 +8,14 @@ from pytest_gpuaccept.record.fleet import RailWrite, Repair, Task
 from pytest_gpuaccept.runs.journal import LAUNCH, RAIL, RAIL_ROUTE, WHOLE_RAIL, Journal
 
 
-def resume(journal: Journal) -> None:
-    """What was stopped, and the nodes that gave no result. A node that was judged is not tested again."""
+def resume(journal: Journal, hosts: Collection[str]) -> None:
+    """What was stopped, and those of the hosts that gave no result. A node that was judged is not tested again."""
     journal.finished = False
     for task in list(journal.tasks.values()):
+        gave_no_result = (task.kind, task.state) == ("node", "failed") and task.hosts[0] in hosts
         if task.kind == "preflight":
             del journal.tasks[task.id]
-        elif task.state == "stopped" or (task.kind, task.state) == ("node", "failed"):
+        elif task.state == "stopped" or gave_no_result:
             task.state, task.job_id, task.note = "pending", None, ""
 
 
@@ -74,7 +75,7 @@ def retest(
 
     Those in `anew` repeat everything, as a node that was repaired does anyway.
     """
-    resume(journal)
+    resume(journal, hosts)  # Another node may have given no result because somebody is using it.
     bad = [check for check in journal.checks.values() if check.is_bad]
     links = [set(ends) for ends in (*journal.bad_links(), *(each.hosts for each in repairs if each.is_link))]
     inefficient = {check.part for check in bad if CheckId.parse(check.id).subject == "efficiency"}
