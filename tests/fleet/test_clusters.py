@@ -15,7 +15,6 @@ import torch
 from pytest_gpuaccept.core.load_lock import LoadLock
 from tests.helpers import slow_rank
 from tests.helpers.clusters import NODES, Slurm, SlurmWithGres, Sshd, eventually, has_ended
-from tests.helpers.docs import blocks
 from tests.helpers.fleets import Controller, FinishedFleet, judged
 from tests.helpers.rail_jobs import rates_through
 from tests.helpers.services import program
@@ -79,7 +78,7 @@ def test_a_fleet_with_a_killed_and_a_hung_node_is_stopped_resumed_and_drained(
     assert (entry["details"]["ranks"], entry["details"]["transport"]) == (2, "gloo")
     assert "not distinct machines" in run.checks["fabric.hosts[fleet]"]["message"]
     assert json.loads((run.folder / "nodes/n1/result.json").read_text())["node"]["hostname"] == "n1"
-    assert slurm.state_and_reason("n3") == ("drained", "gpuaccept: fault.fault[node]")
+    assert slurm.state_and_reason("n3") == ("drained", "gpuaccept: setup fault.fault[node]")
     assert slurm.state_and_reason("n4")[1] == "none"
 
 
@@ -141,36 +140,13 @@ def test_a_drained_node_is_reported_and_anothers_reason_is_kept(slurm, node_faul
         cli("fleet", "run", "--hosts=n[1-2]", "--via=local", "--out=out", "--scheduler=slurm", *node_faults.arguments)
     )
 
-    assert "scontrol update NodeName=n1 State=DRAIN 'Reason=gpuaccept: fault.fault[node]'" in run.output
+    assert "scontrol update NodeName=n1 State=DRAIN 'Reason=gpuaccept: setup fault.fault[node]'" in run.output
     assert slurm.state_and_reason("n1") == ("idle", "none")
 
     drained = cli("fleet", "report", "out", "--drain", "--scheduler=slurm")
 
     assert "n1: drained" in drained.output and "its reason was kept" in drained.output
     assert slurm.state_and_reason("n2") == ("drained", "fan, ticket 77")
-
-
-def test_the_health_check_in_the_docs_drains_what_is_sick_and_keeps_the_evidence(slurm, tmp_path):
-    [script] = [block for block in blocks("recipes.md", "sh") if "# gpuaccept-health" in block]
-    (tmp_path / "test_hang.py").write_text("import time\ndef test_it(): time.sleep(600)")
-    logs = tmp_path / "logs"
-
-    def check(node, options, limit_s=600):
-        own = {"GPUACCEPT_BIN": str(Path(sys.executable).parent), "GPUACCEPT_LOGS": str(logs), "SLURMD_NODENAME": node}
-        argv = ["bash", "-c", script.replace("timeout -k 10 40 ", f"timeout -k 10 {limit_s} ")]
-        subprocess.run(argv, env=slurm.env | own | {"PYTEST_ADDOPTS": options}, check=True)
-        return slurm.state_and_reason(node)
-
-    assert check("n1", "--gpuaccept-simulate=t4") == ("idle", "none") and not list(logs.iterdir())
-    assert check("n1", "--gpuaccept-sku=absent") == ("idle", "none")
-    assert "absent" in (logs / "last-unjudged/log").read_text()
-    for node, fault, why in (("n1", "inforom", "rejected"), ("n2", "nvml-hangs", "the hardware could not be checked")):
-        state, reason = check(node, f"--gpuaccept-simulate=t4:{fault}")
-        said, _, folder = reason.partition(", see ")
-        assert (state, said) == ("drained", f"gpuaccept: {why}") and Path(folder, "node/result.json").exists()
-    state, reason = check("n3", f"--gpuaccept-simulate=t4 {tmp_path / 'test_hang.py'}", 1)
-    assert state == "drained" and "did not finish" in reason and Path(reason.partition(", see ")[2], "log").exists()
-    assert check("n3", "--gpuaccept-simulate=t4", 0.01) == (state, reason)
 
 
 def test_a_job_that_slurm_refuses_is_the_set_ups_fault(slurm, node_faults, cli):

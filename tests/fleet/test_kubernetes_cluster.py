@@ -113,7 +113,10 @@ def a_fleet_is_stopped_resumed_and_marked(cluster, cli, node_faults, tmp_path):
     node = json.loads((run.folder / "nodes/n1/result.json").read_text())["node"]
     assert (node["hostname"], node["software"]["container image"]) == ("n1", f"images.test/gpuaccept@{DIGEST}")
     assert (run.folder / "nodes/n1/evidence/large.bin").stat().st_size == 11 << 20
-    assert run.fleet["commands"] == ["kubectl --context=test --namespace=gpuaccept cordon n3"]
+    kubectl, reason = "kubectl --context=test --namespace=gpuaccept", "gpuaccept: setup fault.fault[node]"
+    noting = f"{kubectl} annotate --overwrite node n3 'gpuaccept/drain-reason={reason}'"
+    assert run.fleet["commands"] == [f"{kubectl} cordon n3", noting]
+    assert cluster.ask("/api/v1/nodes/n3")["metadata"]["annotations"]["gpuaccept/drain-reason"] == reason
     assert not list(cluster.folder.glob("*/pwned")) and "pwned" not in json.dumps(cluster.kubelet.seen)
 
     nodes = {name: cluster.ask(f"/api/v1/nodes/{name}") for name in NODES}

@@ -199,7 +199,7 @@ def test_a_fleet_is_tested_in_whole_node_jobs_and_the_bad_are_taken_offline(pbs,
     nodes = json.loads((pbs / "nodes").read_text())
     assert [(nodes[name]["state"], nodes[name].get("comment")) for name in ("n2", "n3", "n4", "n5")] == [
         ("free", None),
-        ("offline", "gpuaccept: fault.fault[node]"),
+        ("offline", "gpuaccept: setup fault.fault[node]"),
         ("offline", "fan"),
         ("offline", "on loan"),
     ]

@@ -200,8 +200,11 @@ def test_kubernetes_cordons_the_rejected_nodes_and_says_which_it_could_not(put, 
 
     run = cli("fleet", "report", "in", "--out=out", "--drain", "--scheduler=kubernetes")
 
-    assert (tmp_path / "asked").read_text() == "cordon n1\ncordon n2\n"
-    assert run.code == 1 and "n1: drained" in run.output and "n2: not drained" in run.output
+    cordon, annotate, refused = (tmp_path / "asked").read_text().splitlines()
+    assert (cordon, refused) == ("cordon n1", "cordon n2")
+    assert annotate.startswith("annotate --overwrite node n1 gpuaccept/drain-reason=gpuaccept: gpu3 pcie.host_to_")
+    assert run.code == 1 and "n1: drained, but its reason was not noted" in run.output
+    assert "n2: not drained" in run.output
 
 
 def test_a_smaller_plan_does_not_wash_a_failure_away(put, report):

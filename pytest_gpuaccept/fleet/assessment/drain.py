@@ -1,11 +1,11 @@
 """Takes rejected nodes out of service. It never resumes a node, and never overwrites a reason."""
 
-import re
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from pytest_gpuaccept.fleet.assessment.drain_reason import reason_for
 from pytest_gpuaccept.fleet.launchers import pbs, slurm
 from pytest_gpuaccept.fleet.launchers.base import NodeState, Refused, ask
 from pytest_gpuaccept.record.fleet import FleetNode
@@ -13,7 +13,7 @@ from pytest_gpuaccept.spec.hosts import is_host_name
 
 SchedulerName = Literal["slurm", "pbs", "kubernetes"]
 PROGRAMS: dict[SchedulerName, str] = {"slurm": "scontrol", "pbs": "pbsnodes", "kubernetes": "kubectl"}
-_LONGEST_COMMENT = 79  # That pbsnodes passes on.
+_ANNOTATION = "gpuaccept/drain-reason"  # A cordon has no reason of its own.
 
 
 def likely_scheduler(via: str | None) -> SchedulerName:
@@ -33,21 +33,28 @@ def _rejected(nodes: Iterable[FleetNode]) -> list[FleetNode]:
     return [n for n in nodes if is_unfit(n) and is_host_name(n.hostname) and n.hostname.lower() != "all"]
 
 
-def _command(scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[str], state: NodeState) -> list[str]:
-    """pbsnodes takes the name of the machine, which need not be that of its vnode."""
-    first = next((check.id for check in node.findings if check.outcome == "failed"), "rejected")
-    reason = f"gpuaccept: {re.sub(r'[^][A-Za-z0-9._-]', '_', first)}"[:_LONGEST_COMMENT]
-    return {
-        "slurm": ["scontrol", "update", f"NodeName={node.hostname}", "State=DRAIN", f"Reason={reason}"],
-        "pbs": ["pbsnodes", "-o", *([] if state.reason else ["-C", reason]), state.address or node.hostname],
-        "kubernetes": ["kubectl", *for_kubectl, "cordon", node.hostname],
-    }[scheduler]
+def _commands(
+    scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[str], state: NodeState
+) -> list[list[str]]:
+    """The first takes the node out. pbsnodes takes the name of the machine, which need not be that of its vnode."""
+    reason = reason_for(node.findings) or "gpuaccept: rejected"
+    if scheduler == "slurm":
+        return [["scontrol", "update", f"NodeName={node.hostname}", "State=DRAIN", f"Reason={reason}"]]
+    if scheduler == "pbs":
+        return [["pbsnodes", "-o", *([] if state.reason else ["-C", reason]), state.address or node.hostname]]
+    return [
+        ["kubectl", *for_kubectl, "cordon", node.hostname],
+        ["kubectl", *for_kubectl, "annotate", "--overwrite", "node", node.hostname, f"{_ANNOTATION}={reason}"],
+    ]
 
 
 def command_lines(scheduler: SchedulerName, nodes: Iterable[FleetNode], for_kubectl: Sequence[str] = ()) -> list[str]:
     """For a shell. That of a simulated node is a comment, so that it does nothing when it is pasted."""
-    lines = ((node, shlex.join(_command(scheduler, node, for_kubectl, NodeState()))) for node in _rejected(nodes))
-    return [f"# SIMULATED: {line}" if node.simulated else line for node, line in lines]
+    return [
+        ("# SIMULATED: " if node.simulated else "") + shlex.join(command)
+        for node in _rejected(nodes)
+        for command in _commands(scheduler, node, for_kubectl, NodeState())
+    ]
 
 
 def _drain_one(scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[str]) -> str:
@@ -59,7 +66,13 @@ def _drain_one(scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[
         return f"out of service already, and its reason was kept: {node_state.reason}"
     if node_state.reason and scheduler == "slurm":  # Slurm drains only with a new reason.
         return f"not drained, since that would overwrite its reason: {node_state.reason}"
-    ask(*_command(scheduler, node, for_kubectl, node_state))
+    take_out, *note_the_reason = _commands(scheduler, node, for_kubectl, node_state)
+    ask(*take_out)
+    try:
+        for command in note_the_reason:
+            ask(*command)
+    except Refused as refusal:
+        return f"drained, but its reason was not noted: {refusal}"
     return "drained"
 
 
