@@ -1,5 +1,6 @@
 """Slurm: steps of the allocation that we are in, or else a job for each task."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -150,6 +151,9 @@ class Slurm(Scheduler):
         ask("scancel", job_id)
 
     def explain(self, host: str, output: str) -> Problem | None:
+        with contextlib.suppress(Refused):  # A prolog that fails drains its node, and ends the job.
+            if unusable := _node_state(ask("scontrol", "--all", "show", "node", host)).unusable:
+                return unusable
         if output.strip() or self.hosts_of_this_job():
             return None
         return Problem(
