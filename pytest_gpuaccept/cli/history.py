@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import counted, printable
-from pytest_gpuaccept.history.model import HISTORY_PAGE
 from pytest_gpuaccept.record.fleet import FLEET, JOURNAL
 from pytest_gpuaccept.record.folder import RESULT, SUMS, write_whole
+from pytest_gpuaccept.record.history import HISTORY_PAGE
 
 
 def _refuse_among_results(path: Path, option: str) -> None:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pytest_gpuaccept.core.text import figure, some
-from pytest_gpuaccept.history.item import LISTED_DAYS, NEW_DAYS, Item
-from pytest_gpuaccept.history.model import Attention
+from pytest_gpuaccept.history.item import LISTED_DAYS, MONTH_DAYS, Item
 from pytest_gpuaccept.history.past import DAY_S, PastRun
 from pytest_gpuaccept.history.series import Figures, Series
 from pytest_gpuaccept.history.stays import Stay
+from pytest_gpuaccept.record.history import Attention
 from pytest_gpuaccept.spec.wear import WEAR, Wear
 
-_MONTH_S = NEW_DAYS * DAY_S
+_MONTH_S = MONTH_DAYS * DAY_S
 _ACTION = "Run the plan `burn-in` on it. If the count goes on growing, have the part reseated or replaced."
 
 
@@ -80,4 +80,4 @@ def growing_counts(figures: Figures) -> Iterator[Item]:
                 message += f" Other parts: {some(each.stay.part.component for each in others)}."
             attention = Attention(kind="wear", message=message, action=_ACTION)
             stays = [each.stay for each in (first, *others)]
-            yield Item(attention, [node], stays, measure, first.amount / wear.notable).dated(figures.past, first.until)
+            yield Item(attention, [node], stays, measure, first.amount / wear.notable).dated(first.until)

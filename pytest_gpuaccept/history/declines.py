@@ -10,23 +10,29 @@ import numpy as np
 
 from pytest_gpuaccept.core.text import counted, figure, some
 from pytest_gpuaccept.history.item import LISTED_DAYS, Item
-from pytest_gpuaccept.history.model import Attention, Kind
 from pytest_gpuaccept.history.past import DAY_S, PastRun
 from pytest_gpuaccept.history.series import Figures, Measure, Series
 from pytest_gpuaccept.history.software import WITNESSES, Step, Update, Updates, sizes, spelled
 from pytest_gpuaccept.history.stays import Stay
 from pytest_gpuaccept.history.trend import Floats, Least, Numbers, Trend, noise, trend
-from pytest_gpuaccept.spec.metrics import METRICS
+from pytest_gpuaccept.record.history import Attention, Kind
+from pytest_gpuaccept.spec.metrics import METRICS, family_of
 from pytest_gpuaccept.spec.wear import WEAR
 
-_OF_A_RATE = Least(lasting=0.04, sudden=0.10)  # Healthy GPUs in service wander by up to 2.5% over weeks.
-_OF_A_NOISY_RATE = Least(lasting=0.12, sudden=0.30)
+OF_A_RATE = Least(lasting=0.04, sudden=0.10)  # Healthy GPUs in service wander by up to 2.5% over weeks.
+OF_A_NOISY_RATE = Least(lasting=0.12, sudden=0.30)
 _A_FLEET = 5  # Of fewer nodes, most may well have a fault of their own.
-_ACTIONS: dict[Kind, str] = {
-    "declining": "Check its cooling and power, and run the plan `full`. If the loss stays, have the part replaced.",
-    "wear": "Check its cooling, or clean and reseat its cable. If the figure stays, have the part replaced.",
-    "software": "Try the earlier version on one of these nodes, and compare the two runs with `gpuaccept diff`.",
-    "whole fleet": "Look for what these nodes share: the room's temperature, the power, or a setting.",
+_REPLACE = "If the figure stays as it is, have the part replaced."
+_TRY_THE_OLD = "Try the earlier version on one of these nodes, and compare the two runs with `gpuaccept diff`."
+_LOOK_AROUND = "Look for what these nodes share: the room's temperature, the power, or a setting."
+_WHERE_TO_LOOK: dict[str, str] = {  # By the area of a rate, or by the part that wears.
+    "GPU": "Check its cooling and its power.",
+    "gpu": "Check its cooling and its links.",
+    "host link": "Check its PCIe link, and reseat it.",
+    "between GPUs": "Check its links and cables.",
+    "cable": "Clean and reseat the cable.",
+    "storage": "Check how full and how worn the disks are.",
+    "nvme": "Read the disk's own log.",
 }
 
 
@@ -58,7 +64,18 @@ def _least_of(measure: Measure) -> Least | None:
     if measure.unit in ("C", "%") or (metric and metric.aside) or measure.check.startswith(("fabric.", "scaling.")):
         return None
     is_noisy = metric and (metric.family.noisy or metric.family.load == "training")
-    return _OF_A_NOISY_RATE if is_noisy else _OF_A_RATE
+    return OF_A_NOISY_RATE if is_noisy else OF_A_RATE
+
+
+def _action(kind: Kind, metric: str) -> str:
+    if kind == "software":
+        return _TRY_THE_OLD
+    if kind == "whole fleet":
+        return _LOOK_AROUND
+    subject = WEAR[metric].part if metric in WEAR else (family := family_of(metric)) and family.area
+    return (
+        f"{_WHERE_TO_LOOK.get(subject or '', 'Check the host: its memory, its clocks and its other work.')} {_REPLACE}"
+    )
 
 
 def _goodness(series: Series) -> Floats:
@@ -166,11 +183,11 @@ class Declines:
             fall.measure.metric for fall in falls if fall.measure.metric != falls[0].measure.metric
         ):
             message += f" Also worse: {some(others, 3)}."
-        attention = Attention(kind=kind, message=message, action=_ACTIONS[kind])
+        attention = Attention(kind=kind, message=message, action=_action(kind, falls[0].measure.metric))
         stays = list(dict.fromkeys(fall.stay for fall in falls)) if kind in ("declining", "wear") else []
         nodes = list(dict.fromkeys(fall.stay.node for fall in falls))
         latest = max((fall.now for fall in falls), key=lambda run: run.number)
-        return Item(attention, nodes, stays, falls[0].measure, falls[0].weight).dated(self.figures.past, latest)
+        return Item(attention, nodes, stays, falls[0].measure, falls[0].weight).dated(latest)
 
     def _of_one_node(self, falls: list[Fall]) -> Item:
         first, *_ = falls = _worst_first(falls)

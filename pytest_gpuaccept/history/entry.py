@@ -44,7 +44,7 @@ def _plan_of(record: Record) -> str:
     words = [f"plan {record.plan}"]
     if record.effort and record.effort.min_time_s:
         words.append(f"min_time {record.effort.min_time_s:g} s")
-    if record.effort and record.effort.burn_in_s:
+    if record.effort and any(check.id.startswith("burn_in.") for check in record.checks):
         words.append(f"burn-in {record.effort.burn_in_s:g} s")
     if record.partial:
         words.append("part of the node")
@@ -99,6 +99,7 @@ class Entry:
         record = self.run.record
         self.software = _software(record)
         self.kind = kind_of(replace(record, sku=SkuIdentity("")))
+        self._plan = _plan_of(record)
         self._columns: list[Column] = []
         self.figures: list[float] = []
         self._add_figures(record.checks)
@@ -107,7 +108,7 @@ class Entry:
         record.sku, record.telemetry = replace(record.sku, clauses=None, description="", source=""), None
 
     def _add_figures(self, checks: Iterable[Check]) -> None:
-        parts, plan = parts_of(self.run.record.node), _plan_of(self.run.record)
+        parts, plan = parts_of(self.run.record.node), self._plan
         kinds: dict[str, PartKind] = {part.component: part.kind for part in parts if part.kind in ("gpu", "nic")}
         disks = {part.serial: part.component for part in parts if part.kind == "nvme" and part.serial}
         seen: Counter[tuple[str, str]] = Counter()

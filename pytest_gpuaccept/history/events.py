@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from pytest_gpuaccept.core.text import brief, some
 from pytest_gpuaccept.history.failures import Conduct
-from pytest_gpuaccept.history.model import Event
 from pytest_gpuaccept.history.past import Node, Past, PastRun
 from pytest_gpuaccept.history.software import spelled, update_between
 from pytest_gpuaccept.history.stays import Stay, Stays
+from pytest_gpuaccept.record.history import Event
 
 Events = list[tuple[PastRun, Event]]
 

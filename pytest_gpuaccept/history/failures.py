@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.text import brief, counted, some
 from pytest_gpuaccept.history.database import Database
-from pytest_gpuaccept.history.item import LISTED_DAYS, NEW_DAYS, Item
-from pytest_gpuaccept.history.model import Attention, Kind
+from pytest_gpuaccept.history.item import LISTED_DAYS, MONTH_DAYS, Item
 from pytest_gpuaccept.history.past import DAY_S, Node, Past, PastRun
 from pytest_gpuaccept.history.stays import Stay, Stays
+from pytest_gpuaccept.record.history import Attention, Kind
 from pytest_gpuaccept.record.model import Check, Measurement, Verdict
 from pytest_gpuaccept.runs.parts import of_one_machine
 from pytest_gpuaccept.runs.run import LOST, SWAP, Run, is_failure, loads_among
@@ -143,7 +143,7 @@ class Conduct:
         since = (each for each in self.failed if repair and each.number >= repair.number)
         if not repair or not (again := next(since, None)) or not self.past.is_within(LISTED_DAYS, again):
             return None
-        if (days := int((again.time_s - repair.time_s) // DAY_S)) > NEW_DAYS:
+        if (days := int((again.time_s - repair.time_s) // DAY_S)) > MONTH_DAYS:
             return None
         note = brief(repair.run.record.repaired or "", 120)
         when = f"{counted(days, 'day')} after" if days else "on the day of"
@@ -152,7 +152,7 @@ class Conduct:
     def _again_and_again(self) -> str | None:
         """Three times in three months, or twice in one. Or it has been left to fail, run after run."""
         starts = [spell.runs[0] for spell in self.spells if self.past.is_within(LISTED_DAYS, spell.runs[-1])]
-        if len(starts) >= 3 or (len(starts) == 2 and starts[1].time_s - starts[0].time_s <= NEW_DAYS * DAY_S):
+        if len(starts) >= 3 or (len(starts) == 2 and starts[1].time_s - starts[0].time_s <= MONTH_DAYS * DAY_S):
             return f"It has failed {len(starts)} times, with passes in between: {some((run.day for run in starts), 6)}."
         if starts and len(runs := self.spells[-1].runs) >= 3 and self.verdict != "accepted":
             return f"It has failed {len(runs)} runs since {runs[0].day}."
@@ -175,6 +175,8 @@ class Conduct:
 
     def item(self) -> Item | None:
         """All that is to be said of its failures, under the gravest kind."""
+        if not self.past.is_within(LISTED_DAYS, self.node.runs[-1]):
+            return None
         stands = self._what_stands()
         said: dict[Kind, str | None] = {
             "failed after repair": self._after_repair(),
@@ -185,12 +187,12 @@ class Conduct:
             return None
         run, checks = stands[:2] if stands else list(self.failed.items())[-1]
         first, stays = checks[0], self.blamed(run, checks)
-        words = [*filter(None, said.values()), "" if stands else "It has passed since."]
-        words.append(f"On {run.day}, {first.id} ({first.cause}): {brief(first.message, 240)}")
+        words = [*said.values(), f"On {run.day}, {first.id} ({first.cause}): {brief(first.message, 240)}"]
+        words.append(None if stands else "It has passed since.")
         action = first.action if kind == "failing" or first.cause != "hardware" else _AGAIN
         message = " ".join(filter(None, words))
         attention = Attention(kind=kind, message=message, action=action or _AGAIN)
-        item = Item(attention, [self.node], stays, weight=len(self.spells)).dated(self.past, run)
+        item = Item(attention, [self.node], stays, weight=len(self.spells)).dated(run)
         attention.metric = next((entry.metric for entry in first.performance), None)
         return item
 
@@ -222,7 +224,7 @@ def returned_parts(past: Past, stays: Stays, conducts: dict[Node, Conduct]) -> I
                 message += f"Since {stay.first.day} it is in {stay.where}."
                 action = "Ask the vendor for its repair record, and run the plan `burn-in` on it."
                 attention = Attention(kind="returned part", message=message, action=action)
-                item = Item(attention, [stay.node], [stay]).dated(past, stay.first)
+                item = Item(attention, [stay.node], [stay]).dated(stay.first)
                 attention.metric = next((entry.metric for entry in check.performance), None)
                 yield item
                 break

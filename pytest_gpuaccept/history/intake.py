@@ -13,9 +13,9 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, printable
 from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.entry import Entry
-from pytest_gpuaccept.history.model import Problem
 from pytest_gpuaccept.record.fleet import FLEET, JOURNAL
 from pytest_gpuaccept.record.folder import RESULT, SUMS
+from pytest_gpuaccept.record.history import Problem
 from pytest_gpuaccept.results.folders import folder_of
 from pytest_gpuaccept.runs.between_nodes import Account
 from pytest_gpuaccept.runs.homes import homes

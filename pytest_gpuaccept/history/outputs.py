@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import msgspec
 
 from pytest_gpuaccept.core.text import brief, wrap
-from pytest_gpuaccept.history.model import HISTORY, HISTORY_PAGE, PARTS_TABLE, Asset, Attention, History, Kind
 from pytest_gpuaccept.history.plots import Plots
 from pytest_gpuaccept.history.review import Review
+from pytest_gpuaccept.record.history import HISTORY, HISTORY_PAGE, PARTS_TABLE, Asset, Attention, History, Kind
 from pytest_gpuaccept.reports.certificate import render_template
 from pytest_gpuaccept.reports.fleet_table import cell
 from pytest_gpuaccept.spec.hosts import fold

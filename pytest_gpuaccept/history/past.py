@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.entry import Column, Layout
-from pytest_gpuaccept.history.model import Problem
 from pytest_gpuaccept.record.contract import Clause
-from pytest_gpuaccept.record.model import NodeIdentity, Record, Verdict, utc
+from pytest_gpuaccept.record.history import Problem
+from pytest_gpuaccept.record.model import Check, NodeIdentity, Record, Verdict, utc
 from pytest_gpuaccept.runs.order import in_order, is_in_the_future
 from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.spec.hosts import natural_order
@@ -84,19 +84,28 @@ def _layouts(database: Database) -> dict[int, Layout]:
     }
 
 
+def _without_words(check: Check, known: dict[str, Check]) -> Check:
+    """Of a warning, `standing` needs only the outcome and the figures. Every run of a fleet may have the same ones."""
+    if check.outcome != "warning" or check.waiver:
+        return check
+    bare = Check(check.id, check.component, "warning", measurements=check.measurements)
+    return bare if check.measurements else known.setdefault(check.id, bare)
+
+
 def _stored_runs(database: Database, past: Past) -> list[PastRun]:
     hardware = {}
     for number, kind, identity in database.sql.execute("SELECT id, kind, identity FROM hardware"):
         past.kinds[number], hardware[number] = kind, msgspec.json.decode(identity, type=NodeIdentity)
     clauses = {number: [Clause(key, "") for key in layout.clauses] for number, layout in past.layouts.items()}
     versions: dict[str, int] = {}
+    warnings: dict[str, Check] = {}
     runs, decode = [], msgspec.json.Decoder(Record).decode
     for row in database.sql.execute(_RUNS):
         number, sha256, path, verdict, sealed, damage, compared, command, parts, layout, software, content = row
         record = decode(content)
         record.node, record.sku.clauses = replace(hardware[parts], hostname=record.node.hostname), clauses[layout]
         of_fleet = [check for check in record.checks if check.of_fleet]
-        record.checks = [check for check in record.checks if not check.of_fleet]
+        record.checks = [_without_words(check, warnings) for check in record.checks if not check.of_fleet]
         run = Run(Path(path), record, past.layouts[layout].measured, of_fleet, sha256, damage, bool(sealed))
         run.follows, run.fleet_command = dict.fromkeys(record.follows, ""), command
         version = versions.setdefault(software, len(versions))

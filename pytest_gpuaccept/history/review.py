@@ -12,12 +12,12 @@ from pytest_gpuaccept.history.declines import Declines
 from pytest_gpuaccept.history.events import Events, events_of
 from pytest_gpuaccept.history.failures import Conduct, returned_parts
 from pytest_gpuaccept.history.item import Item
-from pytest_gpuaccept.history.model import History, Kind, NodeSummary, Problem
 from pytest_gpuaccept.history.past import Node, Past, read_past
 from pytest_gpuaccept.history.series import Figures
 from pytest_gpuaccept.history.stays import Stay, Stays, stays_of
 from pytest_gpuaccept.history.untested import untested
 from pytest_gpuaccept.judge import waivers
+from pytest_gpuaccept.record.history import History, Kind, NodeSummary, Problem
 from pytest_gpuaccept.record.model import utc
 from pytest_gpuaccept.record.verdict import EXIT_OK, EXIT_REJECTED
 from pytest_gpuaccept.spec.hosts import fold, natural_order, without_domain
@@ -133,6 +133,13 @@ def review(database: Database, problems: list[Problem], host: str | None, serial
     unconfirmed = [item for item in declines.unconfirmed() if choice.shows(item) and item.nodes[0] not in named]
     hosts = {node.host for node in choice.nodes}
     runs = [run for node in choice.nodes for run in node.runs]
+    if choice.is_a_part:
+        runs = [
+            run
+            for stay in choice.stays
+            for run in stay.node.runs
+            if stay.first.number <= run.number <= stay.last.number
+        ]
     history = History(
         written=utc(),
         simulated=any(node.origin == "simulated" for node in choice.nodes),

@@ -1,6 +1,7 @@
 """Lines up the figures of the last year: for each thing that was measured, a table with a row for each part."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,8 +14,8 @@ from pytest_gpuaccept.history.entry import Column
 from pytest_gpuaccept.history.past import Past, PastRun
 from pytest_gpuaccept.history.stays import Stay, Stays
 from pytest_gpuaccept.history.trend import FEWEST_COLUMNS, Floats, Numbers
-from pytest_gpuaccept.spec.metrics import family_of
-from pytest_gpuaccept.spec.wear import WEAR, PartKind
+from pytest_gpuaccept.spec.metrics import SITE_PREFIX, family_of
+from pytest_gpuaccept.spec.wear import GPU_TEMPERATURE, WEAR, PartKind
 
 YEAR_DAYS = 366
 _MOST_COLUMNS = 64  # Of a longer series, the latest half of these and an even choice of the earlier runs.
@@ -48,6 +49,17 @@ def _measure_of(column: Column, hardware: str, origin: str) -> Measure:
     if wear := WEAR.get(column.metric):
         name, hardware = "", origin if wear.kind == "count" else hardware
     return Measure(column.metric, column.unit, name, column.conditions, hardware, column.part, column.higher_is_better)
+
+
+def _followed(columns: Sequence[Column]) -> Iterator[tuple[int, Column]]:
+    """Each with its position. Earlier releases had a GPU's temperature only under its other name."""
+    has_both_names = any(column.metric == GPU_TEMPERATURE for column in columns)
+    for position, column in enumerate(columns):
+        if column.metric == "gpu.temperature":
+            if not has_both_names:
+                yield position, column._replace(metric=GPU_TEMPERATURE)
+        elif column.judged or not column.metric.startswith(SITE_PREFIX):  # Only a limit says which way is better.
+            yield position, column
 
 
 @dataclass
@@ -114,9 +126,8 @@ class Figures:
             numbers, fittings = [run.number for run in runs], [self.stays.fitting_of[run] for run in runs]
             block = _Block(np.array(numbers), np.array(fittings), np.full((len(runs), len(columns)), np.nan))
             rows |= {run.id: (block, row) for row, run in enumerate(runs)}
-            for position, column in enumerate(columns):
-                if column.judged or not column.metric.startswith("site."):  # Only a limit says which way is better.
-                    self._columns[_measure_of(column, hardware, origin)].append((block, position, column))
+            for position, column in _followed(columns):
+                self._columns[_measure_of(column, hardware, origin)].append((block, position, column))
         decode = msgspec.json.Decoder(list[float]).decode
         for run, content in database.sql.execute("SELECT run, list FROM figures"):
             if run in rows:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
-from pytest_gpuaccept.history.model import Asset, PartName
 from pytest_gpuaccept.history.parts import Part, parts_of
 from pytest_gpuaccept.history.past import Node, Past, PastRun
+from pytest_gpuaccept.record.history import Asset, PartName
 
 _SAME_TIME_S = 3600  # A serial that two nodes show within this time is in both, unless the first has lost it since.
 

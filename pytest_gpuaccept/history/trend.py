@@ -14,7 +14,7 @@ Numbers = NDArray[np.int64]
 FEWEST_COLUMNS = 6
 # In standard deviations. A year of weekly runs looks 50 times at each of a node's 200 figures.
 _SURE, _STILL_LOW, _SUDDEN = 5.0, 1.5, 8.0
-_POOLED_WEIGHT = 6  # The noise of all series counts as much as this many of a series' own runs.
+_POOLED_WEIGHT = 4  # The noise of all series counts as much as this many of a series' own runs.
 
 
 class Least(NamedTuple):
@@ -50,7 +50,8 @@ def noise(table: Floats) -> Floats:
     """
     first, second = 1.048 * np.abs(np.diff(table, axis=1)), 0.605 * np.abs(np.diff(table, 2, axis=1))
     pooled = min(_pooled(first), _pooled(second))
-    own, runs = np.nan_to_num(np.fmin(medians(first), medians(second))), np.isfinite(second).sum(axis=1)
+    own = np.nan_to_num(np.fmin(medians(first), medians(second)))
+    runs = np.maximum(np.isfinite(second).sum(axis=1) - 1, 0)  # Three runs cannot tell noise from a step.
     blended = np.sqrt((runs * own**2 + _POOLED_WEIGHT * pooled**2) / (runs + _POOLED_WEIGHT))
     doubt = 1 + 2 / max(runs.sum(), 1)  # Few runs say little about the noise.
     found: Floats = doubt * np.maximum(blended, pooled)

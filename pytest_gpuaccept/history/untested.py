@@ -7,11 +7,11 @@ from statistics import median
 
 from pytest_gpuaccept.core.text import brief, counted
 from pytest_gpuaccept.history.failures import Conduct
-from pytest_gpuaccept.history.item import LISTED_DAYS, NEW_DAYS, Item
-from pytest_gpuaccept.history.model import Attention
+from pytest_gpuaccept.history.item import LISTED_DAYS, MONTH_DAYS, Item
 from pytest_gpuaccept.history.past import DAY_S, Node, Past, PastRun
 from pytest_gpuaccept.history.series import YEAR_DAYS
 from pytest_gpuaccept.history.stays import Stays
+from pytest_gpuaccept.record.history import Attention
 from pytest_gpuaccept.runs.run import LOST, SWAP, loads_among
 
 _FEWEST_DAYS, _TURNS = 14, 3
@@ -30,7 +30,7 @@ def _usual_days(runs: list[PastRun]) -> float | None:
 
 
 def _is_too_long(days: float, usual: float | None) -> bool:
-    return days > (min(max(_TURNS * usual, _FEWEST_DAYS), LISTED_DAYS) if usual else NEW_DAYS)
+    return days > (min(max(_TURNS * usual, _FEWEST_DAYS), LISTED_DAYS) if usual else MONTH_DAYS)
 
 
 def _under_another_name(past: Past, stays: Stays) -> set[Node]:
@@ -52,23 +52,23 @@ def _without_a_result(past: Past, node: Node) -> Item | None:
     why = why or next((check.message for check in run.checks if check.is_bad), run.record.unfinished or "")
     message = f"Its latest run, of {latest.day}, has no result: {brief(why, 240).rstrip('.')}."
     attention = Attention(kind="no result", message=message, action="Test it again.")
-    return Item(attention, [node]).dated(past, latest)
+    return Item(attention, [node]).dated(latest)
 
 
-def _owed_a_plan(past: Past, conduct: Conduct) -> Item | None:
+def _owed_a_plan(conduct: Conduct) -> Item | None:
     """After a part was swapped, or a record was lost."""
     for failure, _ in conduct.stands.unsettled:
         if failure.check.name in (LOST, SWAP):
             action = f"Run the plan `{failure.terms.plan}` on it."
             attention = Attention(kind="not tested", message=failure.check.message, action=action)
-            return Item(attention, [conduct.node]).dated(past, conduct.node.runs[-1], is_worse=False)
+            return Item(attention, [conduct.node]).dated(conduct.node.runs[-1])
     return None
 
 
-def _overdue(past: Past, nodes: list[Node], last: PastRun, message: str) -> Item:
+def _overdue(nodes: list[Node], last: PastRun, message: str) -> Item:
     action = "Test it, unless it has left the fleet." if nodes else "See whether the regular run is still started."
     attention = Attention(kind="not tested", message=message, action=action)
-    return Item(attention, nodes, weight=-last.time_s).dated(past, last, is_worse=False)
+    return Item(attention, nodes, weight=-last.time_s).dated(last)
 
 
 def untested(past: Past, stays: Stays, conducts: Mapping[Node, Conduct], now_s: float) -> Iterator[Item]:
@@ -78,7 +78,7 @@ def untested(past: Past, stays: Stays, conducts: Mapping[Node, Conduct], now_s: 
     of_fleet = median(known) if (known := list(filter(None, usual.values()))) else None
     if _is_too_long(days := (now_s - past.end_s) / DAY_S, of_fleet):
         last = past.runs[-1]
-        yield _overdue(past, [], last, f"No node has been tested for {counted(int(days), 'day')}, since {last.day}.")
+        yield _overdue([], last, f"No node has been tested for {counted(int(days), 'day')}, since {last.day}.")
     gone = _under_another_name(past, stays)
     for node in (node for node in past.nodes if node not in gone and past.is_within(YEAR_DAYS, node.runs[-1])):
         last = tests[node][-1]
@@ -87,6 +87,6 @@ def untested(past: Past, stays: Stays, conducts: Mapping[Node, Conduct], now_s: 
         elif _is_too_long((past.end_s - last.time_s) / DAY_S, usual[node] or of_fleet):
             days = int((max(now_s, past.end_s) - last.time_s) // DAY_S)
             how = "tested" if last is node.runs[-1] else "under load"
-            yield _overdue(past, [node], last, f"It has not been {how} for {counted(days, 'day')}, since {last.day}.")
-        elif item := _owed_a_plan(past, conducts[node]):
+            yield _overdue([node], last, f"It has not been {how} for {counted(days, 'day')}, since {last.day}.")
+        elif item := _owed_a_plan(conducts[node]):
             yield item

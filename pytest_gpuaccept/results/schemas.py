@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from pytest_gpuaccept.record.fleet import Fleet
+from pytest_gpuaccept.record.history import History
 from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.spec import schema as written
 
@@ -12,6 +13,7 @@ from pytest_gpuaccept.spec import schema as written
 _RECORDS = {
     "result": (Record, ["schema_version", "verdict", "causes", "simulated", "exit_code", "node", "sku", "checks"]),
     "fleet": (Fleet, ["schema_version", "verdict", "simulated", "exit_code", "nodes"]),
+    "history": (History, ["schema_version", "simulated", "exit_code", "attention", "problems", "nodes", "parts"]),
 }
 KINDS = (*written.KINDS, *_RECORDS)
 

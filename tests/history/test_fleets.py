@@ -1,0 +1,78 @@
+"""The folders of real fleet runs."""
+
+import shutil
+
+import pytest
+
+from pytest_gpuaccept.fleet.launchers import direct
+from tests.helpers.cloned_runs import A100, answering_with_clones, simulated_run
+
+
+@pytest.fixture(scope="module")
+def a100(tmp_path_factory):
+    (plan := (top := tmp_path_factory.mktemp("fleet")) / "plan.yaml").write_text("checks: [gpu.memory_bandwidth]\n")
+    return simulated_run(top / "original", A100, plan), plan
+
+
+@pytest.fixture
+def run_fleet(workspace, monkeypatch, a100):
+    def run(out, slow=None, *more):
+        def change(record):
+            for _, entry in record.measurements if record.node.hostname == slow else ():
+                entry.value *= 0.7
+
+        monkeypatch.setattr(direct, "Local", answering_with_clones(a100[0], change))
+        options = ["--hosts=n[1-6]", f"--simulate={A100}", f"--plan={a100[1]}", f"--out={out}", *more]
+        done = workspace.cli("fleet", "run", *options)
+        assert done.code in (0, 1), done.output
+        return done.code
+
+    return run
+
+
+def test_what_only_the_fleet_found_stands_until_a_later_fleet_run_compares_again(run_fleet, history):
+    assert run_fleet("results/1", "n2") == 1
+    found = history()
+    assert found["named"] == {("failing", "n2")}
+    assert "fleet.speed[node]" in found["output"]
+    assert run_fleet("results/2") == 0
+    found = history()
+    assert (found["attention"], found["problems"], found["runs"]) == ([], [], 12)
+
+
+def test_runs_into_one_folder_are_taken_once_and_outlast_its_archiving(workspace, run_fleet, history):
+    for week in (1, 2):
+        run_fleet("results")
+        assert history("results", "--db=h.db")["runs"] == 6 * week
+    for folder in (workspace.path / "results").glob("earlier-*"):
+        shutil.rmtree(folder)
+    found = history("results", "--db=h.db")
+    assert (found["runs"], found["problems"], found["attention"]) == (12, [], [])
+    assert {each["kind"] for each in history()["problems"]} == {"damaged"}
+
+
+def test_a_copy_of_a_nodes_folder_is_the_same_run(workspace, run_fleet, history):
+    run_fleet("results/1", "n2")
+    shutil.copytree(workspace.path / "results/1/nodes/n2", workspace.path / "results/copy")
+    found = history()
+    assert (found["runs"], found["verdicts"]["n2"]) == (6, "rejected")
+
+
+def test_a_changed_journal_and_a_lost_node_are_listed(workspace, run_fleet, history):
+    run_fleet("results/1")
+    with (workspace.path / "results/1/fleet-run.json").open("a") as journal:
+        journal.write(" ")
+    shutil.rmtree(workspace.path / "results/1/nodes/n4")
+    found = history()
+    assert [(each["kind"], each["hostname"]) for each in found["problems"]] == [("damaged", None), ("damaged", "n4")]
+    assert (found["named"], found["exit_code"]) == ({("no result", "n4")}, 1)
+
+
+@pytest.mark.slow
+def test_a_rehearsal_with_a_dead_node_and_a_slow_fabric(workspace, history, a100):
+    options = ["--hosts=n[1-4]", f"--simulate={A100}", f"--plan={a100[1]}", "--fabric=pairs"]
+    workspace.cli("fleet", "run", *options, "--out=results/1", "--fault=n2:slow-fabric", "--fault=n3:dead")
+    assert history()["named"] == {("failing", "n2"), ("no result", "n3")}
+    workspace.cli("fleet", "run", *options, "--out=results/2")
+    found = history()
+    assert (found["attention"], set(found["verdicts"].values())) == ([], {"accepted"})
