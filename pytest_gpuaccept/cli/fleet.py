@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pytest_gpuaccept.cli.launching import add_hosts, add_launching, add_site_arguments
+from pytest_gpuaccept.core.once import Once
 
 _HOSTS = "such as 'gpu[001-128]'. Default within a job: its nodes"
 
@@ -19,8 +20,8 @@ def _command(add_command: Callable[..., argparse.ArgumentParser], target: str, m
 
 def _add_judging(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the verdict").add_argument
-    add("--siblings", choices=("robust", "cnp"), help="the rule for outliers. Default: the plan's")
-    add("--waivers", type=Path, metavar="FILE", help="signed-off exceptions")
+    add("--siblings", action=Once, choices=("robust", "cnp"), help="the rule for outliers. Default: the plan's")
+    add("--waivers", action=Once, type=Path, metavar="FILE", help="signed-off exceptions")
     add("--sign", type=Path, metavar="KEY", help="sign the folder's seal with this SSH key")
     add("--scheduler", choices=("slurm", "pbs", "kubernetes"), help="whose commands take a node out of service")
     add("--drain", action="store_true", help="run those commands for the rejected nodes")
@@ -40,15 +41,20 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     add_hosts(parser, _HOSTS)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for the nodes' results and the report")
-    add("--plan", metavar="NAME|FILE", help="default: standard")
-    add("--sku", metavar="NAME|FILE|DIR", help="one SKU, or a folder of yours. Default: each node's shipped one")
+    add("--plan", action=Once, metavar="NAME|FILE", help="default: standard")
+    add("--sku", action=Once, metavar="NAME|FILE|DIR", help="or a folder of SKUs. Default: a shipped one")
     add("--strict", action="store_true", help="warnings fail, and everything in the plan is required")
-    add("--fabric", choices=("pairs", "all-pairs", "off"), help="how to test between nodes. Default: the plan's")
+    add(
+        "--fabric",
+        action=Once,
+        choices=("pairs", "all-pairs", "off"),
+        help="how to test between nodes. Default: the plan's",
+    )
     rails = "whose rails to test with ib_write_bw. Default: all in the plan full, otherwise slow-pairs"
-    add("--rails", choices=("all", "slow-pairs", "off"), help=rails)
+    add("--rails", action=Once, choices=("all", "slow-pairs", "off"), help=rails)
     add("--hpl", action="store_true", help="also run HPL across the healthy nodes, through the scheduler's MPI launch")
     add("--resume", action="store_true", help="go on with the run in DIR")
-    add("--simulate", metavar="SKU", help="rehearse on a simulated fleet")
+    add("--simulate", action=Once, metavar="SKU|DIR", help="rehearse on a simulated fleet")
     _add_for_nodes(parser)
 
 
@@ -63,6 +69,7 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     retest.add_argument("--whole", action="store_true", help="run the whole plan on them, not only what failed")
     repaired = "what was done to those nodes, or with 'A+B: NOTE' to the link between two. Give it for each repair"
     retest.add_argument("--repaired", action="append", default=[], metavar="'HOSTS: NOTE'", help=repaired)
+    retest.add_argument("--sku", action=Once, metavar="DIR", help="the run's SKUs, with other hosts or new files")
     _add_for_nodes(retest)
 
     report = _command(add, "fleet_run:report", "judge every result.json below a folder")
@@ -70,10 +77,15 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     report.add_argument("--out", type=Path, metavar="OUT", help="default: DIR")
     add_hosts(report, "the nodes that must be there")
 
+    reason = _command(add, "fleet_reason:reason", "print why a node should be out of service, or nothing")
+    reason.add_argument("folder", type=Path, metavar="DIR", help="one node's results")
+
     preflight = _command(add, "fleet_control:preflight", "try every connection, and say what is wrong")
     add_hosts(preflight, _HOSTS)
     for parser in (run, preflight):
-        parser.add_argument("--selector", metavar="LABELS", help="instead of --hosts: the Kubernetes nodes that match")
+        parser.add_argument(
+            "--selector", action=Once, metavar="LABELS", help="instead of --hosts: the Kubernetes nodes that match"
+        )
     for parser in (run, retest, preflight):
         add_launching(parser)
     for parser in (run, retest, report):
