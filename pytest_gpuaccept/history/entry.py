@@ -93,7 +93,7 @@ class Entry:
 
     run: Run
     follows: str | None = None  # The run before it in its folder.
-    compared: bool = False  # A fleet has compared it with other nodes of its kind.
+    compared: int = 0  # Among how many nodes of its kind a fleet has compared it.
 
     def __post_init__(self) -> None:
         record = self.run.record

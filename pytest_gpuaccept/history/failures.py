@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.text import brief, counted, some
+from pytest_gpuaccept.fleet.assessment.slow_nodes import LEAST_NODES
 from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.item import LISTED_DAYS, MONTH_DAYS, Item
 from pytest_gpuaccept.history.past import DAY_S, Node, Past, PastRun
@@ -55,18 +56,16 @@ class Conduct:
         self._cleared_by_fleets()
 
     def _cleared_by_fleets(self) -> None:
-        """A later fleet run has measured such a check again if it compared the node after the same loads."""
-        asked: dict[str, set[str]] = {}
+        """A later fleet run has measured such a check again if it had the same loads, and enough nodes to compare."""
+        asked: dict[str, PastRun] = {}
         for each in self.node.runs:
-            run = each.run
-            if each.compared and asked:
-                loads = set(loads_among(run.measured))
-                again = {check_id for check_id, needed in asked.items() if needed <= loads}
-                run.measured |= again
-                asked = {check_id: needed for check_id, needed in asked.items() if check_id not in again}
-            for check in (check for check in run.with_others if is_failure(check)):
-                if CheckId.parse(check.id).suite in _ONLY_WHEN_WRONG:
-                    asked[check.id] = set(loads_among(run.measured))
+            for check_id, then in list(asked.items()):
+                has_the_loads = set(loads_among(then.run.measured)) <= set(loads_among(each.run.measured))
+                if has_the_loads and each.compared >= min(then.compared or LEAST_NODES, LEAST_NODES):
+                    each.run.measured |= {check_id}
+                    del asked[check_id]
+            failures = (check.id for check in each.run.with_others if is_failure(check))
+            asked |= {check_id: each for check_id in failures if CheckId.parse(check_id).suite in _ONLY_WHEN_WRONG}
 
     def _with_passes(self, each: PastRun, ids: set[str]) -> Run:
         """The database has no checks that plainly passed. Those of these ids are made again from their figures."""

@@ -25,7 +25,6 @@ from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.spec.hosts import fold
 
 _RUNS_IN_A_TRANSACTION = 200  # Each one waits for the disk, and a prolog leaves thousands of folders.
-_FEWEST_TO_COMPARE = 3
 
 
 class _Folder(NamedTuple):
@@ -86,7 +85,7 @@ def _mark_compared(entries: list[Entry], journals: dict[Path, Journal]) -> None:
         own = [each for each in entries if each.run.path.parent.parent == folder / NODES and not each.run.damage]
         kinds = Counter(entry.kind for entry in own)
         for entry in own:
-            entry.compared = kinds[entry.kind] >= _FEWEST_TO_COMPARE
+            entry.compared = kinds[entry.kind]
 
 
 def _read(home: Found, problems: list[str]) -> list[Entry]:

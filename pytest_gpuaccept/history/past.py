@@ -29,7 +29,7 @@ class PastRun:
     id: int  # In the database.
     run: Run
     verdict: Verdict
-    compared: bool
+    compared: int
     hardware: int
     layout: int
     software: int  # Its place in `Past.software`.
@@ -109,7 +109,7 @@ def _stored_runs(database: Database, past: Past) -> list[PastRun]:
         run = Run(Path(path), record, past.layouts[layout].measured, of_fleet, sha256, damage, bool(sealed))
         run.follows, run.fleet_command = dict.fromkeys(record.follows, ""), command
         version = versions.setdefault(software, len(versions))
-        runs.append(PastRun(number, run, verdict, bool(compared), parts, layout, version))
+        runs.append(PastRun(number, run, verdict, compared, parts, layout, version))
     past.software = [msgspec.json.decode(text) for text in versions]
     return runs
 

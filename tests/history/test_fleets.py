@@ -10,19 +10,24 @@ from tests.helpers.cloned_runs import A100, answering_with_clones, simulated_run
 
 @pytest.fixture(scope="module")
 def a100(tmp_path_factory):
-    (plan := (top := tmp_path_factory.mktemp("fleet")) / "plan.yaml").write_text("checks: [gpu.memory_bandwidth]\n")
+    (plan := (top := tmp_path_factory.mktemp("fleet")) / "plan.yaml").write_text("checks: [matmul.rate]\n")
     return simulated_run(top / "original", A100, plan), plan
+
+
+def damaged(found):
+    """These nodes' answers are clones, which have no seals of their own."""
+    return [each["hostname"] for each in found["problems"] if each["kind"] != "unsealed"]
 
 
 @pytest.fixture
 def run_fleet(workspace, monkeypatch, a100):
-    def run(out, slow=None, *more):
+    def run(out, slow=None, nodes=6):
         def change(record):
             for _, entry in record.measurements if record.node.hostname == slow else ():
                 entry.value *= 0.7
 
         monkeypatch.setattr(direct, "Local", answering_with_clones(a100[0], change))
-        options = ["--hosts=n[1-6]", f"--simulate={A100}", f"--plan={a100[1]}", f"--out={out}", *more]
+        options = [f"--hosts=n[1-{nodes}]", f"--simulate={A100}", f"--plan={a100[1]}", f"--out={out}", "--fabric=off"]
         done = workspace.cli("fleet", "run", *options)
         assert done.code in (0, 1), done.output
         return done.code
@@ -31,13 +36,15 @@ def run_fleet(workspace, monkeypatch, a100):
 
 
 def test_what_only_the_fleet_found_stands_until_a_later_fleet_run_compares_again(run_fleet, history):
-    assert run_fleet("results/1", "n2") == 1
+    assert run_fleet("results/1", "n2", 8) == 1
     found = history()
     assert found["named"] == {("failing", "n2")}
     assert "fleet.speed[node]" in found["output"]
-    assert run_fleet("results/2") == 0
+    assert run_fleet("results/few", "n2", 3) == 0
+    assert history()["verdicts"]["n2"] == "incomplete"
+    assert run_fleet("results/2", None, 8) == 0
     found = history()
-    assert (found["attention"], found["problems"], found["runs"]) == ([], [], 12)
+    assert (found["attention"], damaged(found), found["runs"]) == ([], [], 19)
 
 
 def test_runs_into_one_folder_are_taken_once_and_outlast_its_archiving(workspace, run_fleet, history):
@@ -47,15 +54,15 @@ def test_runs_into_one_folder_are_taken_once_and_outlast_its_archiving(workspace
     for folder in (workspace.path / "results").glob("earlier-*"):
         shutil.rmtree(folder)
     found = history("results", "--db=h.db")
-    assert (found["runs"], found["problems"], found["attention"]) == (12, [], [])
-    assert {each["kind"] for each in history()["problems"]} == {"damaged"}
+    assert (found["runs"], damaged(found), found["attention"]) == (12, [], [])
+    assert set(damaged(history())) == {None, "n1", "n2", "n3", "n4", "n5", "n6"}
 
 
 def test_a_copy_of_a_nodes_folder_is_the_same_run(workspace, run_fleet, history):
-    run_fleet("results/1", "n2")
+    run_fleet("results/1", "n2", 8)
     shutil.copytree(workspace.path / "results/1/nodes/n2", workspace.path / "results/copy")
     found = history()
-    assert (found["runs"], found["verdicts"]["n2"]) == (6, "rejected")
+    assert (found["runs"], found["verdicts"]["n2"]) == (8, "rejected")
 
 
 def test_a_changed_journal_and_a_lost_node_are_listed(workspace, run_fleet, history):
@@ -64,7 +71,7 @@ def test_a_changed_journal_and_a_lost_node_are_listed(workspace, run_fleet, hist
         journal.write(" ")
     shutil.rmtree(workspace.path / "results/1/nodes/n4")
     found = history()
-    assert [(each["kind"], each["hostname"]) for each in found["problems"]] == [("damaged", None), ("damaged", "n4")]
+    assert damaged(found) == [None, "n4"]
     assert (found["named"], found["exit_code"]) == ({("no result", "n4")}, 1)
 
 
