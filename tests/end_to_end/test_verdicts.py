@@ -141,7 +141,8 @@ def test_under_mig_health_is_still_checked_and_no_limit_applied(gpuaccept):
 
     assert list(run.findings()) == ["health.mig_mode[gpu0]", "health.mig_mode[gpu1]"]
     assert run.checks["health.ecc_errors[gpu0]"]["outcome"] == "passed"
-    assert not any(check["measurements"] for check in run.checks.values() if check["component"].startswith("gpu"))
+    of_gpus = [check for check in run.checks.values() if check["component"].startswith("gpu")]
+    assert all(entry["metric"].startswith("wear.") for check in of_gpus for entry in check["measurements"])
 
 
 @pytest.mark.slow

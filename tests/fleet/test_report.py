@@ -413,7 +413,7 @@ def test_records_that_share_their_checks_keep_their_own_figures_and_limits(origi
         next(entry for _, entry in record.measurements if entry.min).min /= 2
 
     def figures(record):
-        return [(c.id, c.outcome, e.metric, e.value, e.min, e.details) for c, e in record.measurements]
+        return [(c.id, c.outcome, e.metric, e.value, e.min, e.details) for c in record.checks for e in c.performance]
 
     node = original(A100)
     written = {host: clone(node, tmp_path / host, host) for host in ("n1", "n2", "n4")}

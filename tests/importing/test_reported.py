@@ -79,7 +79,8 @@ def test_a_reported_case(cli, reported, cases, name, names_tool):
 
     checks = run.record["checks"]
     findings = [each for each in checks if each["cause"] and not each["consequence_of"]]
-    figures = [(m["metric"], round(m["value"], 2), m["judged"]) for each in checks for m in each["measurements"]]
+    entries = [entry for each in checks for entry in each["measurements"] if not entry["metric"].startswith("wear.")]
+    figures = [(entry["metric"], round(entry["value"], 2), entry["judged"]) for entry in entries]
     said = " ".join(f"{each['message']} {each['action']}" for each in findings)
     assert run.verdict == right.verdict
     assert tuple(f"{each['outcome']} {each['cause']} {each['component']}" for each in findings) == right.findings

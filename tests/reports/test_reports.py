@@ -90,7 +90,8 @@ def test_the_certificate_is_embedded_in_order_and_needs_no_other_file(gpuaccept)
     assert places == sorted(places)
     assert all(gpu["uuid"] in page.text and gpu["serial"] in page.text for gpu in run.record["node"]["gpus"])
     assert not [each for each in page.attributes if each[2] and (each[1] == "src" or each[:2] == ("link", "href"))]
-    assert run.html.count('class="bar"') == sum(len(check["measurements"]) for check in run.checks.values())
+    metrics = [entry["metric"] for check in run.checks.values() for entry in check["measurements"]]
+    assert run.html.count('class="bar"') == sum(not metric.startswith("wear.") for metric in metrics)
 
 
 def test_the_users_own_reports_get_the_same_content_and_all_comes_from_the_record(gpuaccept, pytester):
