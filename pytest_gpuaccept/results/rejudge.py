@@ -203,7 +203,7 @@ def rejudge(record: Record, folder: Path, sku: Sku, earlier: list[Run], *, in_fl
     """`folder` is the one that holds the record. The failures of the `earlier` runs may still stand."""
     if not has_figures_for(record, sku):
         raise BadInput(f"that run, of plan {record.plan}, measured nothing that a limit could judge.")
-    former, node = _former(record, folder, sku), _facts(folder)
+    former, node = _former(record, folder, sku), stored_facts(folder)
     links = found_links(node, sku, expected_gpus(node, former or sku)) if node else None
     # Limits that were kept are as old as they were.
     edition = EDITION if links or not record.node.gpus or record.imported else record.sku.edition
@@ -229,7 +229,7 @@ def sku_of_run(named: Sku | SkuFolder, record: Record, folder: Path) -> Sku | No
     """From a folder of SKUs, the one that recognises the node as that run found it."""
     if isinstance(named, Sku):
         return named
-    node = _facts(folder)
+    node = stored_facts(folder)
     return choose(named, Signs.of(replace(node, hostname=record.node.hostname)) if node else signs_in(record))
 
 
@@ -252,7 +252,7 @@ def _former(record: Record, folder: Path, new: Sku) -> Sku | None:
     return load_sku(record.sku.name) if record.sku.name in SKUS.files else None
 
 
-def _facts(folder: Path) -> Node | None:
+def stored_facts(folder: Path) -> Node | None:
     """The node as the run found it."""
     try:
         return msgspec.json.decode(read_plain(folder / EVIDENCE / "node.json", MOST_RECORD_BYTES), type=Node)

@@ -94,6 +94,23 @@ def _rules(node: Node, record: Record, sku: Sku) -> dict[tuple[str, ...], tuple[
     }
 
 
+def _rules_of_parts(node: Node, sku: Sku) -> dict[tuple[str, ...], dict[str, dict[str, Finding]]]:
+    """By the keys that they judge: the findings of each check, by component."""
+    with_cpus = [numa for numa in node.numa_nodes if numa.cpus]
+    return {
+        ("gpus.count", "gpus.pci"): {
+            "inventory.gpu_count": {"node": host.gpu_count(node, sku, expected_gpus(node, sku))}
+        },
+        ("cpu.count",): {"inventory.cpu": {"node": host.cpus(node, sku)}},
+        ("memory.total", "numa.count"): {
+            "inventory.memory_size": {"node": host.memory_size(node, sku)},
+            "inventory.dimm_balance": {"node": dimms.balance(node, sku)},
+            "inventory.numa_count": {"node": host.numa_count(node, sku)},
+            "inventory.numa_memory": {numa.name: host.numa_memory(node, sku, numa) for numa in with_cpus},
+        },
+    }
+
+
 @dataclass
 class Clauses:
     record: Record
@@ -108,21 +125,45 @@ class Clauses:
         self.answered: set[str] = set()  # The keys that the facts answer,
         self.judged_again: set[str] = set()  # and the names of their checks.
 
-    def _by_the_facts(self, node: Node, checks: dict[str, Check]) -> None:
+    def _was_run(self, name: str) -> bool:
+        is_left_out = any(entry.name == name for entry in self.record.left_out)
+        return not is_left_out and (self.plan is None or self.plan.includes(name))
+
+    def _put(self, name: str, findings: dict[str, Finding], checks: dict[str, Check]) -> None:
         required = {*self.sku.declared.require, *(self.plan.declared.require if self.plan else ())}
-        for keys, (name, rule) in _rules(node, self.record, self.sku).items():
-            is_left_out = any(entry.name == name for entry in self.record.left_out)
-            if self.changed.keys().isdisjoint(keys) or is_left_out or (self.plan and not self.plan.includes(name)):
+        stored = {
+            key: checks.pop(key) for key, check in list(checks.items()) if check.name == name and not check.blocked
+        }
+        for part, finding in findings.items():
+            was = stored.get(f"{name}[{part}]") or Check(f"{name}[{part}]", part, "passed")
+            builder = CheckBuilder(was.id, part, was.title, AGAIN, was.part, self.record.strict, required)
+            builder.add(finding)
+            checks[was.id] = builder.check()
+        self.judged_again.add(name)
+
+    def _by_its_parts(self, node: Node, checks: dict[str, Check]) -> None:
+        """Parts that only the new SKU states, as a draft does. If they are those that were found, the run stands."""
+        found = [(gpu.name, gpu.uuid) for gpu in expected_gpus(node, self.sku)]
+        has_same_gpus = found == [(gpu.name, gpu.uuid) for gpu in self.record.node.gpus]
+        if not has_same_gpus or self.sku.is_only_gpus or self.former.is_only_gpus:
+            return
+        for keys, by_name in _rules_of_parts(node, self.sku).items():
+            changed = self.changed.keys() & keys
+            if not changed or any(map(self.former.value, changed)):
                 continue
-            stored = {
-                key: checks.pop(key) for key, check in list(checks.items()) if check.name == name and not check.blocked
-            }
-            for part, finding in rule().items():
-                was = stored.get(f"{name}[{part}]") or Check(f"{name}[{part}]", part, "passed")
-                builder = CheckBuilder(was.id, part, was.title, AGAIN, was.part, self.record.strict, required)
-                builder.add(finding)
-                checks[was.id] = builder.check()
-            self.judged_again.add(name)
+            is_met = all(each.outcome in ("passed", "skipped") for own in by_name.values() for each in own.values())
+            if not is_met or any(check.is_bad or check.blocked for check in checks.values() if check.name in by_name):
+                continue
+            for name in filter(self._was_run, by_name):
+                self._put(name, by_name[name], checks)
+            self.answered |= changed
+
+    def _by_the_facts(self, node: Node, checks: dict[str, Check]) -> None:
+        self._by_its_parts(node, checks)
+        for keys, (name, rule) in _rules(node, self.record, self.sku).items():
+            if self.changed.keys().isdisjoint(keys) or not self._was_run(name):
+                continue
+            self._put(name, rule(), checks)
             self.answered |= {key for key in keys if not key.startswith("gpus.")}  # Those bear on the loads too.
         self.unchecked -= self.answered
         tested = {port.name for port in expected_ports(node, self.former)}

@@ -19,10 +19,10 @@ PROSE = ("description", "source", "reason")
 _FREE_TEXT = (*PROSE, "disk_path", "data_path")
 
 
-def _plain(tree: Tree) -> Any:
+def plain(tree: Tree) -> Any:
     if isinstance(tree.value, dict):
-        return {key: _plain(part) for key, part in tree.value.items()}
-    return [_plain(part) for part in tree.value] if isinstance(tree.value, list) else tree.value
+        return {key: plain(part) for key, part in tree.value.items()}
+    return [plain(part) for part in tree.value] if isinstance(tree.value, list) else tree.value
 
 
 def _without(secrets: Sequence[str], keys: Sequence[str], value: Any, key: str = "") -> Any:
@@ -40,7 +40,7 @@ def _dumped(values: dict[str, Any]) -> str:
 
 
 def _flat_plan(plan: Plan) -> dict[str, Any]:
-    values: dict[str, Any] = _plain(plan.tree) | {"name": plan.name}
+    values: dict[str, Any] = plain(plan.tree) | {"name": plan.name}
     in_effect = plan.in_effect  # In one file, the rest would read as a slip.
     if plan.declared.require:
         values["require"] = list(in_effect.require)
@@ -53,12 +53,12 @@ def _flat_plan(plan: Plan) -> dict[str, Any]:
 
 
 def _flat_sku(sku: Sku) -> dict[str, Any]:
-    values: dict[str, Any] = _plain(sku.tree) if sku.tree else {"name": sku.name}
+    values: dict[str, Any] = plain(sku.tree) if sku.tree else {"name": sku.name}
     if sku.declared.gpus.count is not None:  # It may come from the command line.
         values["gpus"] = (values.get("gpus") or {}) | {"count": sku.declared.gpus.count}
     values.pop("gpu_model", None)
     if model := sku.model_of_its_own:
-        values["gpu_model"] = {key: value for key, value in _plain(model.tree).items() if key != "extends"}
+        values["gpu_model"] = {key: value for key, value in plain(model.tree).items() if key != "extends"}
     return values
 
 

@@ -1,10 +1,5 @@
 """A whole node that is far behind the others of its kind: in made-up fleets, and in three real clusters."""
 
-import csv
-import gzip
-from collections import defaultdict
-from statistics import median
-
 import pytest
 
 from pytest_gpuaccept.judge import siblings
@@ -12,6 +7,7 @@ from pytest_gpuaccept.record.model import Check, Measurement
 from pytest_gpuaccept.spec.metrics import METRICS
 from tests.helpers.cloned_runs import clone
 from tests.helpers.fleets import judged
+from tests.helpers.real_fleets import rates_in
 
 SPEED, RETEST = "fleet.speed[node]", "fleet.retest[node]"
 MATMUL, MEMORY, TRAINING = "matmul.fp32", "gpu.memory.triad", "training.swin"
@@ -125,16 +121,6 @@ def test_a_node_within_its_limits_stays_rejected_by_its_fleet_until_it_has_caugh
 
     of_the_fleet = [each["id"] for each in run.nodes["n3"]["findings"] if each["id"].startswith("fleet.")]
     assert (run.verdicts["n3"], of_the_fleet) == (verdict, [finding] if finding else [])
-
-
-def rates_in(file):
-    """By node and GPU: one over the median of its times."""
-    times = defaultdict(lambda: defaultdict(list))
-    with gzip.open(file, "rt") as lines:
-        for row in csv.DictReader(lines):
-            if row["cabinet"] != "-1":
-                times[f"{row['cabinet']}-{row['node']}"][row["uuid"]].append(float(row["perf"]))
-    return {node: {f"gpu{n}": 1 / median(own) for n, own in enumerate(gpus.values())} for node, gpus in times.items()}
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def test_every_command_takes_the_earliest_record(workspace):
     assert "a release that did not seal" in workspace.cli("verify", "old").output
     assert workspace.cli("diff", "old", RECORDS / "result-1.json").code == 0
     assert workspace.cli("bundle", "old").code == 0
-    assert "pcie.h2d: {reference: 6.258 GB/s" in workspace.cli("sku", "draft", "old").output
+    assert "pcie.h2d: {min: 10 GB/s" in workspace.cli("sku", "draft", "old").output
     assert workspace.cli("verify", "old", "--rejudge", "lax.yaml", "--out", "out").verdict == "accepted"
     assert "1 rejected" in workspace.cli("fleet", "report", "old", "--out", "report").output
     retest = workspace.run("out", "", "--gpuaccept-retest=old", "--gpuaccept-sku=lax.yaml", node="aws-g5-xlarge")

@@ -144,7 +144,7 @@ def test_a_draft_holds_a_like_node_and_warns_of_a_slow_sample(workspace):
     assert "Run `pytest --gpuaccept` first" in workspace.cli("sku", "draft").output
 
 
-def test_a_draft_from_many_nodes_is_their_median_without_the_bad_and_the_unlike(workspace):
+def test_a_draft_from_a_few_nodes_goes_by_their_lowest_without_the_bad_and_the_unlike(workspace):
     good, bad = workspace.run("good").record, workspace.run("bad", "slow-h2d").record
     unlike = workspace.run("unlike", node="azure-nc24ads-a100-v4").record
     nodes = {"n1": (good, 25), "n2": (good, 26), "n3": (good, 29), "n4": (bad, 1), "n5": (bad, 1), "n6": (unlike, 9)}
@@ -156,5 +156,5 @@ def test_a_draft_from_many_nodes_is_their_median_without_the_bad_and_the_unlike(
 
     workspace.write("draft.yaml", text := workspace.cli("sku", "draft", "all").output)
     limit = load_sku("draft.yaml").limits["pcie.h2d"]
-    assert (limit.min, limit.warn) == pytest.approx((0.85 * 26, 0.95 * 26))
-    assert "Left out as bad: n[4-5]" in text and "without results: n6" in text
+    assert (limit.min, limit.warn) == pytest.approx((0.85 * 25, 0.95 * 25))
+    assert "Left out as bad: n[4-5]" in text and "another SKU: n6" in text

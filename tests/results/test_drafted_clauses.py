@@ -22,6 +22,7 @@ def test_identity(machine, gpus, nics):
 @pytest.mark.slow
 def test_a_draft_has_every_clause_and_stored_results_are_held_to_them(workspace):
     workspace.write("plan.yaml", PLAN)
+    workspace.write("with-bmc.yaml", PLAN.replace("[", "[health, "))
     site = workspace.write("site/test_site.py", SITE)
     run = workspace.run(
         "run", "", "--gpuaccept-strict", site, plan="plan.yaml", node=workspace.write("c.yaml", CONTRACT)
@@ -31,9 +32,10 @@ def test_a_draft_has_every_clause_and_stored_results_are_held_to_them(workspace)
     stated = {clause["key"] for clause in run.record["sku"]["clauses"] if not clause["is_limit"]}
     assert {key for key in stated if key.startswith(("storage", "firm", "mem", "disks.s"))} <= judged
 
-    drafted = workspace.cli("sku", "draft", "run").output
+    workspace.run("bare", "", "--gpuaccept-sku=dgx-h100", plan="with-bmc.yaml", node="c.yaml")
+    drafted = workspace.cli("sku", "draft", "bare").output
     for line in (
-        'storage_nics: {kind: roce, count: 2, rate: 200 Gb/s, names: ["mlx5_storage0", "mlx5_storage1"]}',
+        "storage_nics:\n  kind: roce\n  count: 2\n  rate: 200 Gb/s\n  names: [mlx5_storage0, mlx5_storage1]",
         *("dimms: 32", "speed: 4400 MT/s", "size: 3840 GB", 'vbios: "96.00.9F"', 'nic: "28.39.1002"', 'bios: "2.1a"'),
         *('bmc: "24.05"', 'kernel: "5.16"', 'ofed: "23.10"', 'rdma_core: "39.0"'),
     ):
