@@ -24,6 +24,7 @@ pytestmark = pytest.mark.service
 PYTEST = """#!/bin/sh
 echo "$SLURMD_NODENAME $SLURM_SCRIPT_CONTEXT ${{CUDA_VISIBLE_DEVICES-unset}} ${{SLURM_JOB_GPUS-unset}}" >>{root}/calls
 while [ -e {root}/held ]; do sleep 0.1; done
+[ -e {root}/$SLURMD_NODENAME.machine ] || exit 4
 export GPUACCEPT_HOSTNAME=$SLURMD_NODENAME
 exec {python} -m pytest -p no:hypothesispytest "$@" --gpuaccept-simulate="$(cat {root}/$SLURMD_NODENAME.machine)"
 """
@@ -98,7 +99,6 @@ def outside_any_job(monkeypatch, tmp_path):
 def site(tmp_path):
     site = Site(tmp_path, {"gpu[01-16]": "n[1-4]", "timeout -k 10 40": 'timeout -k 10 "${LIMIT_S:-600}"'})
     site.install("pytest", PYTEST.format(root=tmp_path, python=sys.executable))
-    site.simulate(**dict.fromkeys(("n1", "n2", "n3", "n4"), "dgx-h100"))
     return site
 
 
@@ -107,12 +107,13 @@ def submit(slurm, node, line):
 
 
 def test_the_prolog_and_epilog_drain_a_sick_node_for_its_part_and_no_other(site, cli, monkeypatch):
+    site.simulate(n1="dgx-h100")
     with slurm_with(*site.blocks("ini")) as slurm:
         monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
         at_start = site.last("n1")  # slurmd has run the health check.
         assert (at_start["verdict"], at_start["sku"]["name"]) == ("accepted", "training")
 
-        site.simulate(n1="dgx-h100:busy-gpu", n2="dgx-h100:ecc-errors", n4="dgx-h100:nic-down")
+        site.simulate(n1="dgx-h100:busy-gpu", n2="dgx-h100:ecc-errors", n3="dgx-h100", n4="dgx-h100:nic-down")
         submit(slurm, "n1", "touch beside-another")
         requeued = submit(slurm, "n2", "touch on-a-sick-node")
         submit(slurm, "n3", "echo dgx-h100:missing-gpu >n3.machine")
