@@ -20,7 +20,7 @@ def _command(add_command: Callable[..., argparse.ArgumentParser], target: str, m
 
 def _add_judging(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the verdict").add_argument
-    add("--siblings", action=Once, choices=("robust", "cnp"), help="the rule for outliers. Default: the plan's")
+    add("--siblings", choices=("robust", "cnp"), help="the rule for outliers. Default: the plan's")
     add("--waivers", action=Once, type=Path, metavar="FILE", help="signed-off exceptions")
     add("--sign", type=Path, metavar="KEY", help="sign the folder's seal with this SSH key")
     add("--scheduler", choices=("slurm", "pbs", "kubernetes"), help="whose commands take a node out of service")
@@ -41,20 +41,15 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     add_hosts(parser, _HOSTS)
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for the nodes' results and the report")
-    add("--plan", action=Once, metavar="NAME|FILE", help="default: standard")
+    add("--plan", metavar="NAME|FILE", help="default: standard")
     add("--sku", action=Once, metavar="NAME|FILE|DIR", help="or a folder of SKUs. Default: a shipped one")
     add("--strict", action="store_true", help="warnings fail, and everything in the plan is required")
-    add(
-        "--fabric",
-        action=Once,
-        choices=("pairs", "all-pairs", "off"),
-        help="how to test between nodes. Default: the plan's",
-    )
+    add("--fabric", choices=("pairs", "all-pairs", "off"), help="how to test between nodes. Default: the plan's")
     rails = "whose rails to test with ib_write_bw. Default: all in the plan full, otherwise slow-pairs"
-    add("--rails", action=Once, choices=("all", "slow-pairs", "off"), help=rails)
+    add("--rails", choices=("all", "slow-pairs", "off"), help=rails)
     add("--hpl", action="store_true", help="also run HPL across the healthy nodes, through the scheduler's MPI launch")
     add("--resume", action="store_true", help="go on with the run in DIR")
-    add("--simulate", action=Once, metavar="SKU|DIR", help="rehearse on a simulated fleet")
+    add("--simulate", metavar="SKU|DIR", help="rehearse on a simulated fleet")
     _add_for_nodes(parser)
 
 

@@ -100,7 +100,7 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     )
     add("--require-sku", action=Once, metavar="SKU|DIR|SHA256", help="every node was held to this SKU")
     add("--require-plan", action=Once, metavar="NAME|FILE", help="every node ran this plan")
-    add("--max-age", action=Once, metavar="TIME", help="no result is older, such as 30d or 12h")
+    add("--max-age", metavar="TIME", help="no result is older, such as 30d or 12h")
     add("--this-node", action="store_true", help="this machine has the very GPUs that were certified")
     add(
         "--rejudge",

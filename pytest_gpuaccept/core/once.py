@@ -1,4 +1,4 @@
-"""An option that decides a verdict is taken once. argparse would let a second one win in silence."""
+"""Options that people give twice to mean both, such as two SKUs. argparse would drop the first in silence."""
 
 import argparse
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-_OF_PYTEST = ("sku", "plan", "waivers", "gpus", "dcgm-level", "dcgm-host", "retest", "repaired", "simulate", "sysroot")
+_OF_PYTEST = ("sku", "waivers", "retest", "repaired")
 
 
 def pytest_values(words: Sequence[str]) -> dict[str, list[str]]:

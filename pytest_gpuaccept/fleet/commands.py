@@ -35,8 +35,6 @@ from pytest_gpuaccept.spec.waivers import load_waivers
 
 _OF_ALL_LOADS = ("fleet.speed", "fleet.outlier", "fleet.retest")  # No figure that is carried forward settles these.
 _FIXED = ("hosts", "plan", "sku", "checks", "simulate", "strict", "fabric", "rails", "hpl")  # Once a run has begun.
-_DEFAULT_PLAN = "standard"
-_AS_FOR_PYTEST = ("sku", "plan", "waivers", "simulate")
 
 
 class Ending(NamedTuple):
@@ -62,9 +60,7 @@ class FleetCommand:
     marking: Marking | None = None
 
     def __post_init__(self) -> None:
-        # The command that a report gives names the default plan too.
-        chosen = (name for name in _AS_FOR_PYTEST if self.typed.get(name) not in (None, _DEFAULT_PLAN))
-        own = [f"--gpuaccept-{name}={self.typed[name]}" for name in chosen]
+        own = [f"--gpuaccept-{name}={self.typed[name]}" for name in ("sku", "waivers") if name in self.typed]
         if problem := repeated_in([*own, *self.typed.get("pytest_arguments", ())]):
             raise BadInput(f"with the arguments after --, {problem}")
 
@@ -100,7 +96,7 @@ class FleetCommand:
         return self._end(options, journal.settings, *run.run())
 
     def start(self, folder: Path, hosts: list[str]) -> Ending:
-        defaults = {"hosts": hosts, "plan": _DEFAULT_PLAN, "via": "local" if "simulate" in self.typed else "ssh"}
+        defaults = {"hosts": hosts, "plan": "standard", "via": "local" if "simulate" in self.typed else "ssh"}
         settings = Settings(**_for_nodes(defaults | self.typed, given := InputFiles(), hosts))
         if settings.via == "kubernetes":
             settings.run_id, settings.site_arguments = secrets.token_hex(4), with_context(settings.site_arguments)

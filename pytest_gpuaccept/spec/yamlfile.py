@@ -202,7 +202,7 @@ def _parse(file: Path, content: str, list_key: str | None) -> tuple[Tree, list[M
             raise Tree(None, file, mark.line + 1 if mark else 1).error(_TOO_DEEP) from None
         raise BadInput(
             f"{file}:{mark.line + 1 if mark else 1}: not valid YAML: {problem}. "
-            "Check the indentation, and quote text that holds ':' or starts with '>' or '*'."
+            "Check the indentation, and quote text that holds ':' or '[', or starts with '>' or '*'."
         ) from None
     trees = [tree for tree in trees if tree.value is not None]
     if len(trees) > 1:

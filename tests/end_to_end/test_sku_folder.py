@@ -120,7 +120,7 @@ def test_verify_and_rejudge_take_the_nodes_own_file(cli, on, pytester):
 
 @pytest.mark.parametrize(
     ("option", "values", "said"),
-    [("sku", ("dgx-h100", "dgx-a100"), "into a folder"), ("plan", ("full", "quick"), "Give it once")],
+    [("sku", ("dgx-h100", "dgx-a100"), "into a folder"), ("repaired", ("a", "b"), "Give it once")],
 )
 def test_a_second_option_is_refused(gpuaccept, option, values, said):
     run = gpuaccept(f"--gpuaccept-{option}", values[0], f"--gpuaccept-{option}={values[1]}", simulate="dgx-h100")

@@ -31,7 +31,8 @@ from tests.helpers.cloned_runs import A100, answering_with_clones
 from tests.helpers.clusters import eventually
 from tests.helpers.fleets import Controller, judged
 
-REHEARSAL = ("fleet", "run", "--out=out", f"--simulate={A100}", "--hosts=n[1-2]")
+SIMULATED = ("fleet", "run", "--out=out", f"--simulate={A100}")
+REHEARSAL = (*SIMULATED, "--hosts=n[1-2]")
 
 
 @pytest.mark.parametrize(
@@ -113,7 +114,7 @@ def test_a_nodes_time_limit_follows_its_estimate_though_it_prints_none(cli, monk
     monkeypatch.setattr(Local, "start", noting)
     monkeypatch.setattr(wire, "_extract", without_the_log(wire._extract))
 
-    run = judged(cli(*REHEARSAL, "--hosts=n1", "--plan=quick"))
+    run = judged(cli(*SIMULATED, "--hosts=n1", "--plan=quick"))
 
     assert run.code == 0 and "estimated duration on real nodes" in run.output
     assert limits_s[0] == nodes.PREFLIGHT_S and 1200 < limits_s[1] < nodes._UNKNOWN_LIMIT_S
@@ -237,7 +238,7 @@ def test_the_others_do_not_wait_for_a_node_that_hangs(cli, original, monkeypatch
     monkeypatch.setattr(direct, "Local", Held)
     monkeypatch.setattr(nodes, "_GRACE_S", 0)
 
-    run = judged(cli(*REHEARSAL, "--hosts=n[1-3]", "--plan=quick", "--fabric=pairs", "--fanout=4", "--timeout=60"))
+    run = judged(cli(*SIMULATED, "--hosts=n[1-3]", "--plan=quick", "--fabric=pairs", "--fanout=4", "--timeout=60"))
 
     assert "going on without n3" in run.output and bool(asked) == stopped
     assert run.verdicts == {"n1": "accepted", "n2": "accepted", "n3": "incomplete" if stopped else "accepted"}

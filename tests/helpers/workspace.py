@@ -42,7 +42,9 @@ class Workspace:
 
     def real(self, out, *arguments):
         """This machine, and no simulation."""
-        return self.pytest(out, "--gpuaccept-sku=cpu-only", "--gpuaccept-plan=host.yaml", *arguments)
+        has_sku = any(str(each).startswith("--gpuaccept-sku") for each in arguments)
+        sku = [] if has_sku else ["--gpuaccept-sku=cpu-only"]
+        return self.pytest(out, *sku, "--gpuaccept-plan=host.yaml", *arguments)
 
     def cli(self, *arguments, out="out"):
         code = main([str(argument) for argument in arguments])

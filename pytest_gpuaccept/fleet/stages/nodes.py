@@ -76,7 +76,7 @@ class NodeStage:
     def __post_init__(self) -> None:
         settings = self.engine.journal.settings
         named = {"plan": settings.plan, "sku": settings.sku, "waivers": settings.waivers}
-        among_arguments = pytest_values(settings.pytest_arguments)
+        among_arguments = pytest_values(settings.pytest_arguments)  # A node would refuse the option twice.
         named = {option: value for option, value in named.items() if f"--gpuaccept-{option}" not in among_arguments}
         arguments = [
             *("-m", "pytest", "--gpuaccept", f"--gpuaccept-out={OUT_FOLDER}", "-q", "-p", "no:cacheprovider"),
