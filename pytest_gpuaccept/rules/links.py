@@ -33,6 +33,7 @@ _SERIOUS_NVLINK_ERRORS = (
     "buffer overrun",
 )  # fmt: skip
 FLAPS_LIMIT = 5  # Azure's health checks, for one port within a day.
+FLAP_COUNTERS = ("link_downed", "link_error_recovery")
 MANY_ERRORS = 100
 # InfiniBand's counters stop at their largest value. The widths are in Linux's drivers/infiniband/core/sysfs.c.
 _PORT_COUNTER_BITS = {
@@ -339,10 +340,6 @@ def port_link(port: Port, nic: Nic, sku: Sku, key: str = "nics.rate") -> Finding
     return passed(f"{state} at {rate:g} Gb/s.{caveat}").judging(key, f"{rate:g} Gb/s")
 
 
-def counts_flaps(counter: str) -> bool:
-    return counter.startswith("link_")
-
-
 def _full(nic: Nic) -> list[str]:
     """A plain Ethernet port's counters come from elsewhere, and are wide."""
     if nic.kind == "ethernet":
@@ -365,7 +362,7 @@ def port_errors(nic: Nic) -> Finding:
     if not nic.counters:
         return skipped("The port has no readable error counters.")
     full = _full(nic)
-    limits = {name: FLAPS_LIMIT if counts_flaps(name) else MANY_ERRORS for name in nic.counters}
+    limits = {name: FLAPS_LIMIT if name in FLAP_COUNTERS else MANY_ERRORS for name in nic.counters}
     if high := {name: count for name, count in nic.counters.items() if count >= limits[name] or name in full}:
         action = f"{_clearing(nic)} If the errors come back: {CABLE}" if full else CABLE
         message = f"Errors since the counters were cleared: {_counts(high, full)}."
@@ -378,7 +375,7 @@ def _new_errors(before: Nic, after: Nic, fault: str) -> Finding:
     if not (grown := growths(before.counters, after.counters)):
         return passed("No new errors.")
     full = _full(after)
-    fails = any(counts_flaps(name) or name in full or count >= MANY_ERRORS for name, count in grown.items())
+    fails = any(name in FLAP_COUNTERS or name in full or count >= MANY_ERRORS for name, count in grown.items())
     return (failed if fails else warning)(
         "hardware", f"New errors during the run: {_counts(grown, full)}.", CABLE, fault
     )

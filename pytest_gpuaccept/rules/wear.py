@@ -62,8 +62,8 @@ def of_heat(status: GpuStatus, loads: dict[str, clocks.Observed]) -> list[Measur
 def of_port(nic: Nic) -> list[Measurement]:
     counters = nic.counters.items()
     values = {
-        "wear.port_errors": _total(count for name, count in counters if not links.counts_flaps(name)),
-        "wear.link_downs": _total(count for name, count in counters if links.counts_flaps(name)),
+        "wear.port_errors": _total(count for name, count in counters if name not in links.FLAP_COUNTERS),
+        "wear.link_downs": _total(count for name, count in counters if name in links.FLAP_COUNTERS),
     }
     return _entries(nic.guid, values)
 
