@@ -45,3 +45,19 @@ def test_a_draft_has_every_clause_and_stored_results_are_held_to_them(workspace)
     for bios, code in (("2.1", 1), ('">=2.1"', 0)):
         sku = workspace.write("new.yaml", f"extends: c.yaml\nfirmware: {{bios: {bios}}}")
         assert workspace.cli("verify", "run", "--rejudge", sku, "--out", f"again{code}").code == code
+
+
+@pytest.mark.slow
+def test_a_rejudgement_passes_newly_stated_parts_only_if_the_node_has_them(workspace):
+    workspace.write("plan.yaml", "checks: [inventory, gpu.memory_bandwidth]")
+    workspace.run("run", "", "--gpuaccept-sku=hgx-h100", plan="plan.yaml", node="dgx-h100")
+    cases = {
+        "cpu: {count: 224}\nnuma: {count: 2}\nmemory: {total: 2 TiB}": 0,
+        "cpu: {count: 448}": 10,
+        "numa: {count: 4}": 10,
+        "memory: {total: 4 TiB}": 10,
+    }
+
+    for number, (parts, code) in enumerate(cases.items()):
+        sku = workspace.write("new.yaml", f"extends: hgx-h100\n{parts}")
+        assert workspace.cli("verify", "run", "--rejudge", sku, "--out", f"again{number}").code == code, parts
