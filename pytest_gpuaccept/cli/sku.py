@@ -6,18 +6,24 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from msgspec.structs import asdict
+
+from pytest_gpuaccept.cli.launching import host_list
 from pytest_gpuaccept.cli.table import print_table
-from pytest_gpuaccept.core.text import counted, printable
+from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.text import brief, counted, printable
 from pytest_gpuaccept.record.folder import DEFAULT_HOME
 from pytest_gpuaccept.record.verdict import EXIT_BAD_INPUT, EXIT_OK
 from pytest_gpuaccept.results.draft import draft
 from pytest_gpuaccept.results.schemas import KINDS, json_schema
+from pytest_gpuaccept.spec.folder_review import problems_of
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS, shipped_gpu_models
 from pytest_gpuaccept.spec.limits import Limit
 from pytest_gpuaccept.spec.metrics import METRICS
 from pytest_gpuaccept.spec.nvls import limit_as_measured
 from pytest_gpuaccept.spec.review import review
 from pytest_gpuaccept.spec.sku import SKUS, Sku, load_sku, shipped_skus
+from pytest_gpuaccept.spec.sku_folder import SkuFolder, folder_named, load_folder, roles
 from pytest_gpuaccept.spec.yamlfile import Tree
 
 _SITE_CHECKS = (
@@ -69,7 +75,19 @@ def _limit_rows(sku: Sku) -> Iterator[tuple[str, ...]]:
                 yield _limit_row(metric, other, " with NVLS")
 
 
+def _folder_rows(folder: SkuFolder) -> Iterator[tuple[str, ...]]:
+    for file, sku in folder.skus.items():
+        signs = asdict(sku.declared.recognise) | {"hosts": ",".join(sku.declared.recognise.hosts)}
+        recognised = "; ".join(f"{key} {brief(value, 60)}" for key, value in signs.items() if value)
+        model, count = sku.gpu_model, sku.declared.gpus.count
+        gpus = " x ".join(str(each) for each in (count, model and model.name) if each)
+        yield file.name, sku.name, "none" if sku.cpu_only else gpus, sku.sha256[:12], recognised or "no node"
+
+
 def _show(options: argparse.Namespace) -> int:
+    if folder := folder_named(options.sku):
+        print_table([("FILE", "SKU", "GPUS", "SHA-256", "RECOGNISES"), *_folder_rows(load_folder(folder))])
+        return EXIT_OK
     sku = load_sku(options.sku)
     print_table([("KEY", "ORIGIN", "VALUE"), *_value_rows(sku)])
     print()
@@ -83,25 +101,45 @@ def _notes(sku: Sku) -> Iterator[str]:
         yield f"{sku.origin('limits')}: note: {metric} has no source, and a failure will say so."
 
 
+def _check_file(reference: str) -> bool:
+    found = review(reference)
+    if errors := found.errors:
+        pointer = [_SITE_CHECKS] if any(mistake.unknown_name for mistake in found.mistakes) else []
+        lines = [*errors, *found.warnings, *pointer, f"{reference}: {counted(len(errors), 'error')}"]
+    else:
+        lines = [*(_notes(found.sku) if found.sku else ()), *found.warnings, f"{reference}: ok"]
+    print(printable("\n".join(lines)), file=sys.stderr if errors else sys.stdout)
+    return not errors
+
+
+def _check_folder(folder: Path) -> bool:
+    """Each SKU, and then how they go together."""
+    is_ok = True
+    for file, role in roles(folder).items():
+        if role:
+            print(printable(f"{file}: {role}, and no SKU of the folder"))
+        elif not _check_file(str(file)):
+            is_ok = False
+    try:
+        errors = list(problems_of(load_folder(folder))) if is_ok else ["Mend those files, and check again."]
+    except BadInput as error:
+        errors = [str(error)]
+    lines = [*errors, f"{folder}: {'not ok' if errors else 'ok'}"]
+    print(printable("\n".join(lines)), file=sys.stderr if errors else sys.stdout)
+    return not errors
+
+
 def _check(options: argparse.Namespace) -> int:
-    code = EXIT_OK
-    for reference in options.files or [*SKUS.files, *GPU_MODELS.files]:
-        found = review(reference)
-        if errors := found.errors:
-            pointer = [_SITE_CHECKS] if any(mistake.unknown_name for mistake in found.mistakes) else []
-            lines = [*errors, *found.warnings, *pointer, f"{reference}: {counted(len(errors), 'error')}"]
-            code = EXIT_BAD_INPUT
-        else:
-            lines = [*(_notes(found.sku) if found.sku else ()), *found.warnings, f"{reference}: ok"]
-        print(printable("\n".join(lines)), file=sys.stderr if errors else sys.stdout)
-    return code
+    references = options.files or [*SKUS.files, *GPU_MODELS.files]
+    are_ok = [_check_folder(folder) if (folder := folder_named(each)) else _check_file(each) for each in references]
+    return EXIT_OK if all(are_ok) else EXIT_BAD_INPUT
 
 
 def _draft(options: argparse.Namespace) -> int:
-    drafted = draft(options.results)
+    drafted = draft(options.results, options.sku, options.hosts)
     print("\n".join(drafted.lines))
     if not sys.stdout.isatty():  # Whoever sends it to a file may never read the comments.
-        sys.stderr.writelines(f"{warning}\n" for warning in drafted.warnings)
+        sys.stderr.writelines(f"# {said}\n" for said in (*drafted.warnings, drafted.outcome))
     return EXIT_OK
 
 
@@ -121,12 +159,14 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
 
     add("list", _list, "the shipped SKUs and GPU models")
     showing = add("show", _show, "a SKU or GPU model, resolved, with the origin of each value")
-    showing.add_argument("sku", metavar="NAME|FILE")
+    showing.add_argument("sku", metavar="NAME|FILE|DIR")
     checking = add("check", _check, "validate files; by default all that are shipped")
-    checking.add_argument("files", nargs="*", metavar="NAME|FILE")
+    checking.add_argument("files", nargs="*", metavar="NAME|FILE|DIR")
     drafting = add("draft", _draft, "print a SKU file drafted from a run on a node that you trust, or from a fleet")
     drafting.add_argument(
         "results", nargs="?", type=Path, default=DEFAULT_HOME / "latest", metavar="DIR", help="default: the latest run"
     )
+    drafting.add_argument("--sku", metavar="NAME", help="draft from the nodes that were held to this SKU")
+    drafting.add_argument("--hosts", type=host_list, default=(), metavar="LIST", help="draft only from these nodes")
     schema = add("schema", _schema, "print the JSON Schema of a file that you write, or of a record")
     schema.add_argument("kind", nargs="?", choices=KINDS, default="sku")
