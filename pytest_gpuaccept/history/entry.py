@@ -14,9 +14,10 @@ from pytest_gpuaccept.record.verdict import VERDICTS
 from pytest_gpuaccept.results.diff import has_valid_figures
 from pytest_gpuaccept.runs.parts import kind_of
 from pytest_gpuaccept.runs.run import Run, is_failure, measured_ids
+from pytest_gpuaccept.spec.metrics import CONDITIONS
 from pytest_gpuaccept.spec.wear import WEAR, PartKind
 
-_CONDITIONS = ("size", "size_bytes", "ranks", "nodes", "batch", "sequence", "image", "precision", "shards", "threads")
+_CONDITIONS = (*CONDITIONS, "threads")  # A job that was granted fewer cores has not declined.
 
 
 class Column(NamedTuple):

@@ -1,5 +1,6 @@
 """The parts of a node, as a run found them."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -41,10 +42,13 @@ def _found(node: NodeIdentity) -> Iterator[Part]:
         yield Part("nic", nic.name, slot, model, nic.guid, nic.firmware)
         if nic.cable_serial:
             yield Part("cable", nic.name, slot, None, nic.cable_serial, None)
-    for disk in node.disks:
-        yield Part("nvme", controller_of(disk), None, disk.model, disk.serial, disk.firmware)
+    disks = {controller_of(disk): disk for disk in node.disks}  # One with several namespaces is one part.
+    serials = Counter(disk.serial for disk in disks.values())
+    for name, disk in disks.items():
+        serial = disk.serial if serials[disk.serial] == 1 else None  # A VM may give all its disks the same.
+        yield Part("nvme", name, None, disk.model, serial, disk.firmware)
 
 
 def parts_of(node: NodeIdentity) -> list[Part]:
-    """Those that answered. A disk with several namespaces is one part."""
+    """Those that answered."""
     return list({(part.kind, part.component): part for part in _found(node)}.values())

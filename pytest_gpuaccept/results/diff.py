@@ -17,7 +17,7 @@ from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
 from pytest_gpuaccept.results.wear_growth import Growth, wear_growth
 from pytest_gpuaccept.spec.hosts import fold
-from pytest_gpuaccept.spec.metrics import METRICS, Area, family_of
+from pytest_gpuaccept.spec.metrics import CONDITIONS, METRICS, Area, family_of
 from pytest_gpuaccept.spec.wear import GPU_TEMPERATURE, WEAR
 
 _MOST_FINDINGS = 12
@@ -35,7 +35,6 @@ _AREAS: dict[Area, tuple[str, str]] = {
 }
 TOLERANCE = 0.05  # Healthy parts differ by a few percent, and 10% must show.
 _POINTS = {"C": 10.0, "%": 5.0}  # Of these a share means nothing, so they are compared by their difference.
-_CONDITIONS = ("size", "size_bytes", "ranks", "batch", "sequence", "image", "shards")
 Judgement = Literal["worse", "better", "moved", "noise"]
 
 
@@ -59,7 +58,7 @@ class Shift:
         old, new = self.before.details, self.after.details
         return [
             f"{key} {old.get(key)} -> {new.get(key)}"
-            for key in (*_CONDITIONS, "transport")
+            for key in (*CONDITIONS, "transport")
             if old.get(key) != new.get(key)
         ]
 
@@ -153,7 +152,7 @@ def _beyond_its_plan(before: Record, after: Record) -> set[str]:
 
 
 def _is_measured_alike(before: Measurement, after: Measurement) -> bool:
-    return all(before.details.get(key) == after.details.get(key) for key in _CONDITIONS)
+    return all(before.details.get(key) == after.details.get(key) for key in CONDITIONS)
 
 
 def compare(before: Record, after: Record, tolerance: float = TOLERANCE, *, common: bool = False) -> Comparison:

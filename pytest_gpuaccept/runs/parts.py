@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
+from pytest_gpuaccept.core.facts import serial_or_uuid
 from pytest_gpuaccept.record.fleet import SharedSerial
 from pytest_gpuaccept.record.model import GpuIdentity, Record
 from pytest_gpuaccept.runs.run import Run
@@ -52,8 +53,7 @@ def are_two_machines(one: Record, other: Record) -> bool:
 
 
 def serial_of(gpu: GpuIdentity) -> str | None:
-    """GeForce cards and some VMs have no serial, or one of zeros. The UUID stands in."""
-    return gpu.serial if gpu.serial and gpu.serial.strip("0") and gpu.serial != "N/A" else gpu.uuid
+    return serial_or_uuid(gpu.serial, gpu.uuid)
 
 
 def _places(records: Iterable[Record]) -> dict[tuple[str, str], list[tuple[str, str]]]:

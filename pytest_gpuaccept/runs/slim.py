@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.shipped import SITE_NAMESAKE
 from pytest_gpuaccept.record.model import Check, Measurement, SkuIdentity
 from pytest_gpuaccept.runs.run import Run
-from pytest_gpuaccept.spec.wear import WEAR_PREFIX
 
 
 def _needed(checks: list[Check]) -> list[Check]:
@@ -62,7 +61,7 @@ class Slimmer:
         """Of a plain pass, only what was measured and judged stays. Of wear, only what has a limit."""
         record, run.measured = run.record, self._id_sets.setdefault(run.measured, run.measured)
         for check in (check for check in record.checks if check.measurements):
-            check.measurements = [e for e in check.measurements if e.judged or not e.metric.startswith(WEAR_PREFIX)]
+            check.measurements = check.performance
         known = self._checks.setdefault(record.sku.sha256, {})
         record.checks = [self._slim_check(check, known) for check in _needed(record.checks)]
         record.telemetry = None

@@ -89,6 +89,8 @@ NCCL_TESTS = {
 """Each collective, with the program of nccl-tests that measures it."""
 COLLECTIVES = tuple(NCCL_TESTS)
 SITE_PREFIX = "site."
+CONDITIONS = ("size", "size_bytes", "ranks", "nodes", "batch", "sequence", "image", "precision", "shards")
+"""The details of a measurement that must be equal for two figures to be compared."""
 FABRIC_ALLREDUCE, FABRIC_HPL, FABRIC_RAIL = "fabric.allreduce", "fabric.hpl", "fabric.rail"  # Only a fleet runs these.
 FABRIC_BUSBW = "fabric.allreduce.busbw"
 RACK_NVLINK_ALLREDUCE, RACK_NIC_ALLREDUCE = "fabric.nvlink.allreduce.busbw", "fabric.nic.allreduce.busbw"

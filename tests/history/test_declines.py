@@ -183,3 +183,14 @@ def test_the_wear_that_a_part_brought_along_has_not_grown(weeks, history):
     used = [with_gpu("gpu3", "used"), reading("wear.remapped_rows", "gpu3", 9)]
     weeks(4).fill(["n1"], lambda _, week: used if week > 1 else [])
     assert history()["attention"] == []
+
+
+def test_disks_that_share_a_made_up_serial_are_not_taken_for_one(weeks, history):
+    def of_a_vm(record):
+        for disk in record.node.disks:
+            disk.serial = "nvme_card"
+        for _, entry in record.measurements:
+            entry.details |= {"serial": "nvme_card"}
+
+    weeks(3).fill(["n1"], lambda *_: [of_a_vm, reading("wear.nvme_media_errors", "nvme2", 5)])
+    assert history()["attention"] == []

@@ -13,13 +13,12 @@ from pytest_gpuaccept.parsers.nccl_collective import UNKNOWN
 from pytest_gpuaccept.record.fleet import Distribution, Oddity, Outlier
 from pytest_gpuaccept.record.model import Check, Measurement, Record
 from pytest_gpuaccept.runs.parts import kind_of
-from pytest_gpuaccept.spec.metrics import METRICS
+from pytest_gpuaccept.spec.metrics import CONDITIONS, METRICS
 from pytest_gpuaccept.spec.plan import SiblingRule
 
 _BINS = 40
 _NO_RATES = ("%", "C")  # A share of their value means nothing.
 _ASIDE = {name for name, metric in METRICS.items() if metric.aside} | {f"nccl.{UNKNOWN}.busbw"}
-_CONDITIONS = ("size", "size_bytes", "ranks", "nodes", "batch", "sequence", "image", "precision")
 
 
 class Reading(Struct):
@@ -90,7 +89,7 @@ def readings_of(records: Mapping[str, Record]) -> Readings:
             # An error marks a figure that cannot be trusted, such as one above the physical peak.
             if entry.value is not None and check.outcome != "error" and entry.metric not in _ASIDE:
                 name = _without_component(check.id, check.component)
-                key = kind, name, entry.metric, entry.unit, *map(entry.details.get, _CONDITIONS)
+                key = kind, name, entry.metric, entry.unit, *map(entry.details.get, CONDITIONS)
                 groups[key].append(Reading(host, check.component, entry.value, entry, check))
     return groups
 
