@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from pytest_gpuaccept.core.text import figure, some
+from pytest_gpuaccept.history.clocks import DAY_S
 from pytest_gpuaccept.history.item import LISTED_DAYS, MONTH_DAYS, Item
-from pytest_gpuaccept.history.past import DAY_S, PastRun
-from pytest_gpuaccept.history.series import Figures, Series
+from pytest_gpuaccept.history.past import Node, PastRun
+from pytest_gpuaccept.history.series import Figures, Measure, Points
 from pytest_gpuaccept.history.stays import Stay
 from pytest_gpuaccept.record.history import Attention
 from pytest_gpuaccept.spec.wear import WEAR, Wear
@@ -32,32 +34,40 @@ class _Growth(NamedTuple):
         return f"{said}, from {figure(self.values[0])} to {figure(self.values[-1])}."
 
 
-def _latest_growth(figures: Figures, series: Series, row: int, wear: Wear) -> _Growth | None:
+def _latest_growth(figures: Figures, points: Points, own: slice, wear: Wear) -> _Growth | None:
     """Within a month, or between two runs that lie further apart. Then normal wear has had longer, too."""
-    known = series.runs[row] >= 0
-    values, runs = series.values[row, known].tolist(), [figures.past.runs[n] for n in series.runs[row, known].tolist()]
-    stay, _ = figures.latest(series, row)
-    for end in range(len(runs) - 1, 0, -1):
-        if stay.is_over or not figures.past.is_within(LISTED_DAYS, runs[end]):
+    values, runs, times_s = points.values[own].tolist(), points.runs[own], figures.times_s[points.runs[own]]
+    totals = [0.0, *accumulate(map(wear.growth, pairwise(values)))]
+    a_month_before = np.searchsorted(times_s, times_s - _MONTH_S).tolist()
+    for end in range(len(values) - 1, 0, -1):
+        if not figures.past.is_within(LISTED_DAYS, until := figures.past.runs[runs[end]]):
             break
-        if not wear.growth(values[end - 1 : end + 1]):
-            continue
-        start = end - 1
-        while start and runs[end].time_s - runs[start - 1].time_s <= _MONTH_S:
-            start -= 1
-        months = max(1, (runs[end].time_s - runs[start].time_s) // _MONTH_S)
-        if (amount := wear.growth(values[start : end + 1])) >= wear.notable * months:
-            return _Growth(stay, amount, runs[start], runs[end], values[start : end + 1])
+        start = min(a_month_before[end], end - 1)
+        amount, months = totals[end] - totals[start], max(1, (times_s[end] - times_s[start]) // _MONTH_S)
+        if totals[end] > totals[end - 1] and amount >= wear.notable * months:
+            stay = figures.stays.every[points.stays[own][-1]]
+            return _Growth(stay, amount, figures.past.runs[runs[start]], until, values[start : end + 1])
     return None
 
 
-def _rows_worth_a_look(figures: Figures, series: Series, wear: Wear) -> list[int]:
-    """No count can have grown by more than its rises, and its values after a fall."""
-    values = series.values
-    rises = np.where(values[:, 1:] < values[:, :-1], values[:, 1:], np.diff(values, axis=1))
-    is_recent = figures.times_s[series.runs[:, 1:]] >= figures.past.end_s - LISTED_DAYS * DAY_S - _MONTH_S
-    rows: list[int] = np.flatnonzero(np.nansum(rises * is_recent, axis=1) >= wear.notable).tolist()
-    return rows
+def _changing(figures: Figures, points: Points) -> Iterator[slice]:
+    """The series of the parts that are in place, unless they are always the same."""
+    ends = np.cumsum(points.lengths)
+    starts = ends - points.lengths
+    has_changed = np.maximum.reduceat(points.values, starts) > np.minimum.reduceat(points.values, starts)
+    for n in np.flatnonzero(has_changed & figures.is_in_place[points.stays[ends - 1]]):
+        yield slice(starts[n], ends[n])
+
+
+def _item(node: Node, measure: Measure, growths: list[_Growth]) -> Item:
+    first, *others = sorted(growths, key=lambda each: (-each.until.number, -each.amount))
+    message = first.words(measure.metric, measure.unit)
+    if first.stay.part.kind != "node":
+        message = f"{first.stay.name}: {message}"
+    if others:
+        message += f" Other parts: {some(each.stay.part.component for each in others)}."
+    attention, stays = Attention(kind="wear", message=message, action=_ACTION), [each.stay for each in (first, *others)]
+    return Item(attention, [node], stays, measure, first.amount / WEAR[measure.metric].notable).dated(first.until)
 
 
 def growing_counts(figures: Figures) -> Iterator[Item]:
@@ -66,18 +76,10 @@ def growing_counts(figures: Figures) -> Iterator[Item]:
         wear = WEAR.get(measure.metric)
         if not wear or wear.kind != "count" or figures.is_always_zero(measure):
             continue
+        if not (points := figures.points(measure)):
+            continue
         by_node = defaultdict(list)
-        if series := figures.series(measure):
-            for row in _rows_worth_a_look(figures, series, wear):
-                if growth := _latest_growth(figures, series, row, wear):
-                    by_node[growth.stay.node].append(growth)
-        for node, own in by_node.items():
-            first, *others = sorted(own, key=lambda each: (-each.until.number, -each.amount))
-            message = first.words(measure.metric, measure.unit)
-            if first.stay.part.kind != "node":
-                message = f"{first.stay.name}: {message}"
-            if others:
-                message += f" Other parts: {some(each.stay.part.component for each in others)}."
-            attention = Attention(kind="wear", message=message, action=_ACTION)
-            stays = [each.stay for each in (first, *others)]
-            yield Item(attention, [node], stays, measure, first.amount / wear.notable).dated(first.until)
+        for own in _changing(figures, points):
+            if growth := _latest_growth(figures, points, own, wear):
+                by_node[growth.stay.node].append(growth)
+        yield from (_item(node, measure, growths) for node, growths in by_node.items())

@@ -3,8 +3,9 @@
 import contextlib
 import hashlib
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -24,6 +25,32 @@ def _json(value: object) -> str:
 
 def _sha256(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value)).hexdigest()
+
+
+class _Worth(NamedTuple):
+    """Of a run's copies the best is kept, in this order."""
+
+    amendments: int  # By its fleet.
+    is_in_its_fleet: bool
+    is_sealed: bool
+
+
+class FleetRun(NamedTuple):
+    """Known by the digests of its nodes' first and last records."""
+
+    first_run: str
+    last_run: str
+    tasks: int  # In all attempts. Of two copies, the one with more is the later.
+    failed: object
+    jobs: object
+
+
+class Folder(NamedTuple):
+    path: str
+    fingerprint: str
+    entries: list[Entry]
+    fleet_runs: list[FleetRun]
+    problems: list[str]
 
 
 class Database:
@@ -71,11 +98,24 @@ class Database:
         return self._layouts.setdefault(layout, found)
 
     def _has_a_better_copy(self, entry: Entry) -> bool:
-        """Of a run's copies, the one that its fleet holds and has entered most in. After that, a sealed one."""
-        worth = "json_array_length(record, '$.replaces'), fleet_command IS NOT NULL, sealed"
-        stored = self.sql.execute(f"SELECT {worth} FROM runs WHERE sha256 = ?", [entry.sha256]).fetchone()
+        columns = "json_array_length(record, '$.replaces') - 1, fleet_command IS NOT NULL, sealed"
+        stored = self.sql.execute(f"SELECT {columns} FROM runs WHERE sha256 = ?", [entry.sha256]).fetchone()
         run = entry.run
-        return bool(stored) and stored > (len(run.record.replaces) + 1, bool(run.fleet_command), run.is_sealed)
+        return bool(stored) and _Worth(*stored) > _Worth(
+            len(run.record.replaces), bool(run.fleet_command), run.is_sealed
+        )
+
+    def _forget_earlier_readings(self, entry: Entry, folder: str) -> None:
+        """Of the same damage in a folder that has moved, or of the same run while it was still going."""
+        run = entry.run
+        same = "DELETE FROM runs WHERE host = :host AND started = :started AND plan = :plan AND "
+        values = {"host": run.host, "started": run.record.started, "plan": run.record.plan}
+        if run.damage:
+            self.sql.execute(
+                same + "damage = :damage AND folder <> :folder", values | {"damage": run.damage, "folder": folder}
+            )
+        else:
+            self.sql.execute(same + "NOT finished AND NOT sealed AND damage IS NULL", values)
 
     def _add(self, entry: Entry, folder: str) -> bool:
         """Returns whether it is new."""
@@ -84,18 +124,14 @@ class Database:
         run, record = entry.run, entry.record
         known_as = self.one("SELECT id FROM runs WHERE sha256 = ?", entry.sha256)
         self.sql.execute("DELETE FROM runs WHERE id = ?", [known_as])
-        # The same run as it was read while it was still going, or the same damage in a folder that has moved.
-        self.sql.execute(
-            "DELETE FROM runs WHERE host = ? AND started = ? AND plan = ?"
-            " AND ((NOT finished AND NOT sealed AND damage IS NULL AND ?) OR (damage = ? AND folder <> ?))",
-            [run.host, record.started, record.plan, not run.damage, run.damage, folder],
-        )
+        self._forget_earlier_readings(entry, folder)
         number = self._insert(
             "runs",
             id=known_as,
             sha256=entry.sha256,
             host=run.host,
             started=record.started,
+            misdated=entry.misdated,
             origin=record.label.lower() or "measured",
             verdict=entry.verdict,
             plan=record.plan,
@@ -117,11 +153,17 @@ class Database:
             self._insert("figures", run=number, list=_json(entry.figures))
         return known_as is None and not run.damage
 
-    def store(self, folder: str, fingerprint: str, entries: Iterable[Entry], problems: list[str]) -> int:
-        """A folder as it is now, within a transaction. Its whole runs of before stay. Returns how many are new."""
-        self.sql.execute("DELETE FROM runs WHERE folder = ? AND damage IS NOT NULL", [folder])
-        self.sql.execute("REPLACE INTO folders VALUES (?, ?, ?)", [folder, fingerprint, _json(problems)])
-        return sum(self._add(entry, folder) for entry in entries)
+    def store(self, folder: Folder) -> int:
+        """As it is now, within a transaction. Its whole runs of before stay. Returns how many are new."""
+        self.sql.execute("DELETE FROM runs WHERE folder = ? AND damage IS NOT NULL", [folder.path])
+        self.sql.execute(
+            "REPLACE INTO folders VALUES (?, ?, ?)", [folder.path, folder.fingerprint, _json(folder.problems)]
+        )
+        for first, last, tasks, failed, jobs in folder.fleet_runs:
+            if not self.one("SELECT tasks > ? FROM fleet_runs WHERE first_run = ?", tasks, first):
+                row = first, last, tasks, _json(failed), _json(jobs)
+                self.sql.execute("REPLACE INTO fleet_runs VALUES (?, ?, ?, ?, ?)", row)
+        return sum(self._add(entry, folder.path) for entry in folder.entries)
 
     def fingerprint(self, folder: str) -> object:
         return self.one("SELECT fingerprint FROM folders WHERE path = ?", folder)
@@ -153,7 +195,7 @@ def opened(file: Path | None) -> Iterator[Database]:
     """Without a file, a temporary one."""
     name = str(file or "the temporary database")
     try:
-        if file:
+        if file and not file.parent.exists():
             file.parent.mkdir(parents=True, exist_ok=True)
         connection = sqlite3.connect(file.absolute() if file else "", timeout=_WAIT_S, isolation_level=None)
         with contextlib.closing(connection):

@@ -80,10 +80,12 @@ def _software(record: Record) -> dict[str, str]:
 def _bears_on_standing(check: Check) -> bool:
     if check.outcome in ("passed", "skipped"):
         return bool(check.repaired)
-    return is_failure(check) or not (check.not_examined or check.blocked)
+    if check.is_bad:
+        return is_failure(check) or not check.consequence_of
+    return not (check.not_examined or check.blocked)
 
 
-def _shortened(check: Check) -> Check:
+def shortened(check: Check) -> Check:
     entries = [replace(entry, samples=[], details={}) for entry in check.performance]
     return replace(check, measurements=entries, message=brief(check.message, 600), evidence=[])
 
@@ -95,6 +97,7 @@ class Entry:
     run: Run
     follows: str | None = None  # The run before it in its folder.
     compared: int = 0  # Among how many nodes of its kind a fleet has compared it.
+    misdated: str | None = None  # What its node's clock said, if that cannot be right.
 
     def __post_init__(self) -> None:
         record = self.run.record
@@ -105,7 +108,7 @@ class Entry:
         self.figures: list[float] = []
         self._add_figures(record.checks)
         self._clauses = tuple(clause.key for clause in record.sku.clauses or ())
-        record.checks = [_shortened(check) for check in record.checks if _bears_on_standing(check)]
+        record.checks = [shortened(check) for check in record.checks if _bears_on_standing(check)]
         record.sku, record.telemetry = replace(record.sku, clauses=None, description="", source=""), None
 
     def _add_figures(self, checks: Iterable[Check]) -> None:
@@ -172,7 +175,7 @@ class Entry:
     def record(self) -> Record:
         """Without its hardware, and without its plain passes. `replaces` has every digest that it has had."""
         run, record = self.run, self.run.record
-        of_fleet = [_shortened(check) for check in run.with_others if _bears_on_standing(check)]
+        of_fleet = [shortened(check) for check in run.with_others if _bears_on_standing(check)]
         return replace(
             record,
             node=NodeIdentity(run.host),

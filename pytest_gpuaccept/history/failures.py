@@ -1,7 +1,7 @@
 """What stands of each node, and what its failures over time say."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.text import brief, counted, some
 from pytest_gpuaccept.fleet.assessment.slow_nodes import LEAST_NODES
+from pytest_gpuaccept.history.clocks import DAY_S, YEAR_DAYS
 from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.item import LISTED_DAYS, MONTH_DAYS, Item
-from pytest_gpuaccept.history.past import DAY_S, Node, Past, PastRun
+from pytest_gpuaccept.history.past import Node, Past, PastRun
 from pytest_gpuaccept.history.stays import Stay, Stays
 from pytest_gpuaccept.record.history import Attention, Kind
 from pytest_gpuaccept.record.model import Check, Measurement, Verdict
@@ -32,6 +33,14 @@ def failures_in(run: Run) -> list[Check]:
     if not (run.record.checks or run.with_others):
         return []
     return [check for check in run.checks if check.is_bad and is_failure(check) and not check.consequence_of]
+
+
+def _likeness(each: PastRun) -> Hashable:
+    """All that decides which failures a clean run settles: its terms, its parts, and what it measured."""
+    run, record = each.run, each.run.record
+    terms = record.plan_sha256, record.sku.sha256, record.sku.named, record.effort, record.strict
+    outcomes = frozenset((check.id, check.outcome) for check in record.checks)
+    return terms, each.hardware, run.measured, outcomes, run.is_whole
 
 
 class Spell(NamedTuple):
@@ -86,9 +95,7 @@ class Conduct:
         seen: set[object] = set()
         for each in self.node.runs:
             run, record = each.run, each.run.record
-            terms = run.measured, each.hardware, record.plan_sha256, record.sku.sha256, record.sku.named, record.effort
-            outcomes = frozenset((check.id, check.outcome) for check in record.checks)
-            alike = terms, outcomes, record.strict, run.is_whole
+            alike = _likeness(each)
             if run.damage or record.owed or any(map(is_failure, (*record.checks, *run.with_others))):
                 seen.clear()
             elif alike in seen and each is not self.node.runs[-1]:
@@ -123,14 +130,9 @@ class Conduct:
             if ids:
                 spells[-1].runs.append(each)
             still_open = (still_open - each.run.measured) | ids
-        chassis = next(
-            (fitted["node", "node"] for fitted in map(self.stays.fitted, self.node.runs[::-1]) if fitted), None
-        )
-        return [
-            spell
-            for spell in spells
-            if not (chassis and chassis.replaces) or spell.runs[0].number >= chassis.first.number
-        ]
+        chassis = self.stays.chassis_of(self.node)
+        since = chassis.first.number if chassis and chassis.replaces else 0
+        return [spell for spell in spells if spell.runs[0].number >= since]
 
     def blamed(self, run: PastRun, checks: Sequence[Check]) -> list[Stay]:
         """A port's fault may be its cable's."""
@@ -169,12 +171,14 @@ class Conduct:
         if not owed:
             return None
         failure, why = owed[-1]
+        if not latest.saw_the_node:
+            why = "it has not been tested since"
         run = next((each for each in self.node.runs if each.run.record.started == failure.started), latest)
         return run, [failure.check], f"A failure of {failure.started[:10]} still stands: {why}."
 
     def item(self) -> Item | None:
         """All that is to be said of its failures, under the gravest kind."""
-        if not self.past.is_within(LISTED_DAYS, self.node.runs[-1]):
+        if not self.past.is_within(YEAR_DAYS, self.node.runs[-1]):
             return None
         stands = self._what_stands()
         said: dict[Kind, str | None] = {
@@ -186,13 +190,16 @@ class Conduct:
             return None
         run, checks = stands[:2] if stands else list(self.failed.items())[-1]
         first, stays = checks[0], self.blamed(run, checks)
-        words = [*said.values(), f"On {run.day}, {first.id} ({first.cause}): {brief(first.message, 240)}"]
+        words = [*said.values(), f"On {run.day}, {first.id} failed, as its damaged run shows."]
+        if first.cause:
+            words[-1] = f"On {run.day}, {first.id} ({first.cause}): {brief(first.message, 240)}"
         words.append(None if stands else "It has passed since.")
         action = first.action if kind == "failing" or first.cause != "hardware" else _AGAIN
         message = " ".join(filter(None, words))
         attention = Attention(kind=kind, message=message, action=action or _AGAIN)
         item = Item(attention, [self.node], stays, weight=len(self.spells)).dated(run)
         attention.metric = next((entry.metric for entry in first.performance), None)
+        attention.worse = self.past.is_within(LISTED_DAYS, self.node.runs[-1])  # Or it may have left the fleet.
         return item
 
     def rejection_of(self, stay: Stay) -> tuple[PastRun, Check] | None:

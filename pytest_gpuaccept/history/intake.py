@@ -2,16 +2,18 @@
 
 import contextlib
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, printable
-from pytest_gpuaccept.history.database import Database
+from pytest_gpuaccept.history.between_nodes import failed_in, jobs_in
+from pytest_gpuaccept.history.clocks import date_by_its_file, date_by_their_fleet
+from pytest_gpuaccept.history.database import Database, FleetRun, Folder
 from pytest_gpuaccept.history.entry import Entry
 from pytest_gpuaccept.record.fleet import FLEET, JOURNAL
 from pytest_gpuaccept.record.folder import RESULT, SUMS
@@ -25,13 +27,6 @@ from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.spec.hosts import fold
 
 _RUNS_IN_A_TRANSACTION = 200  # Each one waits for the disk, and a prolog leaves thousands of folders.
-
-
-class _Folder(NamedTuple):
-    name: str
-    fingerprint: str
-    entries: list[Entry]
-    problems: list[str]
 
 
 @dataclass
@@ -79,16 +74,23 @@ def _without_a_record(account: Account) -> Iterator[str]:
             yield "Its fleet run has not finished."
 
 
-def _mark_compared(entries: list[Entry], journals: dict[Path, Journal]) -> None:
-    """A fleet enters its comparisons of a node only when they fail."""
-    for folder in (folder for folder, journal in journals.items() if journal.finished):
-        own = [each for each in entries if each.run.path.parent.parent == folder / NODES and not each.run.damage]
-        kinds = Counter(entry.kind for entry in own)
-        for entry in own:
-            entry.compared = kinds[entry.kind]
+def _of_a_fleet(folder: Path, journal: Journal, entries: list[Entry]) -> FleetRun | None:
+    """Also enters what its nodes' records do not tell: a fleet enters its comparisons there only when they fail."""
+    own = [entry for entry in entries if entry.sha256 and entry.run.path.is_relative_to(folder / NODES)]
+    date_by_their_fleet(list({entry.run.host: entry for entry in reversed(own)}.values()))
+    latest = [entry for entry in own if entry.run.path.parent.parent == folder / NODES and journal.finished]
+    kinds = Counter(entry.kind for entry in latest)
+    for entry in latest:
+        entry.compared = kinds[entry.kind]
+    digests = [digest for _, digest in sorted((entry.run.record.started, entry.sha256 or "") for entry in own)]
+    if not digests:
+        return None
+    tasks = len(journal.tasks) + len(journal.earlier_tasks)
+    return FleetRun(digests[0], digests[-1], tasks, failed_in(folder, journal), jobs_in(journal))
 
 
-def _read(home: Found, problems: list[str]) -> list[Entry]:
+def _read(home: Found, path: str, fingerprint: str) -> Folder:
+    problems: list[str] = []
     read: dict[Run, Entry] = {}
 
     def cut_down(run: Run) -> None:
@@ -103,10 +105,11 @@ def _read(home: Found, problems: list[str]) -> list[Entry]:
             if earlier.run.record.label == later.run.record.label:
                 later.follows = earlier.sha256
         entries += own
+    fleet_runs = [_of_a_fleet(folder, journal, entries) for folder, journal in account.journals.items()]
     for entry in entries:
         entry.add_what_its_fleet_found()
-    _mark_compared(entries, account.journals)
-    return entries
+        date_by_its_file(entry)
+    return Folder(path, fingerprint, entries, list(filter(None, fleet_runs)), problems)
 
 
 def _homes_below(paths: Sequence[Path], intake: Intake) -> Iterator[Found]:
@@ -119,20 +122,23 @@ def _homes_below(paths: Sequence[Path], intake: Intake) -> Iterator[Found]:
     for folder in (folder for folder in folders if not any(parent in folders for parent in folder.parents)):
         found = search(folder, on_error=intake.cannot_read)
         for link in found.links:
-            if not any(link.resolve().is_relative_to(each) for each in folders):
+            if not any(Path(os.path.realpath(link)).is_relative_to(each) for each in folders):
                 why = "It is a link, and links are not followed. If it leads to results, name it too."
                 intake.problems.append(Problem("not read", printable(str(link)), why))
+        for archive in found.archives:
+            why = "It is an archive. If it holds results, unpack it."
+            intake.problems.append(Problem("not read", printable(str(archive)), why))
         yield from homes(found)
 
 
 def take_in(paths: Sequence[Path], database: Database) -> Intake:
     """A folder is stored together with its fingerprint. So after a kill it is either whole, or it is read again."""
     intake = Intake()
-    waiting: list[_Folder] = []
+    waiting: list[Folder] = []
 
     def store() -> None:
         with database.transaction(writes=True):
-            intake.new_runs += sum(database.store(*folder) for folder in waiting)
+            intake.new_runs += sum(map(database.store, waiting))
         waiting.clear()
 
     runs = 0
@@ -141,8 +147,7 @@ def take_in(paths: Sequence[Path], database: Database) -> Intake:
         if database.fingerprint(name) == fingerprint:
             continue
         home.archived = database.digests_from(name)
-        problems: list[str] = []
-        waiting.append(_Folder(name, fingerprint, _read(home, problems), problems))
+        waiting.append(_read(home, name, fingerprint))
         runs += len(waiting[-1].entries)
         if runs >= _RUNS_IN_A_TRANSACTION:
             store()

@@ -21,10 +21,11 @@ TITLES: dict[Kind, str] = {
     "failed after repair": "Failed soon after a repair",
     "repeated failures": "Fail again and again",
     "failing": "Failing",
+    "between nodes": "Failing between nodes",
     "returned part": "Rejected parts that came back",
     "software": "Slower since a change of software",
     "whole fleet": "Worse across the fleet",
-    "no result": "No result from the latest run",
+    "no result": "No whole result from the latest run",
     "not tested": "Due for a test",
 }
 _MOST_CHARTS, _MOST_ROWS, _MOST_LINES = 12, 300, 10  # Of each kind: on the page, in a table there, in the terminal.
@@ -74,6 +75,13 @@ def files_of(review: Review) -> dict[str, bytes]:
     }
 
 
+def _lines(attention: list[Attention]) -> Iterator[str]:
+    for each in attention[:_MOST_LINES]:
+        yield f"{brief(fold(each.hosts), 200)}: {each.message}" if each.hosts else each.message
+    if others := [host for each in attention[_MOST_LINES:] for host in each.hosts]:
+        yield f"and {len(attention) - _MOST_LINES} more, on the page: {brief(fold(others), 200)}"
+
+
 def _problem_lines(history: History) -> Iterator[str]:
     shown: Counter[str] = Counter()
     for each in history.problems:
@@ -87,12 +95,9 @@ def _problem_lines(history: History) -> Iterator[str]:
 
 def describe(review: Review, width: int) -> Iterator[str]:
     history = review.history
-    sections = {}
-    for kind, own in _by_kind(history.attention).items():
-        lines = []
-        for each in (history.attention[n] for n in own[:_MOST_LINES]):
-            lines.append(f"{brief(fold(each.hosts), 200)}: {each.message}" if each.hosts else each.message)
-        sections[TITLES[kind]] = lines + [f"and {len(own) - len(lines)} more, on the page"] * (len(own) > len(lines))
+    kinds = _by_kind(history.attention).items()
+    sections = {TITLES[kind]: list(_lines([history.attention[n] for n in own])) for kind, own in kinds}
+    sections["Far worse in the latest run only, so test them again"] = list(_lines(history.unconfirmed))
     if review.choice.is_a_part:
         sections["Where it has been"] = [
             f"{part.first_seen[:10]} to {part.last_seen[:10]}: {part.host} {part.component}, {part.status}"

@@ -1,15 +1,17 @@
 """The database's runs as `runs` knows them again, by node and in order."""
 
+import os
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 from itertools import pairwise
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from pytest_gpuaccept.history.clocks import DAY_S, YEAR_DAYS, seconds_of
 from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.entry import Column, Layout
 from pytest_gpuaccept.record.contract import Clause
@@ -17,9 +19,8 @@ from pytest_gpuaccept.record.history import Problem
 from pytest_gpuaccept.record.model import Check, NodeIdentity, Record, Verdict, utc
 from pytest_gpuaccept.runs.order import in_order, is_in_the_future
 from pytest_gpuaccept.runs.run import Run
-from pytest_gpuaccept.spec.hosts import natural_order
+from pytest_gpuaccept.spec.hosts import natural_order, without_domain
 
-DAY_S = 86400
 _RUNS = """SELECT id, sha256, path, verdict, sealed, damage, compared, fleet_command, hardware, layout, software, record
 FROM runs ORDER BY id"""
 
@@ -118,26 +119,35 @@ def _problems(database: Database, runs: list[PastRun]) -> list[Problem]:
     found: list[Problem] = []
     for path, problems in database.sql.execute("SELECT path, problems FROM folders WHERE problems <> '[]'"):
         found += (Problem("damaged", path, why) for why in msgspec.json.decode(problems))
+    whole = {(each.run.host, each.run.record.started) for each in runs if not each.run.damage}
     for run in (each.run for each in runs):
-        if run.damage:
+        is_read_since = run.damage and (run.host, run.record.started) in whole and not os.path.lexists(run.path.parent)
+        if run.damage and not is_read_since:
             found.append(Problem("damaged", str(run.path), f"Its figures are not used: {run.damage}.", run.host))
-        elif not run.is_sealed:
+        elif not run.damage and not run.is_sealed:
             why = "Nothing shows that it is as it was written. Its figures are used."
             found.append(Problem("unsealed", str(run.path), why, run.host))
-    now = utc()
-    for run in (each.run for each in runs if each.run.record.started > now):
-        if is_in_the_future(run.record.started):
-            found.append(Problem("wrong clock", str(run.path), f"It is dated {run.record.started}.", run.host))
     return found
 
 
-def _seconds(started: str) -> float:
-    """Zero if it is no time."""
-    try:
-        found = datetime.fromisoformat(started.replace("Z", "+00:00"))
-        return max(0, found.replace(tzinfo=found.tzinfo or timezone.utc).timestamp())
-    except ValueError:
-        return 0
+def _wrong_clocks(database: Database, runs: list[PastRun]) -> Iterator[Problem]:
+    for path, host, said, taken in database.sql.execute(
+        "SELECT path, host, misdated, started FROM runs WHERE misdated IS NOT NULL"
+    ):
+        yield Problem("wrong clock", path, f"It is dated {said}. It is taken to be of {taken[:10]}.", host)
+    by_clock, now = (
+        sorted((each.run for each in runs if not each.run.damage), key=lambda run: run.record.started),
+        utc(),
+    )
+    for run in by_clock:
+        if run.record.started > now and is_in_the_future(run.record.started):
+            yield Problem("wrong clock", str(run.path), f"It is dated {run.record.started}.", run.host)
+    for run, following in pairwise(by_clock[:2] if len(by_clock) > 2 else ()):
+        if seconds_of(following.record.started) - seconds_of(run.record.started) > YEAR_DAYS * DAY_S:
+            why = (
+                f"It is dated {run.record.started}, over a year before any other run. If that is wrong, test it again."
+            )
+            yield Problem("wrong clock", str(run.path), why, run.host)
 
 
 def _ordered(runs: list[PastRun], now_s: float) -> list[PastRun]:
@@ -146,7 +156,7 @@ def _ordered(runs: list[PastRun], now_s: float) -> list[PastRun]:
     by_run = {each.run: each for each in runs if not (each.run.damage and each.run.record.started in whole)}
     ordered = [by_run[run] for run in in_order(list(by_run), by_place=False)]
     for each in ordered:
-        each.time_s = _seconds(each.run.record.started)
+        each.time_s = seconds_of(each.run.record.started)
     for later, earlier in pairwise(reversed(ordered)):
         if later.time_s <= now_s < earlier.time_s or not earlier.time_s:
             earlier.time_s = later.time_s
@@ -164,6 +174,35 @@ def _without_rehearsals(runs: list[PastRun], problems: list[Problem]) -> list[Pa
     return [each for each in runs if not each.run.record.simulated]
 
 
+def _without_rejudgements(runs: list[PastRun], problems: list[Problem]) -> list[PastRun]:
+    """One may be a mere trial, and measures nothing. It stands in only for a run that is not here."""
+    digests, kept = {digest for each in runs for digest in each.run.record.replaces}, []
+    for each in runs:
+        if (source := each.run.record.rejudged) and source.record_sha256 in digests:
+            why = f"It is a rejudgement, with the verdict {each.verdict}. The run itself counts."
+            problems.append(Problem("left out", str(each.run.path), why, each.run.host))
+        else:
+            kept.append(each)
+    return kept
+
+
+def _by_host(runs: list[PastRun]) -> dict[str, list[PastRun]]:
+    """A short name is the same node's as the one long name that begins with it. The node has its latest name."""
+    long_names = defaultdict(set)
+    for host in {each.run.host for each in runs}:
+        if host != without_domain(host):
+            long_names[without_domain(host)].add(host)
+    same = {short: next(iter(names)) for short, names in long_names.items() if len(names) == 1}
+    groups = defaultdict(list)
+    for each in runs:
+        groups[same.get(each.run.host, each.run.host)].append(each)
+    found = {max(own, key=lambda each: each.run.record.started).run.host: own for own in groups.values()}
+    for host, own in found.items():
+        for each in own:
+            each.run.record.node.hostname = host
+    return found
+
+
 def _by_origin(runs: list[PastRun]) -> dict[str, list[PastRun]]:
     """What is left of a damaged run may not tell. Then it goes with the node's other runs."""
     labels = {each.run.record.label for each in runs if not each.run.damage}
@@ -179,10 +218,8 @@ def _by_origin(runs: list[PastRun]) -> dict[str, list[PastRun]]:
 def read_past(database: Database) -> Past:
     past, now_s = Past(layouts=_layouts(database)), time.time()
     runs = _stored_runs(database, past)
-    past.problems = _problems(database, runs)
-    by_host = defaultdict(list)
-    for each in _without_rehearsals(runs, past.problems):
-        by_host[each.run.host].append(each)
+    past.problems = [*_problems(database, runs), *_wrong_clocks(database, runs)]
+    by_host = _by_host(_without_rejudgements(_without_rehearsals(runs, past.problems), past.problems))
     for host in natural_order(by_host):
         past.nodes += (Node(host, origin, _ordered(own, now_s)) for origin, own in _by_origin(by_host[host]).items())
     past.runs = sorted((each for node in past.nodes for each in node.runs), key=lambda each: each.time_s)

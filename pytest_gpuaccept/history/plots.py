@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 
+from pytest_gpuaccept.history.clocks import DAY_S, YEAR_DAYS
 from pytest_gpuaccept.history.item import Item
-from pytest_gpuaccept.history.past import DAY_S, Node
+from pytest_gpuaccept.history.past import Node
 from pytest_gpuaccept.history.review import Review
-from pytest_gpuaccept.history.series import YEAR_DAYS, Measure, Series
+from pytest_gpuaccept.history.series import Measure, Series
 from pytest_gpuaccept.history.stays import Stay
 from pytest_gpuaccept.record.headlines import HEADLINES
 from pytest_gpuaccept.reports.history_chart import Band, Mark, Tick, Timeline, Trace
@@ -33,7 +34,6 @@ class Plots:
     def __init__(self, review: Review) -> None:
         self.review, self.figures, self.past = review, review.figures, review.figures.past
         self._tables: dict[Measure, _Tables | None] = {}
-        self._parts = np.array([stay.part_number for stay in self.figures.stays.every])
         self._numbers = {node: n for n, node in enumerate(self.past.nodes)}
 
     def _band(self, series: Series) -> Band:
@@ -61,7 +61,7 @@ class Plots:
     def _rows(self, series: Series, nodes: Sequence[Node], stays: Sequence[Stay]) -> list[int]:
         """Of those parts, or else of those nodes."""
         if stays:
-            is_wanted = np.isin(self._parts[series.stays[:, -1]], [stay.part_number for stay in stays])
+            is_wanted = np.isin(self.figures.part_numbers[series.stays[:, -1]], [stay.part_number for stay in stays])
         else:
             is_wanted = np.isin(self.figures.nodes[series.runs[:, -1]], [self._numbers[node] for node in nodes])
         rows = np.flatnonzero(is_wanted)
@@ -77,7 +77,13 @@ class Plots:
         return Trace(f"{name} (removed)" if stay.is_over else name, times, series.values[row, known].tolist())
 
     def _timeline(self, nodes: Sequence[Node], stays: Sequence[Stay]) -> Timeline:
-        """Of the first node. For a part, of each node while it was there."""
+        """For a part, of each node while it was there. For several nodes, only the first one's updates."""
+        if len(nodes) > 1 and not stays:
+            events = (
+                (run, event) for run, event in self.review.events[nodes[0]] if self.past.is_within(YEAR_DAYS, run)
+            )
+            marks = [Mark(run.time_s, e.kind, e.text) for run, e in events if e.kind in ("driver", "software")]
+            return Timeline(self.past.end_s, marks=marks)
         periods = [(node, 0, len(self.past.runs)) for node in nodes[:1]]
         stay = stays[0] if stays else None
         if stay and stay.before:

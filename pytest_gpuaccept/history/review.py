@@ -6,19 +6,20 @@ from typing import get_args
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, counted
+from pytest_gpuaccept.history.between_nodes import between_nodes
 from pytest_gpuaccept.history.counts import growing_counts
 from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.declines import Declines
 from pytest_gpuaccept.history.events import Events, events_of
 from pytest_gpuaccept.history.failures import Conduct, returned_parts
 from pytest_gpuaccept.history.item import Item
-from pytest_gpuaccept.history.past import Node, Past, read_past
+from pytest_gpuaccept.history.past import Node, Past, PastRun, read_past
 from pytest_gpuaccept.history.series import Figures
 from pytest_gpuaccept.history.stays import Stay, Stays, stays_of
 from pytest_gpuaccept.history.untested import untested
 from pytest_gpuaccept.judge import waivers
 from pytest_gpuaccept.record.history import History, Kind, NodeSummary, Problem
-from pytest_gpuaccept.record.model import utc
+from pytest_gpuaccept.record.model import label_of, utc
 from pytest_gpuaccept.record.verdict import EXIT_OK, EXIT_REJECTED
 from pytest_gpuaccept.spec.hosts import fold, natural_order, without_domain
 
@@ -34,6 +35,13 @@ class Choice:
 
     def __post_init__(self) -> None:
         self._nodes, self._parts = set(self.nodes), {stay.part_number for stay in self.stays}
+
+    @property
+    def runs(self) -> list[PastRun]:
+        if not self.is_a_part:
+            return [run for node in self.nodes for run in node.runs]
+        periods = ((stay.node, stay.first.number, stay.last.number) for stay in self.stays)
+        return [run for node, first, last in periods for run in node.runs if first <= run.number <= last]
 
     def shows(self, item: Item) -> bool:
         if self.is_a_part:
@@ -99,7 +107,7 @@ def _conclude(history: History, subject: str) -> None:
         words.append(f"{counted(len(history.unconfirmed), 'node')} far worse in the latest run only")
     if history.problems:
         words.append(f"{counted(len(history.problems), 'problem')} with the files")
-    label = " (SIMULATED)" if history.simulated else ""
+    label = f" ({name})" if (name := label_of(history.simulated, history.imported)) else ""
     history.summary = f"{'WORSE' if worse else 'NOTHING WORSE'}{label}: {', '.join(words)}."
 
 
@@ -125,6 +133,7 @@ def review(database: Database, problems: list[Problem], host: str | None, serial
         *declines.items(),
         *growing_counts(figures),
         *filter(None, (conduct.item() for conduct in conducts.values())),
+        *between_nodes(database, past, waivers.today()),
         *returned_parts(past, stays, conducts),
         *untested(past, stays, conducts, time.time()),
     ]
@@ -132,17 +141,11 @@ def review(database: Database, problems: list[Problem], host: str | None, serial
     named = {node for item in items if item.attention.worse and len(item.nodes) == 1 for node in item.nodes}
     unconfirmed = [item for item in declines.unconfirmed() if choice.shows(item) and item.nodes[0] not in named]
     hosts = {node.host for node in choice.nodes}
-    runs = [run for node in choice.nodes for run in node.runs]
-    if choice.is_a_part:
-        runs = [
-            run
-            for stay in choice.stays
-            for run in stay.node.runs
-            if stay.first.number <= run.number <= stay.last.number
-        ]
+    runs = choice.runs
     history = History(
         written=utc(),
         simulated=any(node.origin == "simulated" for node in choice.nodes),
+        imported=all(node.origin == "imported" for node in choice.nodes),
         runs=len(runs),
         first_run=min(runs, key=lambda run: run.number).on,
         last_run=max(runs, key=lambda run: run.number).on,

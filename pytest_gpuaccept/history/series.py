@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 
 from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.history.clocks import YEAR_DAYS
 from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.entry import Column
 from pytest_gpuaccept.history.past import Past, PastRun
@@ -17,7 +18,6 @@ from pytest_gpuaccept.history.trend import FEWEST_COLUMNS, Floats, Numbers
 from pytest_gpuaccept.spec.metrics import SITE_PREFIX, family_of
 from pytest_gpuaccept.spec.wear import GPU_TEMPERATURE, WEAR, PartKind
 
-YEAR_DAYS = 366
 _MOST_COLUMNS = 64  # Of a longer series, the latest half of these and an even choice of the earlier runs.
 
 
@@ -71,6 +71,19 @@ class Series:
     runs: Numbers  # Places in `Past.runs`.
     stays: Numbers  # Places in `Stays.every`.
 
+    @property
+    def has_a_past(self) -> bool:
+        return bool((self.runs[:, -2] >= 0).any())
+
+
+class Points(NamedTuple):
+    """The same in full: all series one after the other, each oldest first."""
+
+    values: Floats
+    runs: Numbers
+    stays: Numbers
+    lengths: Numbers
+
 
 @dataclass
 class _Block:
@@ -99,27 +112,22 @@ class Figures:
         self.nodes = np.zeros(len(past.runs), dtype=np.int64)  # Of each run, its place in `Past.nodes`.
         for number, node in enumerate(past.nodes):
             self.nodes[[run.number for run in node.runs]] = number
-        self._part_numbers = np.array([stay.part_number for stay in stays.every], dtype=np.int64)
+        repairs = ([run.number for run in node.runs if run.run.record.repaired] for node in past.nodes)
+        self.last_repairs = np.array([max(numbers, default=-1) for numbers in repairs])  # By node.
+        self.is_in_place = np.array([not stay.is_over for stay in stays.every], dtype=bool)
+        self.part_numbers = np.array([stay.part_number for stay in stays.every], dtype=np.int64)
         self._fitted: dict[tuple[str, str], Numbers] = {}
         self._columns: dict[Measure, list[tuple[_Block, int, Column]]] = defaultdict(list)
         self._read(database)
 
-    def _measuring_runs(self) -> list[PastRun]:
-        """A rejudgement repeats the figures of another run."""
-        past = self.past
-        digests = {digest for each in past.runs for digest in each.run.record.replaces}
-        return [
-            each
-            for each in past.runs
-            if each.saw_the_node
-            and past.is_within(YEAR_DAYS, each)
-            and not (each.run.record.rejudged and each.run.record.rejudged.record_sha256 in digests)
-        ]
+    def _kind_of(self, run: PastRun) -> str:
+        """As its machine is now, so that a CPU which an update has renamed does not cut its series in two."""
+        return self.past.kinds[self.stays.fitted(run)["node", "node"].last.hardware]
 
     def _read(self, database: Database) -> None:
         alike = defaultdict(list)
-        for each in self._measuring_runs():
-            alike[each.layout, self.past.kinds[each.hardware], each.run.record.label].append(each)
+        for each in (each for each in self.past.runs if each.saw_the_node and self.past.is_within(YEAR_DAYS, each)):
+            alike[each.layout, self._kind_of(each), each.run.record.label].append(each)
         rows: dict[int, tuple[_Block, int]] = {}
         for (layout, hardware, origin), runs in alike.items():
             columns = self.past.layouts[layout].columns
@@ -150,7 +158,7 @@ class Figures:
     def is_always_zero(self, measure: Measure) -> bool:
         return not any(block.values[:, position].any() for block, position, _ in self._columns[measure])
 
-    def series(self, measure: Measure) -> Series | None:
+    def points(self, measure: Measure) -> Points | None:
         own = self._columns[measure]
         values = np.concatenate([block.values[:, position] for block, position, _ in own])
         runs = np.concatenate([block.runs for block, _, _ in own])
@@ -158,16 +166,20 @@ class Figures:
         known = np.flatnonzero((stays >= 0) & np.isfinite(values))
         if not known.size:
             return None
-        subjects = self._part_numbers[stays[known]] if measure.moves_with_the_part else stays[known]
+        subjects = self.part_numbers[stays[known]] if measure.moves_with_the_part else stays[known]
         order = known[np.argsort(subjects * len(self.times_s) + runs[known])]
         lengths = np.bincount(subjects)
-        places = _places_in_a_table(lengths[lengths > 0])
-        cells, is_empty = order[places], places < 0
+        return Points(values[order], runs[order], stays[order], lengths[lengths > 0])
+
+    def series(self, measure: Measure) -> Series | None:
+        if not (points := self.points(measure)):
+            return None
+        places = _places_in_a_table(points.lengths)
         return Series(
             measure,
-            np.where(is_empty, np.nan, values[cells]),
-            np.where(is_empty, -1, runs[cells]),
-            np.where(is_empty, -1, stays[cells]),
+            np.where(places < 0, np.nan, points.values[places]),
+            np.where(places < 0, -1, points.runs[places]),
+            np.where(places < 0, -1, points.stays[places]),
         )
 
     def latest(self, series: Series, row: int) -> tuple[Stay, PastRun]:

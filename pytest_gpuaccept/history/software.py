@@ -12,6 +12,7 @@ from pytest_gpuaccept.history.trend import Floats, Least, Numbers, medians
 
 WITNESSES = 3  # So many nodes with the same change show what it does.
 _SURE = 5  # A step, in standard deviations of one run, times the root of the number of nodes.
+_SMALLEST, _LARGE = 1 / 8, 3 / 4  # Steps, as shares of the least loss that counts.
 Update = tuple[tuple[str, str, str], ...]
 """Each name, with its version before and after."""
 
@@ -62,8 +63,8 @@ class Updates:
     def steps(self, series: Series, table: Floats, sigma: float, least: Least) -> list[Step]:
         """Those that stand out from the noise. With too few nodes to tell, only a large loss that lasts is one."""
         software, nodes = self.figures.software[series.runs], self.figures.nodes[series.runs]
-        is_updated = (software[:, 1:] != software[:, :-1]) & (nodes[:, 1:] == nodes[:, :-1])
-        rows, columns = np.nonzero(is_updated & np.isfinite(table[:, :-1]))
+        is_known = np.isfinite(table[:, :-1]) & np.isfinite(table[:, 1:])
+        rows, columns = np.nonzero((software[:, 1:] != software[:, :-1]) & is_known)
         if not rows.size:
             return []
         columns += 1
@@ -72,20 +73,21 @@ class Updates:
         witnesses = np.bincount(np.unique(numbers * count + nodes[rows, columns]) // count)
         order = np.argsort(numbers, kind="stable")
         ends = np.searchsorted(numbers[order], np.arange(len(witnesses) + 1))
-        updates, found = list(self._numbers), []
-        for number in np.union1d(np.flatnonzero(witnesses >= WITNESSES), numbers[jumps <= -least.lasting]).tolist():
+        updates, found, large = list(self._numbers), [], _LARGE * least.lasting
+        for number in np.union1d(np.flatnonzero(witnesses >= WITNESSES), numbers[jumps <= -large]).tolist():
             own = order[ends[number] : ends[number + 1]]
             size, seen_on = float(np.median(jumps[own])), int(witnesses[number])
-            is_clear = abs(size) >= max(least.lasting / 8, _SURE * sigma / seen_on**0.5)
-            has_lasted = size <= -least.lasting and columns[own].min() < table.shape[1] - 1
+            is_clear = abs(size) >= max(_SMALLEST * least.lasting, _SURE * sigma / seen_on**0.5)
+            has_lasted = size <= -large and columns[own].min() < table.shape[1] - 1
             if is_clear and (seen_on >= WITNESSES or has_lasted):
                 found.append(Step(updates[number], size, seen_on, rows[own], columns[own]))
         return found
 
 
-def sizes(steps: list[Step], like: Floats) -> Floats:
-    """A table with each step at its first run, and zero elsewhere."""
-    table = np.zeros_like(like)
+def sizes(steps: list[Step], table: Floats, least: Least) -> Floats:
+    """Each step at its first run, and zero elsewhere. A part that missed the others' gain has not declined."""
+    found = np.zeros_like(table)
     for step in steps:
-        table[step.rows, step.columns] = step.size
-    return table
+        own = table[step.rows, step.columns] - table[step.rows, step.columns - 1]
+        found[step.rows, step.columns] = np.minimum(step.size, np.maximum(own, 0) + least.trace)
+    return found

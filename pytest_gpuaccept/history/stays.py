@@ -8,6 +8,7 @@ from pytest_gpuaccept.history.parts import Part, parts_of
 from pytest_gpuaccept.history.past import Node, Past, PastRun
 from pytest_gpuaccept.record.history import Asset, PartName
 
+_NOT_ALWAYS_READ = ("cable", "board")
 _SAME_TIME_S = 3600  # A serial that two nodes show within this time is in both, unless the first has lost it since.
 
 
@@ -68,6 +69,25 @@ def _is_another_machine(parts: list[Part], places: dict[tuple[str, str], Stay]) 
     return bool(now and before and now.isdisjoint(before))
 
 
+def _is_the_same(known: Part, part: Part, is_new_machine: bool) -> bool:
+    if known.serial and part.serial:
+        return known.serial == part.serial
+    return not is_new_machine
+
+
+def _completed(part: Part, known: Part) -> Part:
+    """An ordinary user, or a shorter plan, does not read everything."""
+    if part == known:
+        return known
+    return part._replace(serial=part.serial or known.serial, firmware=part.firmware or known.firmware)
+
+
+def _was_taken_out(unseen: Part, parts: list[Part]) -> bool:
+    """If not, it may only have stopped answering. A disk has no place for another to take."""
+    alike = [part.serial for part in parts if part.kind == unseen.kind]
+    return bool(alike) if unseen.kind == "nvme" else unseen.serial is not None and unseen.serial in alike
+
+
 @dataclass
 class Stays:
     every: list[Stay] = field(default_factory=list)
@@ -77,30 +97,27 @@ class Stays:
     def fitted(self, run: PastRun) -> Fitted:
         return self.fittings[self.fitting_of.get(run, 0)]
 
+    def chassis_of(self, node: Node) -> Stay | None:
+        return next((fitted["node", "node"] for fitted in map(self.fitted, reversed(node.runs)) if fitted), None)
+
     def _see(self, node: Node, parts: list[Part], runs: list[PastRun], places: dict[tuple[str, str], Stay]) -> None:
         """These runs, one after the other, found the same parts."""
-        is_new = _is_another_machine(parts, places)
+        is_new_machine = _is_another_machine(parts, places)
         for part in parts:
             stay = places.get(part.place)
-            is_swapped = stay and part.serial and stay.part.serial not in (None, part.serial)
-            is_unknown = is_new and stay and not (part.serial and stay.part.serial)
-            if not stay or is_swapped or is_unknown:
-                number = len(self.every)
-                self.every.append(Stay(number, number, node, part, runs[0], runs[-1], replaces=stay))
-                places[part.place] = self.every[-1]
-                if stay:
-                    stay.is_over = True
+            if stay and _is_the_same(stay.part, part, is_new_machine):
+                stay.last = runs[-1]
+                stay.part = _completed(part, stay.part)
                 continue
-            stay.last = runs[-1]
-            if part != stay.part:  # An ordinary user, or a shorter plan, does not read everything.
-                stay.part = part._replace(
-                    serial=part.serial or stay.part.serial, firmware=part.firmware or stay.part.firmware
-                )
-        serials, has_disks = {part.serial for part in parts}, any(part.kind == "nvme" for part in parts)
+            number = len(self.every)
+            self.every.append(Stay(number, number, node, part, runs[0], runs[-1], replaces=stay))
+            places[part.place] = self.every[-1]
+            if stay:
+                stay.is_over = True
         for place, stay in list(places.items()):
-            stay.is_missing = stay.last is not runs[-1] and stay.part.kind not in ("cable", "board")
-            has_moved = stay.part.serial and stay.part.serial in serials and stay.part.kind != "board"
-            if stay.last is not runs[-1] and (is_new or has_moved or (stay.part.kind == "nvme" and has_disks)):
+            is_unseen = stay.last is not runs[-1]
+            stay.is_missing = is_unseen and stay.part.kind not in _NOT_ALWAYS_READ
+            if is_unseen and (is_new_machine or _was_taken_out(stay.part, parts)):
                 stay.is_over = True
                 del places[place]
 
@@ -112,9 +129,8 @@ class Stays:
             if hardware not in parts:
                 parts[hardware] = parts_of(runs[0].run.record.node)
             self._see(node, parts[hardware], runs, places)
-            by_age = sorted(
-                places.values(), key=lambda stay: stay.last.number
-            )  # Of two with one name, the present one.
+            # Of two with one name, the one that was seen last.
+            by_age = sorted(places.values(), key=lambda stay: stay.last.number)
             fitted: Fitted = {(stay.part.kind, stay.part.component): stay for stay in by_age}
             if fitted != self.fittings[-1]:
                 self.fittings.append(fitted)

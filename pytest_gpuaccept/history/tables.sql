@@ -51,6 +51,7 @@ CREATE TABLE runs (
     sha256 TEXT UNIQUE,
     host TEXT NOT NULL,
     started TEXT NOT NULL,
+    misdated TEXT,
     origin TEXT NOT NULL,
     verdict TEXT NOT NULL,
     plan TEXT NOT NULL,
@@ -71,6 +72,14 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_host ON runs (host, started);
 CREATE INDEX runs_by_folder ON runs (folder);
 CREATE INDEX runs_by_hardware ON runs (hardware);
+
+CREATE TABLE fleet_runs (
+    first_run TEXT PRIMARY KEY,
+    last_run TEXT NOT NULL,
+    tasks INTEGER NOT NULL,
+    failed TEXT NOT NULL,
+    jobs TEXT NOT NULL
+);
 
 -- One row for each run and not for each value: a year of 1,024 nodes has some 15 million values.
 CREATE TABLE figures (

@@ -23,11 +23,17 @@ class Least(NamedTuple):
     lasting: float  # In three runs.
     sudden: float  # In two.
 
+    @property
+    def trace(self) -> float:
+        """A loss that many series share counts from here on."""
+        return self.lasting / 2
+
 
 class Trend(NamedTuple):
     past: Floats  # The level that each series had.
     loss: Floats  # Of its last two runs against that.
     has_fallen: Truths
+    comes_and_goes: Truths  # Of those that have fallen: it is far down in some runs, and fine in between.
     is_low_once: Truths  # Only its latest run is far below.
 
 
@@ -76,6 +82,10 @@ def trend(table: Floats, sigma: Floats, least: Least) -> Trend:
     # Of four runs only one is the past, and it may have been lucky. So the fall has to go on after it.
     is_sure = (runs > 4) | ((runs == 4) & (table[:, -3] - table[:, -1] >= least.lasting))
     is_low_twice = past - table[:, -2:].max(axis=1) >= np.maximum(least.sudden, _SUDDEN * sigma)
-    has_fallen = (is_large & lasts & is_sure) | ((runs >= 3) & is_low_twice)
-    is_low = past - table[:, -1] >= np.maximum(least.sudden, np.where(runs > 3, _SUDDEN * sigma, 0))
-    return Trend(past, loss, has_fallen, is_low & ~has_fallen)
+    stays_low = (is_large & lasts & is_sure) | ((runs >= 3) & is_low_twice)
+    # By the noise of all series, since dips that keep coming would pass for this one's own.
+    far = np.where(runs > 3, max(least.sudden, _SUDDEN * sigma.min()), least.sudden)
+    is_far_down = table[:, -FEWEST_COLUMNS:] <= (past - far)[:, None]
+    comes_and_goes = (is_far_down.sum(axis=1) >= 3) & is_far_down[:, -2:].any(axis=1) & ~stays_low
+    has_fallen = stays_low | comes_and_goes
+    return Trend(past, loss, has_fallen, comes_and_goes, is_far_down[:, -1] & ~has_fallen)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from statistics import median
 
-from pytest_gpuaccept.core.text import brief, counted
-from pytest_gpuaccept.history.failures import Conduct
+from pytest_gpuaccept.core.text import brief, counted, sentence
+from pytest_gpuaccept.history.clocks import DAY_S, YEAR_DAYS
+from pytest_gpuaccept.history.failures import Conduct, failures_in
 from pytest_gpuaccept.history.item import LISTED_DAYS, MONTH_DAYS, Item
-from pytest_gpuaccept.history.past import DAY_S, Node, Past, PastRun
-from pytest_gpuaccept.history.series import YEAR_DAYS
+from pytest_gpuaccept.history.past import Node, Past, PastRun
 from pytest_gpuaccept.history.stays import Stays
 from pytest_gpuaccept.record.history import Attention
 from pytest_gpuaccept.runs.run import LOST, SWAP, loads_among
@@ -44,15 +44,21 @@ def _under_another_name(past: Past, stays: Stays) -> set[Node]:
 
 
 def _without_a_result(past: Past, node: Node) -> Item | None:
+    """Unless all that is wrong with its latest run is told elsewhere."""
     latest = node.runs[-1]
-    run = latest.run
-    if latest.saw_the_node or not (run.damage or run.fleet_command) or not past.is_within(LISTED_DAYS, latest):
+    if latest.verdict != "incomplete" or not past.is_within(LISTED_DAYS, latest) or failures_in(latest.run):
         return None
-    why = run.damage and f"its record is damaged: {run.damage}"
-    why = why or next((check.message for check in run.checks if check.is_bad), run.record.unfinished or "")
-    message = f"Its latest run, of {latest.day}, has no result: {brief(why, 240).rstrip('.')}."
-    attention = Attention(kind="no result", message=message, action="Test it again.")
-    return Item(attention, [node]).dated(latest)
+    run, action = latest.run, "Test it again."
+    if run.damage:
+        why = f"Its record is damaged: {run.damage}."
+    elif error := next((check for check in run.checks if check.is_bad), None):
+        why, action = f"{error.id} ({error.cause}): {brief(error.message, 240)}", error.action or action
+    elif run.record.owed and not run.record.unfinished:
+        return None
+    else:
+        why = sentence(run.record.unfinished or "it did not do all of its plan")
+    message = f"Its latest run, of {latest.day}, is incomplete. {why}"
+    return Item(Attention(kind="no result", message=message, action=action), [node]).dated(latest)
 
 
 def _owed_a_plan(conduct: Conduct) -> Item | None:

@@ -15,6 +15,7 @@ Kind = Literal[
     "failed after repair",
     "repeated failures",
     "failing",
+    "between nodes",
     "returned part",
     "software",
     "whole fleet",
@@ -93,6 +94,7 @@ class History(Struct, kw_only=True):
     exit_code: int = 0
     summary: str = ""
     simulated: bool
+    imported: bool  # True if all nodes are.
     runs: int
     first_run: str
     last_run: str

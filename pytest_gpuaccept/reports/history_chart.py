@@ -136,6 +136,8 @@ class Timeline:
         """Of the runs at one place, the worst shows."""
         by_badness = sorted(self.ticks, key=lambda tick: -VERDICTS.index(tick.verdict))
         shown = {round(self._x(tick.time_s) / 3) * 3: tick for tick in by_badness}
+        if not shown:
+            return
         yield text("runs", _LEFT - 5, y + 3.5, "end")
         passes = "".join(f"M{x},{y - 3}v6" for x, tick in shown.items() if tick.verdict in ("accepted", "partial"))
         yield tag("path", d=passes, stroke=SOFT)

@@ -40,7 +40,8 @@ def hosts_of(check: Check, journal: Journal) -> list[str]:
     return list(dict.fromkeys(host for task in own for host in task.hosts))
 
 
-def _repeats(task: Task, check: Check, hosts: Collection[str]) -> bool:
+def repeats(task: Task, check: Check, hosts: Collection[str]) -> bool:
+    """Whether that job has passed what the failed check, of those hosts, measured."""
     name, subject = CheckId.parse(check.id)
     if name in (RAIL_ROUTE, WHOLE_RAIL):
         has_rail = any(w.gbit_per_s and f"rail{w.rail}" in subject.split("-") for w in task.writes)
@@ -56,7 +57,7 @@ def _repeats(task: Task, check: Check, hosts: Collection[str]) -> bool:
 def _passes(journal: Journal, failures: Sequence[tuple[Check, list[str]]], found: Collection[str]) -> Iterator[Check]:
     """A healthy link has no check, and a job among other nodes has another id. Their tasks show that they passed."""
     for check, hosts in {check.id: (check, hosts) for check, hosts in failures if check.id not in found}.values():
-        jobs = (task.check for task in journal.tasks.values() if _repeats(task, check, hosts))
+        jobs = (task.check for task in journal.tasks.values() if repeats(task, check, hosts))
         if job := next(jobs, None):
             passed = Check(check.id, check.component, "passed", message=job.message, part=check.part, of_fleet=True)
             yield replace(passed, measurements=job.measurements if check.link_ends else [], evidence=job.evidence)
@@ -89,11 +90,16 @@ def journals_of(found: Found) -> tuple[dict[Path, Journal], list[Path]]:
     return journals | {folder: trusted_journal(folder) for folder in found.journals}, lost
 
 
+def ever_failed_as_a_whole(journal: Journal) -> Iterator[tuple[Check, list[str]]]:
+    """The failures that are no one node's, in any attempt. Each with its hosts."""
+    shared = (*journal.earlier_findings.get("", ()), *checks_of(journal))
+    return ((check, hosts_of(check, journal)) for check in shared if is_failure(check))
+
+
 def ever_failed(journals: Collection[Journal]) -> Iterator[tuple[Check, list[str]]]:
     """Between nodes, in any attempt. Each with its hosts."""
     for journal in journals:
-        shared = (*journal.earlier_findings.get("", ()), *checks_of(journal))
-        yield from ((check, hosts_of(check, journal)) for check in shared if is_failure(check))
+        yield from ever_failed_as_a_whole(journal)
         for host in journal.settings.hosts:
             own = (*journal.earlier_findings.get(host, ()), *journal.findings.get(host, {}).values())
             yield from ((check, [host]) for check in own if is_failure(check))

@@ -30,6 +30,7 @@ from pytest_gpuaccept.spec.recognise import UNLISTED
 from pytest_gpuaccept.spec.sku import Sku, load_sku_file
 
 CutDown = Callable[[Run], None]  # Drops from a run that has just been read what the reader will not need.
+_ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.zst", ".zip")
 _EFFORTS: dict[str, Effort] = {}  # By the digest of a plan. A fleet's nodes all have the same.
 
 
@@ -136,6 +137,7 @@ class Found:
     journals: list[Path] = field(default_factory=list)  # The folders of the fleet runs, by the age of their files.
     moved_aside: list[Path] = field(default_factory=list)  # Those of the runs whose place a later one took, in order.
     links: list[Path] = field(default_factory=list)  # They may lead to results, and were not followed.
+    archives: list[Path] = field(default_factory=list)  # They may hold results, and were not opened.
     records: list[Path] = field(default_factory=list)
     emptied: list[Path] = field(default_factory=list)  # The records that are missing from a run's folder.
     seals: list[Path] = field(default_factory=list)  # The other folders that have one.
@@ -214,6 +216,7 @@ def search(folder: Path, *, only_its_own: bool = False, on_error: Callable[[OSEr
     found = Found(folder)
     for here, names in _walk(folder, only_its_own, on_error):
         found.links += (here / name for name in sorted(names) if _may_hide_a_run(here / name, folder))
+        found.archives += (here / name for name in sorted(names) if name.endswith(_ARCHIVES))
         if losses.held_a_fleet_run(here, names):
             if here != folder and MOVED_ASIDE.fullmatch(here.name):
                 found.moved_aside.append(here)

@@ -59,7 +59,7 @@ def test_only_folders_that_changed_are_read_again(weeks, history, monkeypatch):
     (made := weeks(3)).fill(["n1"])
     history(*WITH_DB)
     read, real = [], intake._read
-    monkeypatch.setattr(intake, "_read", lambda home, problems: read.append(home.top) or real(home, problems))
+    monkeypatch.setattr(intake, "_read", lambda home, *more: read.append(home.top) or real(home, *more))
     new = made.run("n2", 2)
     history(*WITH_DB)
     assert read == [new.resolve()]
@@ -98,6 +98,16 @@ def test_a_damaged_run_is_listed_until_it_is_restored(workspace, weeks, history,
     assert (found["runs"], found["problems"]) == (3, [])
 
 
+def test_a_half_copied_run_is_no_problem_once_it_was_read_whole(workspace, weeks, history):
+    file = weeks(2).fill(["n1"]) / "week0/n1/result.json"
+    content = file.read_bytes()
+    cut_short(file)
+    history(*WITH_DB)
+    file.write_bytes(content)
+    shutil.move(file.parents[1], workspace.path / "results/moved")
+    assert history(*WITH_DB)["problems"] == []
+
+
 def test_a_failure_that_was_read_outlasts_a_change_to_its_record(weeks, history):
     made = weeks(2)
     made.run("n1", 0)
@@ -114,8 +124,10 @@ def test_links_files_and_rehearsals_among_real_runs_are_listed(workspace, weeks,
     made.run("n2", 0, failing())
     write_sealed(made.record("n3", 0), workspace.path / "elsewhere")
     (workspace.path / "results/link").symlink_to(workspace.path / "elsewhere")
+    (workspace.path / "results/loop").symlink_to("loop")
+    workspace.write("results/old/week.tar.gz", "")
     found = history("results", workspace.write("bundle.tar.gz", ""))
-    assert sorted(each["kind"] for each in found["problems"]) == ["left out", "not read", "not read"]
+    assert sorted(each["kind"] for each in found["problems"]) == ["left out", *["not read"] * 3]
     assert (found["verdicts"], found["exit_code"], found["simulated"]) == ({"n1": "accepted"}, 0, False)
 
 
@@ -183,6 +195,7 @@ def test_a_file_that_is_not_ours_is_refused_and_left_alone(workspace, weeks, his
         (["results", "--serial=123"], "no run found a part with the serial '123'"),
         (["results", "--out=results/week0/n1/page"], "whose seal that would break"),
         (["results", "--db=results/week0/n1/h.db"], "whose seal that would break"),
+        (["results", "--db=/dev/null/h.db"], "cannot be used as a history"),
         (["results", "--db=empty"], "cannot be used as a history"),
     ],
 )

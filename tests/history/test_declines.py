@@ -48,6 +48,7 @@ def test_one_slow_run_is_no_trend_but_is_not_hidden(weeks, history):
     assert (found["exit_code"], found["attention"]) == (0, [])
     assert [each["hosts"] for each in found["unconfirmed"]] == [["n2"]]
     assert "1 node far worse in the latest run only" in found["output"]
+    assert "so test them again n2: gpu" in found["output"]
 
 
 def other_plan(record):
@@ -194,3 +195,47 @@ def test_disks_that_share_a_made_up_serial_are_not_taken_for_one(weeks, history)
 
     weeks(3).fill(["n1"], lambda *_: [of_a_vm, reading("wear.nvme_media_errors", "nvme2", 5)])
     assert history()["attention"] == []
+
+
+def test_a_gpu_that_is_slow_in_every_other_run_is_named(weeks, history):
+    weeks(9).fill(HOSTS, lambda host, week: [host == "n2" and week % 2 and scaled(0.87, "matmul.", "gpu3")])
+    found = history()
+    assert found["named"] == {("declining", "n2")}
+    assert "It comes and goes" in found["output"]
+
+
+def test_a_node_that_gained_less_than_the_others_has_not_declined(weeks, history):
+    weeks(8).fill(HOSTS, lambda host, week: [NEW_DRIVER, scaled(1.0 if host == "n1" else 1.1)] if week > 3 else [])
+    assert history()["attention"] == []
+
+
+def test_a_loss_that_began_with_an_update_which_others_had_without_it_says_so(weeks, history):
+    weeks(8).fill(HOSTS, lambda host, week: [NEW_DRIVER, host == "n1" and scaled(0.93)] if week > 3 else [])
+    [item] = history()["attention"]
+    assert (item["kind"], item["hosts"]) == ("declining", ["n1"])
+    assert "It began with the change of driver" in item["message"]
+
+
+def test_a_loss_that_may_be_the_hardwares_is_not_forgotten(weeks, history):
+    weeks(24).fill(["n1"], lambda _, week: [software("kernel", "6.9"), scaled(0.88)] if week > 3 else [])
+    assert history()["named"] == {("software", "n1")}
+
+
+def test_a_cpu_that_got_another_name_hides_nothing(weeks, history):
+    weeks(5).fill(["n1"], lambda _, week: [losing(week), week > 2 and (lambda r: setattr(r.node, "cpu", "Renamed"))])
+    assert history()["named"] == {("declining", "n1")}
+
+
+def test_a_part_is_named_beside_a_fleet_that_has_lost_a_little(weeks, history):
+    def change(host, week):
+        return [scaled(0.975), host == "n1" and scaled(0.96, "matmul.", "gpu3")] if week > 3 else []
+
+    weeks(8).fill(HOSTS, change)
+    assert history()["named"] == {("declining", "n1")}
+
+
+def test_wear_between_two_of_hundreds_of_runs_is_not_lost(weeks, history):
+    made = weeks(9)
+    for turn in range(160):
+        made.run("n1", turn / 20, reading("wear.pcie_replays", "gpu3", 500 if turn == 6 else 0))
+    assert history()["named"] == {("wear", "n1")}

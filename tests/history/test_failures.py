@@ -2,10 +2,12 @@
 
 import csv
 import json
+import time
 from datetime import date
 
 import pytest
 
+from pytest_gpuaccept.record.model import utc
 from tests.helpers.histories import failing, repaired, with_gpu
 
 
@@ -14,7 +16,11 @@ def only_a_look(record):
     record.checks = [check for check in record.checks if check.id.startswith(("inventory.", "health.pcie_width"))]
 
 
-STEPS = {".": [], "F": [failing()], "R": [repaired("Reseated gpu3")], "q": [only_a_look], " ": None}
+def unreadable(record):
+    record.checks[0].outcome, record.checks[0].cause = "error", "setup"
+
+
+STEPS = {".": [], "F": [failing()], "R": [repaired("Reseated gpu3")], "q": [only_a_look], "e": [unreadable], " ": None}
 
 
 @pytest.mark.parametrize(
@@ -33,13 +39,15 @@ STEPS = {".": [], "F": [failing()], "R": [repaired("Reseated gpu3")], "q": [only
         ("..FFF", "repeated failures", "rejected"),
         (".FR.F", "failed after repair", "rejected"),
         ("FR........F", "failing", "rejected"),
+        ("..e.", None, "accepted"),
+        ("...e", "no result", "incomplete"),
         ("...  ", None, "accepted"),
         ("...     ", "not tested", "accepted"),
         ("...qqqqq", "not tested", "accepted"),
     ],
 )
 def test_a_nodes_story(weeks, history, story, kind, verdict):
-    """A letter for each week: F fails, R is repaired, q gets only a look, and a blank is left out."""
+    """A letter for each week: F fails, R is repaired, q gets only a look, e errs, and a blank is left out."""
     weeks(len(story)).fill(["n1", "n2"], lambda host, week: STEPS[story[week]] if host == "n1" else [])
     found = history()
     assert found["named"] - {("declining", "n1")} == ({(kind, "n1")} if kind else set())
@@ -162,3 +170,41 @@ def test_a_pass_from_the_future_lifts_nothing_and_makes_no_node_overdue(weeks, h
     found = history()
     assert found["named"] == {("failing", "n1")}
     assert [each["kind"] for each in found["problems"]] == ["wrong clock"]
+
+
+def test_a_failure_from_the_future_is_lifted_by_the_next_pass(weeks, history):
+    (made := weeks(1)).run("n1", 500, failing())
+    assert history()["verdicts"] == {"n1": "rejected"}
+    made.run("n1", 0, lambda record: setattr(record, "started", utc(time.time() + 5)))
+    found = history()
+    assert (found["verdicts"], [each["kind"] for each in found["problems"]]) == ({"n1": "accepted"}, ["wrong clock"])
+
+
+def test_a_run_from_long_before_all_others_is_listed(weeks, history):
+    (made := weeks(3)).fill(["n1"])
+    made.run("n1", -300, failing())
+    assert [each["kind"] for each in history()["problems"]] == ["wrong clock"]
+
+
+def test_the_failure_of_a_node_that_was_left_drained_stays_listed(weeks, history):
+    weeks(16).fill(["n1", "n2"], lambda host, week: [] if host == "n2" else [failing()] if week == 0 else None)
+    found = history()
+    assert (found["named"], found["exit_code"]) == ({("failing", "n1"), ("not tested", "n1")}, 0)
+
+
+def test_a_short_name_and_its_long_form_are_one_node_but_two_domains_are_two(weeks, history):
+    def in_domain(domain):
+        return lambda record: setattr(record.node, "hostname", f"{record.node.hostname[:2]}.{domain}")
+
+    weeks(3).fill(["n1"], lambda _, week: [in_domain("a.example") if week else failing()])
+    weeks(1).fill(["n2a", "n2b"], lambda host, _: [in_domain(f"{host[2]}.example")])
+    found = history()
+    assert (found["attention"], list(found["verdicts"])) == ([], ["n1.a.example", "n2.a.example", "n2.b.example"])
+
+
+def test_a_trial_rejudgement_is_no_run(workspace, history):
+    workspace.run("results/a")
+    tight = workspace.write("tight.yaml", "extends: azure-nd96asr-v4\nlimits: {pcie.h2d: {min: 28 GB/s}}\n")
+    assert workspace.cli("verify", "results/a", "--rejudge", tight, "--out", "results/trial").code == 1
+    found = history()
+    assert (found["runs"], found["exit_code"], [each["kind"] for each in found["problems"]]) == (1, 0, ["left out"])

@@ -1,10 +1,12 @@
 """The folders of real fleet runs."""
 
 import shutil
+import time
 
 import pytest
 
 from pytest_gpuaccept.fleet.launchers import direct
+from pytest_gpuaccept.record.model import utc
 from tests.helpers.cloned_runs import A100, answering_with_clones, simulated_run
 
 
@@ -16,18 +18,19 @@ def a100(tmp_path_factory):
 
 def damaged(found):
     """These nodes' answers are clones, which have no seals of their own."""
-    return [each["hostname"] for each in found["problems"] if each["kind"] != "unsealed"]
+    return [each["hostname"] for each in found["problems"] if each["kind"] == "damaged"]
 
 
 @pytest.fixture
 def run_fleet(workspace, monkeypatch, a100):
-    def run(out, slow=None, nodes=6):
+    def run(out, slow=None, nodes=6, more=("--fabric=off",), misdated=None):
         def change(record):
             for _, entry in record.measurements if record.node.hostname == slow else ():
                 entry.value *= 0.7
+            record.started = "2020-01-01T00:00:00Z" if record.node.hostname == misdated else utc()
 
         monkeypatch.setattr(direct, "Local", answering_with_clones(a100[0], change))
-        options = [f"--hosts=n[1-{nodes}]", f"--simulate={A100}", f"--plan={a100[1]}", f"--out={out}", "--fabric=off"]
+        options = [f"--hosts=n[1-{nodes}]", f"--simulate={A100}", f"--plan={a100[1]}", f"--out={out}", *more]
         done = workspace.cli("fleet", "run", *options)
         assert done.code in (0, 1), done.output
         return done.code
@@ -83,3 +86,33 @@ def test_a_rehearsal_with_a_dead_node_and_a_slow_fabric(workspace, history, a100
     workspace.cli("fleet", "run", *options, "--out=results/2")
     found = history()
     assert (found["attention"], set(found["verdicts"].values())) == ([], {"accepted"})
+
+
+def test_a_failed_link_stands_until_a_later_fleet_run_passes_it(workspace, run_fleet, history):
+    assert run_fleet("results/1", nodes=4, more=["--fabric=all-pairs", "--fault=n2+n3:slow-link"]) == 1
+    assert history("results", "--db=h.db")["named"] == {("between nodes", "n2", "n3")}
+    shutil.rmtree(workspace.path / "results/1")
+    time.sleep(1)  # Runs are dated to the second.
+    assert run_fleet("results/2", nodes=4) == 0
+    assert history("results", "--db=h.db")["exit_code"] == 1
+    assert run_fleet("results/3", nodes=4, more=["--fabric=all-pairs"]) == 0
+    assert history("results", "--db=h.db")["attention"] == []
+
+
+def test_a_link_that_was_repaired_or_waived_needs_no_attention(workspace, run_fleet, history):
+    faulty = ["--fabric=all-pairs", "--fault=n2+n3:slow-link"]
+    run_fleet("repaired", nodes=4, more=faulty)
+    assert workspace.cli("fleet", "retest", "repaired", "--repaired=n2+n3: New cable", "--fault=n2:none").code == 0
+    assert history("repaired")["attention"] == []
+    waivers = workspace.waivers(check="fabric.*").replace("gpuaccept-", "")
+    assert run_fleet("waived", nodes=4, more=[*faulty, waivers]) == 0
+    assert history("waived")["attention"] == []
+
+
+def test_a_node_whose_clock_is_years_behind_is_dated_by_its_fleet(run_fleet, history):
+    run_fleet("results/1", nodes=8)
+    time.sleep(1)
+    run_fleet("results/2", "n2", 8, misdated="n2")
+    found = history()
+    assert found["verdicts"]["n2"] == "rejected"
+    assert [each["hostname"] for each in found["problems"] if each["kind"] == "wrong clock"] == ["n2"]

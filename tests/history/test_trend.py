@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from pytest_gpuaccept.history.declines import OF_A_NOISY_RATE, OF_A_RATE
+from pytest_gpuaccept.history.falls import OF_A_NOISY_RATE, OF_A_RATE
 from pytest_gpuaccept.history.trend import FEWEST_COLUMNS, medians, noise, trend
 
 FIGURES_OF_A_NODE = 100
