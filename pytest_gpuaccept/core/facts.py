@@ -223,6 +223,7 @@ class GpuStatus(Struct, frozen=True):
     nvlinks_end_at_switch: bool | None = None
     nvlink_peers: int | None = None
     nvlink_errors: dict[str, int] | None = None
+    nvlinks_with_counters: int | None = None  # By default those that are up.
     nvlink_bit_error_rates: dict[str, float] | None = None  # Effective and symbol, each of its worst link.
     fabric: Fabric | None = None
     tray: Tray | None = None

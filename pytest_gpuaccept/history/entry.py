@@ -15,7 +15,7 @@ from pytest_gpuaccept.results.diff import has_valid_figures
 from pytest_gpuaccept.runs.parts import kind_of
 from pytest_gpuaccept.runs.run import Run, is_failure, measured_ids
 from pytest_gpuaccept.spec.metrics import CONDITIONS
-from pytest_gpuaccept.spec.wear import WEAR, PartKind
+from pytest_gpuaccept.spec.wear import COVERS, WEAR, PartKind
 
 _CONDITIONS = (*CONDITIONS, "threads")  # A job that was granted fewer cores has not declined.
 
@@ -119,7 +119,7 @@ class Entry:
         for check, entry, value in _own_figures(checks):
             part, component, conditions = kinds.get(check.component, "node"), check.component, plan
             if wear := WEAR.get(entry.metric):
-                part, conditions = wear.part, plan if wear.under_load else ""
+                part, conditions = wear.part, plan if wear.under_load else str(entry.details.get(COVERS, ""))
                 if part == "nvme":  # With multipath, a disk and its controller have different numbers.
                     component = disks.get(str(entry.details.get("serial")), component)
             elif entry.details:

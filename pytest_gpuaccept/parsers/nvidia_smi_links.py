@@ -116,6 +116,7 @@ class _Gpu:
             mig=self.mig,
             nvlinks=links,
             nvlink_errors=dict(errors),
+            nvlinks_with_counters=len({link for link, label in self.counters if label in _COUNTERS}) or None,
             nvlink_bit_error_rates=bit_errors,
         )
 

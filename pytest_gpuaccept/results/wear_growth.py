@@ -9,12 +9,13 @@ from pytest_gpuaccept.core.shipped import shipped_loads
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.judge.changes import is_another_plan
 from pytest_gpuaccept.record.model import Check, Record
-from pytest_gpuaccept.spec.wear import WEAR
+from pytest_gpuaccept.spec.wear import COVERS, WEAR
 
 
 class _Reading(NamedTuple):
     check: Check
     value: float
+    covers: object
     twin: str  # Tells parts with one serial apart, such as the GPUs of one board or the ports of one adapter.
 
 
@@ -83,7 +84,7 @@ def _readings(record: Record) -> dict[tuple[str, str | None], list[_Reading]]:
         serial = str(entry.details.get("serial", "")) or None
         if serial or WEAR[entry.metric].part == "node":
             twin = uuids.get(check.component) or check.component
-            found[entry.metric, serial].append(_Reading(check, entry.value, twin))
+            found[entry.metric, serial].append(_Reading(check, entry.value, entry.details.get(COVERS), twin))
     return found
 
 
@@ -99,6 +100,8 @@ def _loads_seen(record: Record, check: Check) -> set[str]:
 
 
 def _is_comparable(metric: str, before: Record, was: _Reading, after: Record, now: _Reading) -> bool:
+    if was.covers != now.covers:
+        return False
     if WEAR[metric].under_load:
         return not is_another_plan(before, after) and _loads_seen(before, was.check) == _loads_seen(after, now.check)
     if WEAR[metric].kind != "count" or now.value >= was.value or before.imported or after.imported:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from pytest_gpuaccept.core.facts import GpuStatus, Nic, PciDevice, serial_or_uuid
+from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.judge.finding import Finding
 from pytest_gpuaccept.judge.measurement import judge, measurement, with_limit
 from pytest_gpuaccept.parsers.mlxlink import PortReport
@@ -10,14 +11,16 @@ from pytest_gpuaccept.parsers.nvme import HealthLog
 from pytest_gpuaccept.record.model import Measurement
 from pytest_gpuaccept.rules import cables, clocks, links
 from pytest_gpuaccept.spec.limits import Limit
+from pytest_gpuaccept.spec.wear import COVERS
 
 _REPAIRED_ON_NVLINK = ("replay", "crc")
 _OF_ANOTHER_NVLINK = "remote receive"
 _WIDEST_COUNTER = 2**128  # NVMe's. More is a damaged file, and may not fit into a float.
 
 
-def _entries(serial: str | None, values: Mapping[str, float | None]) -> list[Measurement]:
-    details = {"serial": serial} if serial else {}
+def _entries(serial: str | None, values: Mapping[str, float | None], covers: str = "") -> list[Measurement]:
+    """`covers` tells what was counted, where that can differ between two runs."""
+    details = {name: text for name, text in (("serial", serial), (COVERS, covers)) if text}
     known = {name: value for name, value in values.items() if value is not None and abs(value) < _WIDEST_COUNTER}
     entries = [measurement(name, [[value]], None, details=details) for name, value in known.items()]
     for entry in entries:
@@ -30,27 +33,36 @@ def _total(counts: Iterable[int]) -> int | None:
     return sum(known) if known else None
 
 
-def _corrected_errors(status: GpuStatus) -> int | None:
-    """The other counter stands in only on a GPU that never has the lifetime's, so that two runs read the same one."""
+def _of_ecc(status: GpuStatus, serial: str | None) -> list[Measurement]:
+    """The other counter stands in only on a GPU that has none for its lifetime."""
     gap = status.gaps.get("lifetime_corrected_errors")
-    return status.corrected_errors if gap and gap.kind == "unsupported" else status.lifetime_corrected_errors
+    if gap and gap.kind == "unsupported":
+        return _entries(serial, {"wear.corrected_ecc_errors": status.corrected_errors}, "since the driver was loaded")
+    return _entries(serial, {"wear.corrected_ecc_errors": status.lifetime_corrected_errors})
+
+
+def _of_nvlinks(status: GpuStatus, serial: str | None) -> list[Measurement]:
+    """A link that is down gives no counts."""
+    nvlink, others = (status.nvlink_errors or {}).items(), (*_REPAIRED_ON_NVLINK, _OF_ANOTHER_NVLINK)
+    values = {
+        "wear.nvlink_replays": _total(count for kind, count in nvlink if kind in _REPAIRED_ON_NVLINK),
+        "wear.nvlink_errors": _total(count for kind, count in nvlink if kind not in others),
+    }
+    return _entries(serial, values, counted(status.nvlinks_with_counters or sum(status.nvlinks or ()), "link"))
 
 
 def of_gpu(status: GpuStatus, bus: Sequence[PciDevice] = ()) -> list[Measurement]:
-    nvlink = (status.nvlink_errors or {}).items()
-    others = (*_REPAIRED_ON_NVLINK, _OF_ANOTHER_NVLINK)
+    serial = serial_or_uuid(status.serial, status.uuid)
     aer: Mapping[str, int] = links.aer_totals(status.pci_address, bus) or {}
-    values = {
-        "wear.remapped_rows": status.remaps.rows if status.remaps else None,
-        "wear.retired_pages": status.retired_pages,
-        "wear.corrected_ecc_errors": _corrected_errors(status),
-        "wear.pcie_replays": status.pcie_replays,
-        "wear.pcie_errors": aer.get("correctable"),
-        "wear.nvlink_replays": _total(count for kind, count in nvlink if kind in _REPAIRED_ON_NVLINK),
-        "wear.nvlink_errors": _total(count for kind, count in nvlink if kind not in others),
-        "wear.nvlink_ber": (status.nvlink_bit_error_rates or {}).get("effective"),
-    }
-    return _entries(serial_or_uuid(status.serial, status.uuid), values)
+    memory = {"wear.remapped_rows": status.remaps.rows if status.remaps else None}
+    pcie = {"wear.pcie_replays": status.pcie_replays, "wear.pcie_errors": aer.get("correctable")}
+    return [
+        *_entries(serial, memory | {"wear.retired_pages": status.retired_pages}),
+        *_of_ecc(status, serial),
+        *_entries(serial, pcie),
+        *_of_nvlinks(status, serial),
+        *_entries(serial, {"wear.nvlink_ber": (status.nvlink_bit_error_rates or {}).get("effective")}),
+    ]
 
 
 def of_heat(status: GpuStatus, loads: dict[str, clocks.Observed]) -> list[Measurement]:
@@ -60,12 +72,12 @@ def of_heat(status: GpuStatus, loads: dict[str, clocks.Observed]) -> list[Measur
 
 
 def of_port(nic: Nic) -> list[Measurement]:
-    counters = nic.counters.items()
-    values = {
-        "wear.port_errors": _total(count for name, count in counters if name not in links.FLAP_COUNTERS),
-        "wear.link_downs": _total(count for name, count in counters if name in links.FLAP_COUNTERS),
-    }
-    return _entries(nic.guid, values)
+    flaps = [count for name, count in nic.counters.items() if name in links.FLAP_COUNTERS]
+    errors = [count for name, count in nic.counters.items() if name not in links.FLAP_COUNTERS]
+    return [
+        *_entries(nic.guid, {"wear.port_errors": _total(errors)}, counted(len(errors), "counter")),
+        *_entries(nic.guid, {"wear.link_downs": _total(flaps)}, counted(len(flaps), "counter")),
+    ]
 
 
 def of_cable(report: PortReport) -> list[Measurement]:

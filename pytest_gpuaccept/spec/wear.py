@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from pytest_gpuaccept.core.shipped import WEAR_PREFIX as WEAR_PREFIX
 
 GPU_TEMPERATURE = "wear.gpu_temperature"  # The figure of gpu.temperature, with the serial. Reports show only that one.
+COVERS = "covers"  # The detail of a sum that says what it is of. Only sums of the same are compared.
 PartKind = Literal["node", "gpu", "nic", "cable", "nvme"]
 
 

@@ -94,13 +94,14 @@ def test_the_count_since_the_drivers_start_stands_in_only_where_there_never_is_a
     gaps = {"lifetime_corrected_errors": Gap(gap)} if gap else {}
     status = GpuStatus(0, corrected_errors=4, lifetime_corrected_errors=lifetime, gaps=gaps)
     assert values(wear.of_gpu(status)).get("corrected_ecc_errors") == count
+    assert any("covers" in entry.details for entry in wear.of_gpu(status)) == (gap == "unsupported")
 
 
 def test_nvlink_errors_are_two_sums_without_those_of_other_links():
     errors = {"replay": 1, "crc": 2, "recovery": 10, "symbol": 20, "remote receive": 100}
-    entries = wear.of_gpu(GpuStatus(0, uuid="GPU-1", serial="0000", nvlink_errors=errors))
+    entries = wear.of_gpu(GpuStatus(0, uuid="GPU-1", serial="0000", nvlinks=(True, False, True), nvlink_errors=errors))
     assert values(entries) == {"nvlink_replays": 3, "nvlink_errors": 30}
-    assert entries[0].details == {"serial": "GPU-1"}
+    assert entries[0].details == {"serial": "GPU-1", "covers": "2 links"}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What --db keeps, and the files that the command is pointed at."""
 
 import contextlib
+import gzip
 import os
 import re
 import shutil
@@ -224,3 +225,17 @@ def test_the_records_of_earlier_releases_are_read(history):
     found = history(RECORDS)
     assert found["runs"] >= 3
     assert "damaged" not in {each["kind"] for each in found["problems"]}
+
+
+def test_a_database_of_version_one_opens_and_takes_more(workspace, weeks, history):
+    (workspace.path / "h.db").write_bytes(gzip.decompress((RECORDS.parent / "history-1.db.gz").read_bytes()))
+    found = history("--db", "h.db")
+    assert found["named"] - {("not tested",)} == {
+        ("declining", "n1"),
+        ("wear", "n1"),
+        ("repeated failures", "n2"),
+        ("between nodes", "f2", "f3"),
+    }
+    assert (found["runs"], [each["kind"] for each in found["problems"]]) == (14, ["unsealed"])
+    weeks(1).fill(["n9"])
+    assert history(*WITH_DB)["runs"] == 15

@@ -239,3 +239,12 @@ def test_wear_between_two_of_hundreds_of_runs_is_not_lost(weeks, history):
     for turn in range(160):
         made.run("n1", turn / 20, reading("wear.pcie_replays", "gpu3", 500 if turn == 6 else 0))
     assert history()["named"] == {("wear", "n1")}
+
+
+def test_a_sum_that_lacks_a_link_was_not_reset(weeks, history):
+    def with_a_link_down(record):
+        for entry in (entry for _, entry in record.measurements if entry.metric == "wear.port_errors"):
+            entry.value, entry.details = 2200, entry.details | {"covers": "3 counters"}
+
+    weeks(5).fill(["n1"], lambda _, week: [reading("wear.port_errors", None, 2400), week == 3 and with_a_link_down])
+    assert history()["attention"] == []

@@ -5,6 +5,7 @@ import pytest
 from pytest_gpuaccept.importing import devices
 from pytest_gpuaccept.importing.nvidia_smi import nvidia_smi
 from pytest_gpuaccept.record.model import read_record
+from pytest_gpuaccept.results.wear_growth import wear_growth
 from pytest_gpuaccept.spec.wear import WEAR
 from tests.helpers.imported import imported, sample
 
@@ -82,3 +83,14 @@ def test_a_sites_limit_holds_for_imported_wear(tmp_path):
     (sku := tmp_path / "new.yaml").write_text("name: new\nlimits:\n  wear.rx_light: {min: 9 dBm}\n")
     [finding] = imported(devices.mlxlink, sample("mlxlink"), str(sku)).findings
     assert (finding.outcome, finding.cause) == ("failed", "hardware") and "needs >= 9 dBm" in finding.message
+
+
+def nvlink_counts(*counts):
+    lines = (f"\t Link {n}: {kind} Errors: {count}" for n, count in enumerate(counts) for kind in ("Replay", "CRC"))
+    return "GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-00000001-0000-0000-0000-000000000001)\n" + "\n".join(lines) + "\n"
+
+
+def test_only_sums_over_the_same_links_are_compared():
+    before, less, more = (imported(nvidia_smi, nvlink_counts(900, 900, last)) for last in (900, "N/A", 1500))
+    assert wear_growth(before, less) == wear_growth(less, before) == []
+    assert [growth.amount for growth in wear_growth(before, more)] == [1200]
