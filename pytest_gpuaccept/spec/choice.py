@@ -125,6 +125,11 @@ def _why_not_an_unlisted_node(sku: Sku, signs: Signs) -> str | None:
     return _another_machine(sku, signs.node) or _other_gpus(sku, signs.gpus) or _another_size(sku, signs.node)
 
 
+def _why_not_a_listed_node(sku: Sku, node: Node, gpus: Collection[GpuSigns]) -> str | None:
+    """GPUs of another model fail its checks. But under a SKU without GPUs, no check would look at them."""
+    return _another_machine(sku, node) or (_other_gpus(sku, gpus) if sku.cpu_only else None)
+
+
 def _reasons(folder: SkuFolder, signs: Signs) -> dict[Path, str | None]:
     """Why each file is not the node's. None for one that fits."""
     node = signs.node
@@ -134,7 +139,7 @@ def _reasons(folder: SkuFolder, signs: Signs) -> dict[Path, str | None]:
         return reasons
     if node is None:  # Only its GPUs could speak for another file.
         return dict.fromkeys(files)
-    misfits = {file: why for file in files if (why := _another_machine(folder.skus[file], node))}
+    misfits = {file: why for file in files if (why := _why_not_a_listed_node(folder.skus[file], node, signs.gpus))}
     if len(misfits) == len(files):  # It is not what the site says it is, so no other file may take it.
         return {file: f"lists it, but {why}" for file, why in misfits.items()}
     return reasons | {file: misfits.get(file) for file in files}
@@ -158,10 +163,13 @@ def choose(folder: SkuFolder, signs: Signs) -> Sku | NoSku:
         names = some((file.name for file in fitting), _MOST_REASONS)
         message = f"{counted(len(fitting), 'SKU file')} recognise {signs}: {names}."
         action = "Leave only one that fits: give each file its own recognise.hosts."
-        if not signs.gpus and signs.node:
+        if all(folder.skus[file].declared.recognise.hosts for file in fitting):
+            action = "Leave the node in only one file's recognise.hosts."
+        elif not signs.gpus and signs.node:
             action = f"If this node should have GPUs, find out why it shows none. {action}"
         return NoSku(printable(message), action)
     said = [f"{file.name} {why}" for file, why in reasons.items()]
+    said += (f"{file.name} is only a base, since it has no 'recognise' of its own" for file in folder.bases)
     more = [f"{len(said) - _MOST_REASONS} more do not fit"] if len(said) > _MOST_REASONS else []
     message = f"No SKU file recognises {signs}: {'; '.join([*said[:_MOST_REASONS], *more])}."
     return NoSku(printable(message), "Add the node to recognise.hosts in its SKU file, or write a file for it.")

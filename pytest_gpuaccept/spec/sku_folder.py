@@ -17,12 +17,14 @@ _OTHER_KINDS = {
     "a plan": (set(PlanFile.__struct_fields__), PLANS),
     "waivers": ({"waivers"}, None),
 }
+_A_BASE = "a base for other files"
 
 
 @dataclass(frozen=True)
 class SkuFolder:
     path: Path
     skus: dict[Path, Sku]  # By file, in the order of their names.
+    bases: tuple[Path, ...] = ()  # The files that only other files extend.
 
 
 def folder_named(reference: str) -> Path | None:
@@ -85,20 +87,21 @@ def roles(folder: Path) -> dict[Path, str | None]:
     found = {}
     for file, chain in chains.items():
         is_a_base = file.resolve() in extended and "recognise" not in chain[0].entries
-        found[file] = _other_kind(chain) or ("a base for other files" if is_a_base else None)
+        found[file] = _other_kind(chain) or (_A_BASE if is_a_base else None)
     return found
 
 
 def load_folder(folder: Path) -> SkuFolder:
     """A mistake in any file stops it, since that file might be the node's."""
-    skus = {file: load_sku_file(file) for file, role in roles(folder).items() if not role}
+    found = roles(folder)
+    skus = {file: load_sku_file(file) for file, role in found.items() if not role}
     if not skus:
         raise BadInput(f"the folder {folder} holds no SKU file. Their names must end in .yaml or .yml.")
     by_name: dict[str, Path] = {}
     for file, sku in skus.items():
         if (first := by_name.setdefault(sku.name, file)) != file:
             raise BadInput(f"{first} and {file.name} are both called {sku.name}. Rename one SKU, or remove its file.")
-    return SkuFolder(folder, skus)
+    return SkuFolder(folder, skus, tuple(file for file, role in found.items() if role is _A_BASE))
 
 
 def load_sku_or_folder(reference: str) -> Sku | SkuFolder:

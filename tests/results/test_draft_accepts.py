@@ -133,6 +133,7 @@ def test_no_clause_is_drafted_that_one_of_the_nodes_would_miss(workspace):
     assert sku.memory.total <= node["memory_bytes"] and min(sku.disks.size) > 10**11
     assert len(sku.firmware.bios) == 2 and "nccl.allreduce.busbw" not in sku.limits
     assert "cpu.count is left out, since the nodes differ. Look at n3." in text
+    assert "firmware.bios also allows what only n3 had" in text
 
 
 def test_a_slow_fabric_is_not_held_to_the_nics_that_the_draft_declares(workspace):

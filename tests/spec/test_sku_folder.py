@@ -224,3 +224,16 @@ def test_sku_check_and_show_account_for_a_sound_folder(cli, tmp_path):
     assert checked.code == 0 and "base.yaml: a base for other files" in checked.output
     assert [line.split()[1] for line in shown.output.splitlines()] == ["SKU", "dell", "east", "old", "west"]
     assert "platform dgx; product DGX H100; hosts n[1-4]" in shown.output
+
+
+def test_a_node_with_gpus_is_not_held_to_a_file_for_nodes_without_any(chosen):
+    files = {"storage": "extends: cpu-only\nrecognise: {hosts: gpu01}\n"}
+
+    assert "storage.yaml lists it, but is for nodes without GPUs" in chosen(files).message
+    assert chosen(files, ()) == "storage"
+
+
+def test_a_node_that_only_a_base_would_fit_is_told_so(chosen):
+    found = chosen({"big": EIGHT, "old": for_hosts("gpu09", "extends: big.yaml\n")})
+
+    assert "big.yaml is only a base" in found.message

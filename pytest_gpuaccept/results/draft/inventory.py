@@ -231,6 +231,10 @@ class InventoryDrafter:
         versions = sorted({version or "" for node in self._nodes for version in found_on(node) or [None]})
         if "unknown" not in versions and all(map(VendorVersion.is_plain, versions)):
             self._add(key, versions if len(versions) > 1 else versions[0])
+            _, *others = self._hosts_by(lambda node: sorted(set(map(str, found_on(node)))))
+            if others and self._is_open(key):
+                odd = fold(host for hosts in others for host in hosts)
+                self.text.warn(f"{key} also allows what only {odd} had. Remove that version if it is not wanted.")
 
     def _passed_everywhere(self, name: str) -> bool:
         """A setting that drew a warning is no model for other nodes."""

@@ -136,7 +136,9 @@ class LimitDrafter:
             self.text.comment(f"{len(values)} values, from {figure(min(values))} to {figure(max(values))}.", key)
         sign = 1 if limit.higher_is_better else -1
         if found.slow and sign * found.fail_by_spread > sign * (limit.bound or 0):
-            self.text.comment(f"Without {fold(found.slow)}, it could fail at {figure(found.fail_by_spread)}.", key)
+            self.text.comment(
+                f"Without {fold(found.slow)}, it could fail at about {figure(found.fail_by_spread)}.", key
+            )
             self._slow.update(found.slow)
 
     def _add(self, metric: str, measured: Sequence[_Measured]) -> None:

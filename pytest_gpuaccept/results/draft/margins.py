@@ -93,7 +93,7 @@ class _Sample:
 
 
 def margins(readings: Sequence[Reading], metric: Metric) -> Margins:
-    """A few slow nodes do not move the warning. But a part that did not fail in its run does not fail now."""
+    """A few slow nodes hardly move the warning. But a part that did not fail in its run does not fail now."""
     sample = _Sample(readings, metric)
     warn, fail = sample.by_their_spread() if sample.nodes >= MANY_NODES else sample.by_their_lowest()
     needs = [(sample.beyond(sample.lag(each.value), sample.noise), each.host) for each in readings if not each.failed]

@@ -22,7 +22,7 @@ from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.wear import WEAR
 
-RUN_FIRST = "Run `pytest --gpuaccept` first, and name its folder."
+RUN_FIRST = "Run `pytest --gpuaccept` first, with the plan standard or a longer one, and name its folder."
 
 
 @dataclass

@@ -59,7 +59,8 @@ def _from_the_record(text: Draft, sample: Sample) -> None:
 def start_with_the_used_sku(text: Draft, sample: Sample) -> None:
     record = sample.records[0]
     name = record.sku.name
-    copy = next(filter(None, (_copy_in(run.path.parent, name) for run in sample.runs)), None)
+    newest_first = sorted(sample.runs, key=lambda run: run.record.started, reverse=True)  # Their `hosts` may differ.
+    copy = next(filter(None, (_copy_in(run.path.parent, name) for run in newest_first)), None)
     if copy and not _is_as_shipped(copy):
         _spell_out(text, copy)
     elif name in SKUS.files or name in GPU_MODELS.files:
