@@ -24,9 +24,9 @@ def _add_judging(parser: argparse.ArgumentParser) -> None:
     add("--waivers", action=Once, type=Path, metavar="FILE", help="signed-off exceptions")
     add("--sign", type=Path, metavar="KEY", help="sign the folder's seal with this SSH key")
     add("--scheduler", choices=("slurm", "pbs", "kubernetes"), help="whose commands take a node out of service")
-    add("--drain", action="store_true", help="run those commands for the rejected nodes")
+    add("--drain", action="store_true", help="run those commands for the unfit nodes")
     add("--label", action="store_true", help="label the Kubernetes nodes with their verdict, plan and time")
-    add("--taint", action="store_true", help="taint the rejected Kubernetes nodes")
+    add("--taint", action="store_true", help="taint the unfit Kubernetes nodes")
 
 
 def _add_for_nodes(parser: argparse.ArgumentParser) -> None:

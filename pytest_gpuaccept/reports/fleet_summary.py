@@ -123,7 +123,7 @@ def summary(fleet: Fleet, out: Path, width: int) -> Iterator[str]:
     for line in _remarks(fleet):
         yield from wrap(line, width)
     if fleet.commands:
-        yield "To take the rejected nodes out of service (or pass --drain):"
+        yield "To take the unfit nodes out of service (or pass --drain):"
         yield from (f"  {line}" for line in fleet.commands)
     yield printable(f"Report: {out / FLEET_PAGE}")
     yield printable(fleet.summary)

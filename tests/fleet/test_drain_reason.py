@@ -10,6 +10,7 @@ from pytest_gpuaccept.fleet.assessment.drain_reason import reason_for
 from pytest_gpuaccept.record.fleet import FleetNode
 from pytest_gpuaccept.record.model import Check
 from tests.helpers.cloned_runs import A100
+from tests.helpers.fleets import judged
 
 GPU = "0000:4c:00.0, GPU-3c31cb00-56aa-53f6-888a-89aa0bb5af9d, serial 1652223001234"
 ECC = Check("health.ecc_errors[gpu3]", "gpu3", "failed", "hardware", part=GPU)
@@ -38,6 +39,31 @@ def test_a_node_and_its_fleet_give_the_same_reason(gpuaccept, machine, reason, c
     assert printed == (reason and f"gpuaccept: {reason}\n") and "SIMULATED" in said
     main(["fleet", "report", "out", "--out=report", "--scheduler=slurm"])
     assert (f"'Reason=gpuaccept: {reason}'" in capsys.readouterr().out) == bool(reason)
+
+
+def test_a_gpu_that_hangs_under_load_takes_its_node_out(cli, tmp_path):
+    (plan := tmp_path / "matmul.yaml").write_text("checks: [matmul]")
+    rehearsal = (f"--simulate={A100}", "--fault=n2:matmul-hangs", f"--plan={plan}", "--fabric=off")
+    run = judged(cli("fleet", "run", "--hosts=n[1-2]", *rehearsal, "--scheduler=slurm", "--out=out"))
+
+    assert run.verdicts == {"n1": "accepted", "n2": "incomplete"}
+    [command] = run.fleet["commands"]
+    *_, node, _, reason = shlex.split(command)
+    assert node == "NodeName=n2" and reason.removeprefix("Reason=") in cli("fleet", "reason", "out/nodes/n2").output
+
+
+def test_nodes_that_the_fabric_left_undecided_stay_in_service(rehearse):
+    run = rehearse(2, "n1:slow-fabric")
+
+    assert [(node["verdict"], node["causes"]) for node in run.nodes.values()] == [("incomplete", ["hardware"])] * 2
+    assert not run.fleet.get("commands")
+
+
+def test_a_container_is_no_reason():
+    container = Check("software.torch[node]", "node", "failed", "image", software_of="container")
+
+    assert reason_for([container]) is None
+    assert reason_for([container, ECC_OFF]) == reason_for([ECC_OFF])
 
 
 def test_a_failure_that_stands_is_still_the_reason(gpuaccept, capsys):

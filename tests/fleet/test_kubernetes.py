@@ -215,6 +215,7 @@ def test_no_pod_is_made_for_a_job_with_an_unusable_node(fake_kubectl, tmp_path):
 
 
 def judged_node(verdict, *whose):
+    whose = whose or (["host"] if verdict == "rejected" else [])
     findings = [Check("software.torch[node]", "node", "failed", "image", software_of=each) for each in whose]
     return FleetNode(hostname="n1", verdict=verdict, plan="our plan", started="2026-03-01T14:30:00Z", findings=findings)
 

@@ -1,4 +1,4 @@
-"""Takes rejected nodes out of service. It never resumes a node, and never overwrites a reason."""
+"""Takes unfit nodes out of service. It never resumes a node, and never overwrites a reason."""
 
 import shlex
 import shutil
@@ -22,22 +22,17 @@ def likely_scheduler(via: str | None) -> SchedulerName:
     return next(named, None) or next(installed, "slurm")
 
 
-def is_unfit(node: FleetNode) -> bool:
-    """It was rejected, and not only for what its container lacks."""
-    whose = {check.software_of for check in node.findings if check.outcome == "failed"}
-    return node.verdict == "rejected" and whose != {"container"}
-
-
-def _rejected(nodes: Iterable[FleetNode]) -> list[FleetNode]:
-    """A record's host name could be a list, an option, or Slurm's word for every node."""
-    return [n for n in nodes if is_unfit(n) and is_host_name(n.hostname) and n.hostname.lower() != "all"]
+def _unfit(nodes: Iterable[FleetNode]) -> Iterator[tuple[FleetNode, str]]:
+    """Each with its reason. A record's host name could be a list, an option, or Slurm's word for every node."""
+    for node in nodes:
+        if (reason := reason_for(node.findings)) and is_host_name(node.hostname) and node.hostname.lower() != "all":
+            yield node, reason
 
 
 def _commands(
-    scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[str], state: NodeState
+    scheduler: SchedulerName, node: FleetNode, reason: str, for_kubectl: Sequence[str], state: NodeState
 ) -> list[list[str]]:
     """The first takes the node out. pbsnodes takes the name of the machine, which need not be that of its vnode."""
-    reason = reason_for(node.findings) or "gpuaccept: rejected"
     if scheduler == "slurm":
         return [["scontrol", "update", f"NodeName={node.hostname}", "State=DRAIN", f"Reason={reason}"]]
     if scheduler == "pbs":
@@ -52,12 +47,12 @@ def command_lines(scheduler: SchedulerName, nodes: Iterable[FleetNode], for_kube
     """For a shell. That of a simulated node is a comment, so that it does nothing when it is pasted."""
     return [
         ("# SIMULATED: " if node.simulated else "") + shlex.join(command)
-        for node in _rejected(nodes)
-        for command in _commands(scheduler, node, for_kubectl, NodeState())
+        for node, reason in _unfit(nodes)
+        for command in _commands(scheduler, node, reason, for_kubectl, NodeState())
     ]
 
 
-def _drain_one(scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[str]) -> str:
+def _drain_one(scheduler: SchedulerName, node: FleetNode, reason: str, for_kubectl: Sequence[str]) -> str:
     if node.simulated:
         return "simulated, so it was left alone"
     look_up = {"slurm": slurm.read_node_states, "pbs": pbs.read_node_states}.get(scheduler)
@@ -66,7 +61,7 @@ def _drain_one(scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[
         return f"out of service already, and its reason was kept: {node_state.reason}"
     if node_state.reason and scheduler == "slurm":  # Slurm drains only with a new reason.
         return f"not drained, since that would overwrite its reason: {node_state.reason}"
-    take_out, *note_the_reason = _commands(scheduler, node, for_kubectl, node_state)
+    take_out, *note_the_reason = _commands(scheduler, node, reason, for_kubectl, node_state)
     ask(*take_out)
     try:
         for command in note_the_reason:
@@ -77,9 +72,9 @@ def _drain_one(scheduler: SchedulerName, node: FleetNode, for_kubectl: Sequence[
 
 
 def drain(scheduler: SchedulerName, nodes: Iterable[FleetNode], for_kubectl: Sequence[str] = ()) -> Iterator[str]:
-    """For each rejected node, a line that says what was done."""
-    for node in _rejected(nodes):
+    """For each unfit node, a line that says what was done."""
+    for node, reason in _unfit(nodes):
         try:
-            yield f"{node.hostname}: {_drain_one(scheduler, node, for_kubectl)}"
+            yield f"{node.hostname}: {_drain_one(scheduler, node, reason, for_kubectl)}"
         except Refused as refusal:
             yield f"{node.hostname}: not drained: {refusal}"

@@ -1,4 +1,4 @@
-"""The line that tells a scheduler's users why a node is out of service."""
+"""Which findings take a node out of service, and the line that tells a scheduler's users why."""
 
 import re
 from collections.abc import Iterable
@@ -10,8 +10,12 @@ _OF_PRESENCE = ("inventory.gpu_present", "inventory.nic_present")
 
 
 def _keeps_out(check: Check) -> bool:
-    """It failed, or the hardware kept it from being measured. A busy GPU or a broken set-up does neither."""
-    return check.outcome == "failed" or (check.outcome == "error" and check.cause == "hardware")
+    """It failed, or the node's hardware kept it from being measured. A busy GPU or a broken set-up does neither."""
+    if check.outcome == "failed":
+        return check.software_of != "container"
+    if check.of_fleet:  # A test between nodes that is undecided blames none of them.
+        return False
+    return check.outcome == "error" and check.cause == "hardware"
 
 
 def _plain(text: str) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pytest_gpuaccept.fleet.assessment.drain import is_unfit
+from pytest_gpuaccept.fleet.assessment.drain_reason import reason_for
 from pytest_gpuaccept.fleet.launchers.base import Refused
 from pytest_gpuaccept.fleet.launchers.kubernetes.kubectl import Json, Kubectl, at
 from pytest_gpuaccept.fleet.launchers.kubernetes.manifest import REJECTED_TAINT
@@ -54,7 +54,7 @@ class Marking:
         if any(taint["key"] == REJECTED_TAINT for taint in taints):
             lift = f", until you run `kubectl taint node {node.hostname} {REJECTED_TAINT}-`"
             notes.append(f"its taint {REJECTED_TAINT} stays{lift if node.verdict == 'accepted' else ''}")
-        elif self.taints and is_unfit(node):
+        elif self.taints and reason_for(node.findings):
             patch["spec"] = {"taints": [*taints, {"key": REJECTED_TAINT, "effect": "NoSchedule"}]}
             done.append(f"tainted {REJECTED_TAINT}:NoSchedule")
         elif self.taints and node.verdict == "rejected":
