@@ -1,10 +1,12 @@
 """`gpuaccept fleet retest --repaired`, on a simulated fleet."""
 
 import json
+import shutil
 
 import pytest
 
 from pytest_gpuaccept.fleet.running import resume
+from pytest_gpuaccept.fleet.running.control import write_journal
 from pytest_gpuaccept.runs.journal import read_journal
 from tests.helpers.cloned_runs import A100
 from tests.helpers.fleets import judged
@@ -24,6 +26,22 @@ def test_a_mended_link_passes_a_strict_retest(rehearse, cli, named):
     for text in (run.output, *((run.folder / name).read_text() for name in ("junit.xml", "fleet.html"))):
         assert f"Repair of {named}: new cable: 3 m. Repaired: {LINK}" in text
     assert judged(cli("fleet", "retest", "out", "--hosts=n1")).checks[LINK]["repaired"]
+
+
+@pytest.mark.parametrize("state", ["stopped", "pending", "running"])
+def test_the_retest_of_one_node_loads_no_other_that_the_run_left_unfinished(rehearse, cli, state):
+    folder = rehearse(3, more=("--plan=quick", "--fabric=off")).folder
+    journal = read_journal(folder)
+    journal.tasks["node-n3"].state, journal.finished = state, False
+    shutil.rmtree(folder / "nodes/n3")
+    (folder / "SHA256SUMS").unlink()
+    write_journal(journal, folder)
+
+    run = judged(cli("fleet", "retest", "out", "--hosts=n2", "--repaired=n2: a new fan"))
+
+    assert run.verdicts == {"n1": "accepted", "n2": "accepted", "n3": "incomplete"}
+    assert run.tasks["node-n3"]["state"] == "stopped"
+    assert judged(cli("fleet", "run", "--resume", "--out=out")).code == 0
 
 
 def test_a_repair_explains_only_what_failed_before_it_on_those_hosts(rehearse, cli):

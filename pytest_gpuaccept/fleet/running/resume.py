@@ -8,15 +8,24 @@ from pytest_gpuaccept.record.fleet import RailWrite, Repair, Task
 from pytest_gpuaccept.runs.journal import LAUNCH, RAIL, RAIL_ROUTE, WHOLE_RAIL, Journal
 
 
+def _reopen(task: Task) -> None:
+    task.state, task.job_id, task.note = "pending", None, ""
+
+
 def resume(journal: Journal, hosts: Collection[str]) -> None:
-    """What was stopped, and those of the hosts that gave no result. A node that was judged is not tested again."""
+    """What was stopped on these hosts, or gave no result there. A node that was judged is not tested again."""
     journal.finished = False
     for task in list(journal.tasks.values()):
-        gave_no_result = (task.kind, task.state) == ("node", "failed") and task.hosts[0] in hosts
         if task.kind == "preflight":
             del journal.tasks[task.id]
-        elif task.state == "stopped" or gave_no_result:
-            task.state, task.job_id, task.note = "pending", None, ""
+        elif task.kind != "node":
+            if task.state == "stopped":
+                _reopen(task)
+        elif task.hosts[0] in hosts:
+            if task.state in ("stopped", "failed"):
+                _reopen(task)
+        elif task.state == "pending" or (task.state == "running" and not task.job_id):
+            task.state = "stopped"  # Its controller died. Only a batch job outlives that.
 
 
 def _archive(journal: Journal, task: Task) -> None:
