@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -36,10 +37,12 @@ class Site:
     def __init__(self, root, replaced):
         self.root, self.shared, self.bin = root, root / "shared", root / "bin"
         self._replaced = replaced | {"/shared/gpuaccept": self.shared, "/var/log/": f"{root}/$SLURMD_NODENAME/"}
+        self._replaced |= {"/etc/gpuaccept": f"{root}/$SLURMD_NODENAME/etc", "/run/": f"{root}/$SLURMD_NODENAME/run/"}
         self._replaced |= {"/opt/gpuaccept/bin": self.bin, "/usr/local/sbin": self.bin}
         (self.shared / "skus").mkdir(parents=True)
         self.bin.mkdir()
         self.install("gpuaccept", f'#!/bin/sh\nexec {sys.executable} -m pytest_gpuaccept "$@"\n')
+        self.install("logger", f'#!/bin/sh\necho "$SLURMD_NODENAME $*" >>{root}/syslog\n')
         for text in self.blocks("yaml"):
             (self.shared / text.split()[1]).write_text(text)
         for text in self.blocks("sh"):
@@ -68,8 +71,21 @@ class Site:
     def logs(self, node):
         return self.root / node / "gpuaccept-health"
 
+    def work(self, node):
+        return self.root / node / "run/gpuaccept-health"
+
     def last(self, node):
-        return json.loads((self.logs(node) / "last/node/result.json").read_text())
+        return json.loads((self.work(node) / "last/node/result.json").read_text())
+
+    def syslog(self, node):
+        return [line for line in (self.root / "syslog").read_text().splitlines() if line.startswith(f"{node} ")]
+
+    def fetch(self, node):
+        return subprocess.run([self.bin / "gpuaccept-fetch", node], capture_output=True, text=True, check=False)
+
+    def waive(self, node, check):
+        waiver = f"node: {node}, check: {check}, reason: On order, approver: Operations, expires: 2099-01-31"
+        (self.shared / "waivers.yaml").write_text(f"waivers: [{{{waiver}}}]")
 
     def kept(self, node):
         return list(self.logs(node).glob("drained-*"))
@@ -99,6 +115,11 @@ def outside_any_job(monkeypatch, tmp_path):
 def site(tmp_path):
     site = Site(tmp_path, {"gpu[01-16]": "n[1-4]", "timeout -k 10 40": 'timeout -k 10 "${LIMIT_S:-600}"'})
     site.install("pytest", PYTEST.format(root=tmp_path, python=sys.executable))
+    site.simulate(n1="dgx-h100")
+    assert site.fetch("n1").returncode == 0
+    for node in ("n2", "n3", "n4"):
+        shutil.copytree(tmp_path / "n1/etc", tmp_path / node / "etc")
+    (tmp_path / "calls").unlink()
     return site
 
 
@@ -107,7 +128,6 @@ def submit(slurm, node, line):
 
 
 def test_the_prolog_and_epilog_drain_a_sick_node_for_its_part_and_no_other(site, cli, monkeypatch):
-    site.simulate(n1="dgx-h100")
     with slurm_with(*site.blocks("ini")) as slurm:
         monkeypatch.setenv("SLURM_CONF", slurm.env["SLURM_CONF"])
         at_start = site.last("n1")  # slurmd has run the health check.
@@ -157,21 +177,67 @@ def test_the_health_check_keeps_a_reason_shares_a_run_and_never_resumes(site):
 
         slurm.run("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=fan, ticket 77")
         drained = slurm.state_and_reason("n1")
-        waiver = "node: n1, check: health.inforom, reason: On order, approver: Operations, expires: 2099-01-31"
-        (site.shared / "waivers.yaml").write_text(f"waivers: [{{{waiver}}}]")
+        site.waive("n1", "health.inforom")
+        assert site.fetch("n1").returncode == 0
 
         assert [each.wait() for each in [start("n1"), start("n2"), start("n4")]] == [0, 1, 0]
         assert slurm.state_and_reason("n1") == drained and drained[1].startswith("gpuaccept: gpu3 health.inforom")
         assert slurm.state_and_reason("n2") == ("drained", "fan, ticket 77")
         assert (len(site.kept("n1")), site.kept("n2")) == (1, [])
         assert slurm.state_and_reason("n4") == ("idle", "none")
-        assert "no-such-machine" in (site.logs("n4") / "last/log").read_text()
+        assert "no-such-machine" in (site.work("n4") / "last/log").read_text()
+        [said] = site.syslog("n4")
+        assert "not fully checked" in said and "no-such-machine" in said
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "said"),
+    [
+        ("waivers.yaml", "waivers: [", "waivers.yaml:"),
+        ("skus/storage.yaml", "extend: cpu-only", "storage.yaml:"),
+        ("skus/training.yaml", "{extends: dgx-h100, recognise: {hosts: n2}}", "No SKU file recognises n1"),
+    ],
+)
+def test_a_node_refuses_files_that_would_turn_its_prolog_off(site, file, text, said):
+    before = (site.root / "n1/etc/current" / file).read_text()
+    (site.shared / file).write_text(text)
+
+    fetched = site.fetch("n1")
+
+    assert fetched.returncode == 1 and said in fetched.stderr
+    assert (site.root / "n1/etc/current" / file).read_text() == before
+
+
+def test_the_health_check_needs_neither_the_shared_folder_nor_its_logs_and_says_when_it_is_off(site):
+    site.simulate(n2="dgx-h100:ecc-errors", n3="dgx-h100:ecc-errors", n4="dgx-h100")
+    (site.shared / "waivers.yaml").unlink()
+    os.mkfifo(site.shared / "waivers.yaml")  # Whoever reads it waits for ever.
+    site.logs("n2").touch()  # Nothing can be written below it.
+    (site.root / "n4/etc/current/skus/training.yaml").unlink()
+
+    with slurm_with("") as slurm:
+
+        def check(node, first=":"):
+            env = slurm.env | {"SLURMD_NODENAME": node, "LIMIT_S": "120"}
+            line = ["bash", "-c", f"{first}; {site.bin}/gpuaccept-health"]
+            return subprocess.run(line, env=env, capture_output=True, check=False).returncode
+
+        assert [check("n1"), check("n2"), check("n3", "ulimit -c 0 -f 0"), check("n4")] == [0, 1, 1, 0]
+        assert slurm.state_and_reason("n1") == slurm.state_and_reason("n4") == ("idle", "none")
+        assert slurm.state_and_reason("n2")[1].startswith("gpuaccept: gpu3 health.ecc_errors")
+        assert slurm.state_and_reason("n3") == ("drained", "gpuaccept: setup cannot write to /run")
+
+    [sick], [unlisted] = site.syslog("n2"), site.syslog("n4")
+    assert "health.ecc_errors" in sick and not site.syslog("n1")
+    assert "not fully checked" in unlisted and "run.sku[node]" in unlisted
 
 
 def test_the_weekly_run_drains_a_node_and_only_a_repair_brings_it_back(tmp_path, node_faults):
     _, _, _, plan, _, checks = node_faults.arguments
-    small = f"--plan {plan} --checks {checks} --site-arg=--partition=all"
-    site = Site(tmp_path, {"gpu[01-16],store[1-2]": "n[1-3]", "store[1-2]": "n[1-3]", "--plan standard": small})
+    replaced = {"gpu[01-16],store[1-2]": "n[1-3]", "store[1-2]": "n[1-3]"}
+    replaced["--plan standard"] = f"--plan {plan} --checks {checks}"
+    site = Site(tmp_path, replaced | {"--via slurm": "--via slurm --site-arg=--partition=all"})
+    site.install("pytest", f'#!/bin/sh\nexec {sys.executable} -m pytest "$@"\n')
     (old := site.shared / "results/2020-01-05").mkdir()
     (old / "notes").write_text("of long ago")
     os.utime(old, (time.time() - 92 * 86400,) * 2)
@@ -189,11 +255,17 @@ def test_the_weekly_run_drains_a_node_and_only_a_repair_brings_it_back(tmp_path,
         with tarfile.open(site.shared / "archive/2020-01-05.tar.gz") as archive:
             assert "./2020-01-05/notes" in archive.getnames()
 
-        def resume(node, note):
+        def resume(node, note, week=week.name):
             done = slurm.run(site.bin / "gpuaccept-resume", week, node, note)
+            print(done.stdout, done.stderr)
             return done.returncode, slurm.state_and_reason(node)[0].rstrip("*")  # Until slurmd has answered.
 
         site.install("ssh", f'#!/bin/sh\nexec {program("ssh")} -F {sshd.config} "$@"\n')
+        [to_all_nodes] = [text for text in site.blocks("sh") if text.startswith("sinfo ")]
+        fetched = slurm.run("bash", "-c", f"PATH={site.bin}:$PATH; {to_all_nodes}")
+        assert fetched.returncode and "No SKU file recognises n4" in fetched.stderr
+        assert [path.parts[-3] for path in sorted(tmp_path.glob("n?/etc/current"))] == ["n1", "n2", "n3"]
+
         assert resume("n2", "Looked at it") == (1, "drained") and len(node_faults.runs_of("n2")) == 2
 
         # As if the prolog had drained it. This retest is refused, and the week's own pass must not do instead.
@@ -206,3 +278,22 @@ def test_the_weekly_run_drains_a_node_and_only_a_repair_brings_it_back(tmp_path,
         assert not list(tmp_path.rglob("pwned"))
         assert [len(node_faults.runs_of(node)) for node in ("n1", "n2", "n3")] == [1, 3, 0]  # No other was loaded.
         assert FinishedFleet(0, "", week).verdicts == {"n1": "accepted", "n2": "accepted", "n3": "incomplete"}
+
+        node_faults.set(n1="faulty")
+        site.waive("n1", "fault.fault")
+        assert resume("n1", "It has a waiver now") == (0, "idle")
+        assert "fault.fault" in (tmp_path / "n1/etc/current/waivers.yaml").read_text()  # Its prolog knows that too.
+
+        slurm.run("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=gpuaccept: setup fault.fault[node]")
+        (site.shared / "waivers.yaml").write_text("waivers: []")
+        assert resume("n1", "Its waiver was withdrawn") == (1, "drained")
+
+        node_faults.set(n1="sound")
+        usual = (sku := site.shared / "skus/storage.yaml").read_text()
+        sku.write_text(f"{usual}memory: {{total: 64 TiB}}\n")
+        assert resume("n1", "A new fan") == resume("n1", "A new fan", "alone") == (1, "drained")
+
+        sku.write_text(f"{usual}cpu: {{count: {os.cpu_count()}}}\n")
+        assert resume("n1", "More memory", "alone") == (0, "idle")
+        latest = max((site.shared / "results").glob("*-n1"))
+        assert json.loads((latest / "nodes/n1/result.json").read_text())["repaired"] == "More memory"
