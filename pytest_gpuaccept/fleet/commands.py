@@ -50,6 +50,16 @@ def _for_nodes(typed: dict[str, Any], given: InputFiles, hosts: list[str]) -> di
     return {name: packers[name](value) if name in packers else value for name, value in typed.items()}
 
 
+def _require_no_jobs(folder: Path, journal: Journal) -> None:
+    """Another launcher cannot pick them up, and would start their tasks again on nodes that others are using."""
+    for task in journal.tasks.values():
+        if task.state == "running" and task.job_id:
+            raise BadInput(
+                f"job {task.job_id} of the run in {folder} may be running. "
+                "End that run first, with `gpuaccept fleet stop` or `gpuaccept fleet run --resume`."
+            )
+
+
 @dataclass
 class FleetCommand:
     typed: dict[str, Any]  # The settings that the command line gives, by their names in Settings.
@@ -152,6 +162,8 @@ class FleetCommand:
             changes["faults"] = stored + [each for each in changes.get("faults", ()) if retest or each not in stored]
             settings = replace(journal.settings, **_for_nodes(changes, given, []))
             is_same_way = settings.via == journal.settings.via
+            if retest and not is_same_way:
+                _require_no_jobs(folder, journal)
             settings = journal.settings = private.restored(settings, self.typed, is_same_way=is_same_way)
             options, launcher = self._report_options(settings.via), self.choose_launcher(settings, given)
             if retest:

@@ -44,6 +44,19 @@ def test_the_retest_of_one_node_loads_no_other_that_the_run_left_unfinished(rehe
     assert judged(cli("fleet", "run", "--resume", "--out=out")).code == 0
 
 
+def test_a_retest_by_another_way_does_not_start_a_batch_job_of_the_run_again(rehearse, cli):
+    folder = rehearse(3, more=("--plan=quick", "--fabric=off")).folder
+    journal = read_journal(folder)
+    journal.settings.via, journal.finished = "slurm", False
+    journal.tasks["node-n3"].state, journal.tasks["node-n3"].job_id = "running", "77"
+    (folder / "SHA256SUMS").unlink()
+    write_journal(journal, folder)
+
+    run = cli("fleet", "retest", "out", "--hosts=n2", "--via=local")
+
+    assert run.code == 4 and "job 77 of the run in out may be running" in run.output
+
+
 def test_a_repair_explains_only_what_failed_before_it_on_those_hosts(rehearse, cli):
     rehearse(6, "n3:slow-fabric", more=STRICT)
     assert judged(cli("fleet", "retest", "out", "--repaired=n3: reseated")).having("rejected") == ["n3"]
