@@ -120,13 +120,13 @@ def _problems(database: Database, runs: list[PastRun]) -> list[Problem]:
     for path, problems in database.sql.execute("SELECT path, problems FROM folders WHERE problems <> '[]'"):
         found += (Problem("damaged", path, why) for why in msgspec.json.decode(problems))
     whole = {(each.run.host, each.run.record.started) for each in runs if not each.run.damage}
-    for run in (each.run for each in runs):
-        is_read_since = run.damage and (run.host, run.record.started) in whole and not os.path.lexists(run.path.parent)
-        if run.damage and not is_read_since:
-            found.append(Problem("damaged", str(run.path), f"Its figures are not used: {run.damage}.", run.host))
-        elif not run.damage and not run.is_sealed:
+    query = "SELECT folder, path, host, started, damage FROM runs WHERE NOT sealed OR damage IS NOT NULL ORDER BY id"
+    for folder, path, host, started, damage in database.sql.execute(query):
+        if not damage:
             why = "Nothing shows that it is as it was written. Its figures are used."
-            found.append(Problem("unsealed", str(run.path), why, run.host))
+            found.append(Problem("unsealed", path, why, host))
+        elif (host, started) not in whole or os.path.lexists(folder):  # Or it has moved, and was read whole there.
+            found.append(Problem("damaged", path, f"Its figures are not used: {damage}.", host))
     return found
 
 

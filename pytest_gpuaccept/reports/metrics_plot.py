@@ -14,8 +14,8 @@ from pytest_gpuaccept.core.text import brief, counted, figure
 from pytest_gpuaccept.record.model import Telemetry
 from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.reports.charts import axis_top, colour_of
-from pytest_gpuaccept.reports.svg import INK, RED, SOFT
 from pytest_gpuaccept.reports.metrics import SIMULATED, Monitored
+from pytest_gpuaccept.reports.svg import INK, RED, SOFT
 from pytest_gpuaccept.reports.telemetry import PANELS, limits_of, lines_of, time_unit
 
 _SHOWN = ("utilisation_percent", "power_w", "temperature_c", "memory_mib")

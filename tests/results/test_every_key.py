@@ -11,7 +11,7 @@ from pytest_gpuaccept.spec.sku_file import SkuFile
 # Of each key: a value that the healthy node does not meet. None where no value can make it fail.
 UNMET = {
     "name": None, "aliases": None, "description": None, "extends": None, "source": None, "shipped": None,
-    "recognise.platform": None, "recognise.product": None, "recognise.cpu": None,
+    "recognise.platform": None, "recognise.product": None, "recognise.cpu": None, "recognise.hosts": None,
     "gpus.model": "h100-sxm", "gpus.count": 2, "gpus.pci": ["0000:99:00.0"], "gpus.numa": [1],
     "gpus.pcie_generation": 5, "gpus.pcie_width": 16, "gpus.nvlinks": 12, "gpus.nvswitch": True, "gpus.ecc": True,
     "cpu.count": 999, "cpu.cores": 999, "cpu.sockets": 9, "cpu.model": "Z80",
