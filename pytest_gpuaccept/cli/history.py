@@ -10,6 +10,7 @@ from pytest_gpuaccept.core.text import counted, printable
 from pytest_gpuaccept.record.fleet import FLEET, JOURNAL
 from pytest_gpuaccept.record.folder import RESULT, SUMS, write_whole
 from pytest_gpuaccept.record.history import HISTORY_PAGE
+from pytest_gpuaccept.runs.slim import without_collecting
 
 
 def _refuse_among_results(path: Path, option: str) -> None:
@@ -29,7 +30,7 @@ def _history(options: argparse.Namespace) -> int:
     _refuse_among_results(options.out, "--out")
     if options.db:
         _refuse_among_results(options.db, "--db")
-    with database.opened(options.db) as opened:
+    with without_collecting(), database.opened(options.db) as opened:
         taken = intake.take_in(options.paths, opened)
         with opened.transaction(writes=False):
             found = review.review(opened, taken.problems, options.node, options.serial)

@@ -12,7 +12,6 @@ import msgspec
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.history.entry import Entry, Layout
-from pytest_gpuaccept.history.parts import parts_of
 
 VERSION = 1
 _APPLICATION_ID = 0x47505541  # "GPUA"
@@ -81,9 +80,7 @@ class Database:
         ):
             return known
         new = self._insert("hardware", sha256=key, kind=entry.kind, identity=_json(node))
-        self.sql.executemany(
-            "INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)", ((new, *part) for part in parts_of(node))
-        )
+        self.sql.executemany("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?)", ((new, *part) for part in entry.parts))
         return new
 
     def _layout(self, layout: Layout) -> int:
@@ -150,7 +147,7 @@ class Database:
             record=_json(record),
         )
         if not run.damage:
-            self._insert("figures", run=number, list=_json(entry.figures))
+            self._insert("figures", run=number, list=_json(entry.figures.tolist()))
         return known_as is None and not run.damage
 
     def store(self, folder: Folder) -> int:

@@ -1,9 +1,10 @@
 """What the database keeps of a run: its parts, its figures, and all that `standing` needs to know of it."""
 
-from collections import Counter
+from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -39,6 +40,15 @@ class Layout(NamedTuple):
     columns: tuple[Column, ...]
     measured: frozenset[str]
     clauses: tuple[str, ...]  # The keys of the SKU.
+
+
+_column = lru_cache(maxsize=1 << 14)(Column)
+
+
+@lru_cache(maxsize=1 << 10)
+def _shared(value: Any) -> Any:
+    """The first that was equal. A folder may hold a year of a fleet's runs, which differ in little."""
+    return value
 
 
 def _plan_of(record: Record) -> str:
@@ -103,43 +113,36 @@ class Entry:
         record = self.run.record
         self.software = _software(record)
         self.kind = kind_of(replace(record, sku=SkuIdentity("")))
-        self._plan = _plan_of(record)
-        self._columns: list[Column] = []
-        self.figures: list[float] = []
+        self.parts, self._plan = parts_of(record.node), _plan_of(record)
+        self._columns: tuple[Column, ...] = ()
+        self.figures = array("d")
         self._add_figures(record.checks)
-        self._clauses = tuple(clause.key for clause in record.sku.clauses or ())
+        self.run.measured = _shared(self.run.measured)
+        self._clauses = _shared(tuple(clause.key for clause in record.sku.clauses or ()))
         record.checks = [shortened(check) for check in record.checks if _bears_on_standing(check)]
         record.sku, record.telemetry = replace(record.sku, clauses=None, description="", source=""), None
 
     def _add_figures(self, checks: Iterable[Check]) -> None:
-        parts, plan = parts_of(self.run.record.node), self._plan
-        kinds: dict[str, PartKind] = {part.component: part.kind for part in parts if part.kind in ("gpu", "nic")}
-        disks = {part.serial: part.component for part in parts if part.kind == "nvme" and part.serial}
-        seen: Counter[tuple[str, str]] = Counter()
+        kinds: dict[str, PartKind] = {part.component: part.kind for part in self.parts if part.kind in ("gpu", "nic")}
+        disks = {part.serial: part.component for part in self.parts if part.kind == "nvme" and part.serial}
+        columns = []
+        seen: dict[tuple[str, str], int] = {}
         for check, entry, value in _own_figures(checks):
-            part, component, conditions = kinds.get(check.component, "node"), check.component, plan
+            part, component, conditions = kinds.get(check.component, "node"), check.component, self._plan
             if wear := WEAR.get(entry.metric):
-                part, conditions = wear.part, plan if wear.under_load else str(entry.details.get(COVERS, ""))
+                part, conditions = wear.part, self._plan if wear.under_load else str(entry.details.get(COVERS, ""))
                 if part == "nvme":  # With multipath, a disk and its controller have different numbers.
                     component = disks.get(str(entry.details.get("serial")), component)
             elif entry.details:
-                conditions += "".join(f", {key} {entry.details[key]}" for key in _CONDITIONS if key in entry.details)
-            seen[check.id, entry.metric] += 1
-            if (count := seen[check.id, entry.metric]) > 1:
+                conditions += "".join([f", {key} {entry.details[key]}" for key in _CONDITIONS if key in entry.details])
+            count = seen[check.id, entry.metric] = seen.get((check.id, entry.metric), 0) + 1
+            if count > 1:
                 conditions += f", value {count} of its check"
-            self._columns.append(
-                Column(
-                    check.id,
-                    part,
-                    component,
-                    entry.metric,
-                    entry.unit,
-                    conditions,
-                    entry.higher_is_better,
-                    entry.judged,
-                )
-            )
+            what = entry.metric, entry.unit, conditions, entry.higher_is_better, entry.judged
+            columns.append(_column(check.id, part, component, *what))
             self.figures.append(value if float(value).is_integer() else float(f"{value:.6g}"))
+        if columns:
+            self._columns = _shared((*self._columns, *columns))
 
     def add_what_its_fleet_found(self) -> None:
         self._add_figures(self.run.with_others)
@@ -160,7 +163,7 @@ class Entry:
 
     @property
     def layout(self) -> Layout:
-        return Layout(tuple(self._columns), self.run.measured | measured_ids(self.run.with_others), self._clauses)
+        return Layout(self._columns, self.run.measured | measured_ids(self.run.with_others), self._clauses)
 
     @property
     def hardware(self) -> NodeIdentity:

@@ -1,5 +1,8 @@
 """Cuts records down, so that those of ten thousand nodes fit into memory."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -67,3 +70,15 @@ class Slimmer:
         record.telemetry = None
         if (usual := self._skus.setdefault(record.sku.sha256, record.sku)) == record.sku:
             record.sku = usual
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """The records hold no cycles. Searching them for some, again and again, would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

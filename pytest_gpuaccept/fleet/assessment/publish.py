@@ -1,9 +1,6 @@
 """Writes a fleet's report, and seals its folder."""
 
-import contextlib
-import gc
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -20,6 +17,7 @@ from pytest_gpuaccept.reports.fleet_page import render_fleet_page
 from pytest_gpuaccept.reports.fleet_table import render_fleet_table
 from pytest_gpuaccept.runs.amend import amend
 from pytest_gpuaccept.runs.journal import OF_A_RUN
+from pytest_gpuaccept.runs.slim import without_collecting
 
 OF_A_REPORT = (FLEET, FLEET_PAGE, FLEET_TABLE, JUNIT, *SEAL_FILES)
 
@@ -35,19 +33,7 @@ def prepare(out: Path, *names: str) -> None:
         raise BadInput(f"cannot write the results to {out}: {error.strerror}. Name another folder.") from None
 
 
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """The records hold no cycles. Searching them for some, again and again, would take a third of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collecting()
+@without_collecting()
 def publish(
     folder: Path,
     out: Path,
