@@ -154,6 +154,9 @@ def _ordered(runs: list[PastRun], now_s: float) -> list[PastRun]:
     """A damaged copy of a run that is here whole tells nothing more."""
     whole = {each.run.record.started for each in runs if not each.run.damage}
     by_run = {each.run: each for each in runs if not (each.run.damage and each.run.record.started in whole)}
+    for record in (run.record for run in by_run):
+        if record.boot:  # Every VM that is restored from one snapshot has its boot id, and about its uptime.
+            record.boot.id += f" {record.started[:10]}"
     ordered = [by_run[run] for run in in_order(list(by_run), by_place=False)]
     for each in ordered:
         each.time_s = seconds_of(each.run.record.started)

@@ -139,8 +139,10 @@ def review(database: Database, problems: list[Problem], host: str | None, serial
     ]
     items = _in_order(list(filter(choice.shows, items)))
     named = {node for item in items if item.attention.worse and len(item.nodes) == 1 for node in item.nodes}
-    unconfirmed = [item for item in declines.unconfirmed() if choice.shows(item) and item.nodes[0] not in named]
     hosts = {node.host for node in choice.nodes}
+    for item in items:
+        item.attention.hosts = [host for host in item.attention.hosts if host in hosts]
+    unconfirmed = [item for item in declines.unconfirmed() if choice.shows(item) and item.nodes[0] not in named]
     runs = choice.runs
     history = History(
         written=utc(),

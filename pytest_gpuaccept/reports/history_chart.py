@@ -17,7 +17,7 @@ from pytest_gpuaccept.reports.svg import GRID, INK, PALE, RED, SOFT, svg, tag, t
 _WIDTH, _LEFT, _RIGHT = 520, 50, 506
 _TOP, _HEIGHT = 34, 110  # Of the plot. The names of the marks are above it.
 _DAY_S = 86400
-_CHARACTER_WIDTH = 6
+_CHARACTER_WIDTH = 7  # On a phone, where the text is larger.
 _MARK_COLOURS = {"repair": "#17733f", "swap": "#17733f", "driver": "#6b3fa0", "software": PALE}
 
 
@@ -161,7 +161,7 @@ class Timeline:
         self.end_s = max([self.end_s, *times])
         self._start_s = min([self.end_s - 60, *times])
         bottom = _TOP + (_HEIGHT if traces else 0) + 14
-        parts = [text(title, 0, 12, colour=INK, font_weight="bold", font_size="12")]
+        parts = [text(title, 0, 12, colour=INK, font_weight="bold", font_size="1.15em")]
         if traces:
             parts += self._figures(traces, band, is_logarithmic)
         parts += [*self._marks(bottom - 6), *self._runs(bottom), *self._dates(bottom + 20)]

@@ -7,8 +7,8 @@ from datetime import date
 
 import pytest
 
-from pytest_gpuaccept.record.model import utc
-from tests.helpers.histories import failing, repaired, with_gpu
+from pytest_gpuaccept.record.model import Boot, utc
+from tests.helpers.histories import failing, repaired, with_gpu, write_sealed
 
 
 def only_a_look(record):
@@ -208,3 +208,15 @@ def test_a_trial_rejudgement_is_no_run(workspace, history):
     assert workspace.cli("verify", "results/a", "--rejudge", tight, "--out", "results/trial").code == 1
     found = history()
     assert (found["runs"], found["exit_code"], [each["kind"] for each in found["problems"]]) == (1, 0, ["left out"])
+
+
+def test_uptimes_order_only_the_runs_of_one_day(weeks, history):
+    def up_for(seconds):
+        return lambda record: setattr(record, "boot", Boot("of a snapshot", seconds))
+
+    (made := weeks(2)).run("n1", 0, up_for(90), failing())
+    made.run("n1", 1, up_for(80))
+    assert history()["verdicts"] == {"n1": "accepted"}
+    write_sealed(made.record("n1", 1, up_for(85), failing()), made.top / "again")
+    write_sealed(made.record("n1", 1, up_for(86)), made.top / "and-again")
+    assert history()["verdicts"] == {"n1": "accepted"}

@@ -73,3 +73,10 @@ def test_text_from_nodes_stays_text(workspace, weeks, history):
     with (workspace.path / "out/parts.csv").open(newline="") as file:
         [row] = csv.DictReader(file)
     assert (row["host"][:5], row["serial"][:5]) == ("'=1+1", "'=1+1")
+
+
+def test_a_finding_of_many_nodes_names_only_the_one_that_was_asked_for(weeks, history):
+    weeks(6).fill(HOSTS, lambda _, week: [software("driver", "590.44.01"), scaled(0.9)] if week > 2 else [])
+    found = history("results", "--node", "n2")
+    assert found["named"] == {("software", "n2")}
+    assert found["summary"].endswith("6 runs of n2, 1 node worse.")
