@@ -20,6 +20,7 @@ from pytest_gpuaccept.spec.wear import WEAR
 
 OF_A_RATE = Least(lasting=0.04, sudden=0.10)  # Healthy GPUs in service wander by up to 2.5% over weeks.
 OF_A_NOISY_RATE = Least(lasting=0.12, sudden=0.30)
+_NEXT_TO_NOTHING = 1e-12  # Stands in for a rate of zero, which has no logarithm.
 _A_FLEET = 5  # Of fewer nodes, most may well have a fault of their own.
 
 
@@ -64,6 +65,8 @@ def _goodness(series: Series) -> Floats:
         distinct, places = np.unique(values, return_inverse=True)
         badness = np.array([value if math.isnan(value) else wear.badness(value) for value in distinct.tolist()])
         return -badness[places].reshape(values.shape)
+    if series.measure.higher_is_better:
+        values = np.where(values == 0, _NEXT_TO_NOTHING, values)
     logarithms: Floats = np.log(np.where(values > 0, values, np.nan))
     return logarithms if series.measure.higher_is_better else -logarithms
 
@@ -145,7 +148,7 @@ class Look:
         for step in (step for step in self._steps if step.size < 0):
             is_listed = self._is_recent if step.nodes >= WITNESSES else np.ones_like(self._is_recent)
             rows, columns = step.rows, step.columns
-            in_all = (self._by_software[rows] * is_listed[rows]).sum(axis=1)
+            in_all = self._by_software[rows].sum(axis=1, where=is_listed[rows])
             is_still_low = self._measured[rows, -1] - self._measured[rows, columns - 1] <= step.size / 2
             counts = self._is_current[rows] & is_listed[rows, columns] & is_still_low & (in_all <= -self.least.trace)
             for row, column in zip(rows[counts].tolist(), columns[counts].tolist(), strict=True):

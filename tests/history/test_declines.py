@@ -248,3 +248,22 @@ def test_a_sum_that_lacks_a_link_was_not_reset(weeks, history):
 
     weeks(5).fill(["n1"], lambda _, week: [reading("wear.port_errors", None, 2400), week == 3 and with_a_link_down])
     assert history()["attention"] == []
+
+
+def test_a_rate_without_a_limit_that_fell_to_zero_has_declined(weeks, history):
+    def change(host, week):
+        return [(host == "n2" or (host == "n1" and week > 3)) and scaled(0, "matmul.", "gpu3")]
+
+    weeks(6).fill(HOSTS, change)
+    assert history()["named"] == {("declining", "n1")}
+
+
+def test_a_power_limit_that_slowed_every_node_blames_no_part(weeks, history):
+    def capped(record):
+        for gpu in record.telemetry.gpus:
+            gpu.limits["power_w"] = 500
+
+    weeks(7).fill(HOSTS, lambda _, week: [capped, scaled(0.9)] if week > 3 else [])
+    [item] = history()["attention"]
+    assert (item["kind"], item["parts"]) == ("software", [])
+    assert "power limit 700 W -> 500 W" in item["message"]
