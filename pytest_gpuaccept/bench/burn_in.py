@@ -5,17 +5,16 @@ from dataclasses import dataclass, field, replace
 from statistics import mean, median
 
 from pytest_gpuaccept.bench.bench import Bench, Device, Run, once
-from pytest_gpuaccept.bench.gpu_loads import matmul_size, with_agreement
-from pytest_gpuaccept.bench.group_loads import members, partial_group, run_group
-from pytest_gpuaccept.bench.workers import run_of, wrong_answer
+from pytest_gpuaccept.bench.burn_in_round import placements_of, run_round
+from pytest_gpuaccept.bench.group_loads import partial_group
+from pytest_gpuaccept.bench.workers import run_of
 from pytest_gpuaccept.core.text import duration
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
-from pytest_gpuaccept.judge.finding import Finding, Stop, error, skipped, wrong_answers
+from pytest_gpuaccept.judge.finding import Finding, Stop, error, skipped
 from pytest_gpuaccept.judge.measurement import measurement
-from pytest_gpuaccept.loads.model import CPU_MESSAGE_BYTES, Details, Placement, Result, Series
+from pytest_gpuaccept.loads.model import Details, Result, Series
 from pytest_gpuaccept.rules.clocks import Observed
 from pytest_gpuaccept.rules.parts import Gpu
-from pytest_gpuaccept.spec.metrics import LOADS, TRIAD_ARRAY_BYTES
 
 _ROUND_S, _LEAST_ROUNDS = 10.0, 8
 MOST_POINTS = 360
@@ -59,48 +58,22 @@ def _keep(bench: Bench, traces: Traces, elapsed_s: float) -> None:
     bench.keep_interim(checks)
 
 
-def _failures(bench: Bench, results: dict[str, Result]) -> dict[str, Finding]:
-    own = {name: wrong_answer(name, result.wrong) if result.wrong else result for name, result in results.items()}
-    found = {name: outcome for name, outcome in with_agreement(bench, own).items() if isinstance(outcome, Finding)}
-    if not found and any(result.details["wrong_sums"] for result in results.values()):
-        found["node"] = wrong_answers(
-            "Wrong answers: an allreduce gave wrong sums.", "Take the node out of service.", "node:answers"
-        )
-    return found
-
-
 @once
 def _burn(bench: Bench) -> tuple[Traces, dict[str, Finding]]:
     """The traces by device, and what ended the burn-in early, if anything did."""
-    placements = members(bench, least=1)
-    devices = {device.name: device for device in bench.devices}
-    if bench.sku.cpu_only:  # Two processes share the cores, so that there is a collective.
-        threads = str(max(1, int(dict(placements["cpu0"].env)["OMP_NUM_THREADS"]) // 2))
-        placements = {
-            name: Placement(f"burn-in-{name}", env=tuple((key, threads) for key, _ in each.env))
-            for name, each in placements.items()
-        }
+    placements = placements_of(bench)
     rounds = max(_LEAST_ROUNDS, math.ceil(bench.plan.burn_in_s / _ROUND_S))
     seconds = bench.plan.burn_in_s / rounds
-    deadline_s = bench.plan.deadline_s + 2 * seconds
-
-    def arguments(name: str) -> dict[str, object]:
-        if name in devices:
-            size = matmul_size(bench, devices[name], "fp16")
-            return {"precision": "fp16", "size": size, "array_bytes": TRIAD_ARRAY_BYTES, "seconds": seconds}
-        return {"precision": "fp32", "size": 512, "array_bytes": CPU_MESSAGE_BYTES, "seconds": seconds}
-
     traces: Traces = {}
     failures: dict[str, Finding] = {}
     try:
         for done in range(1, rounds + 1):
-            results = run_group(bench, "burn-in", LOADS["burn_in"].function, placements, arguments, deadline_s)
-            if failures := _failures(bench, results):
+            result = run_round(bench, placements, done, seconds)
+            if failures := result.failures:
                 break
-            for name, result in list(results.items())[: 1 if bench.sku.cpu_only else None]:
-                own = traces.setdefault(name if name in devices else "node", {})
-                for key, series in result.series.items():
-                    own.setdefault(key, Trace()).add(series.median)
+            for name, rates in result.rates.items():
+                for key, value in rates.items():
+                    traces.setdefault(name, {}).setdefault(key, Trace()).add(value)
             _keep(bench, traces, done * seconds)
         else:
             bench.keep_interim([])  # It was not cut short, whichever of its checks were selected.

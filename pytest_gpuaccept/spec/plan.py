@@ -41,6 +41,8 @@ class PlanFile(Struct, frozen=True, forbid_unknown_fields=True):
     max_time: Seconds | None = None
     deadline: Seconds | None = None
     burn_in: Seconds | None = None
+    soak: bool = False
+    soak_time: Seconds | None = None
     disk_path: str | None = None
     data_path: str | None = None
     fabric: FabricTest | None = None
@@ -147,6 +149,11 @@ class Plan:
         return float(self.declared.burn_in or 1800)
 
     @property
+    def soak_s(self) -> float:
+        """How long a fleet soaks its fabric; 0 if it does not."""
+        return float(self.declared.soak_time or self.burn_in_s) if self.declared.soak else 0
+
+    @property
     def dcgm_level(self) -> int:
         """0 only if the plan neither holds DCGM nor states a level."""
         return self.declared.dcgm_level or (2 if self.includes("dcgm.run") or self.includes("dcgm.diag") else 0)
@@ -237,7 +244,7 @@ def load_plan(reference: str) -> Plan:
         check_stage(stage, place)
     if not plan.declared.checks and not plan.declared.stages:
         raise tree.error("the plan has no checks. Add 'extends: standard', or a list such as 'checks: [health]'.")
-    for key in ("min_time", "max_time", "deadline", "burn_in"):
+    for key in ("min_time", "max_time", "deadline", "burn_in", "soak_time"):
         if getattr(plan.declared, key) == 0:
             raise tree.find(key).error(f"{key} is zero. Give it a time such as '2 s'.")
     if plan.max_s < plan.min_s:
