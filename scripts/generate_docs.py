@@ -31,9 +31,8 @@ def table(*rows):
 
 
 def checks():
-    plans = [
-        load_plan(name) for name in ("software", "quick", "standard", "full", "vendor", "burn-in", "llm", "vision")
-    ]
+    names = ("software", "quick", "standard", "full", "vendor", "burn-in", "delivery", "llm", "vision")
+    plans = [load_plan(name) for name in names]
     assert len(plans) == len(PLANS.files)
     for suite in SUBJECTS:
         module = ast.parse((SUITES / f"test_{suite}.py").read_text())

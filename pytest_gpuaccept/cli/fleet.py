@@ -42,6 +42,7 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="DIR", help="for the nodes' results and the report")
     add("--plan", metavar="NAME|FILE", help="default: standard")
+    add("--burn-in", action=Once, metavar="TIME", help="how long the plan's burn-in and soak each last, such as 8h")
     add("--sku", action=Once, metavar="NAME|FILE|DIR", help="or a folder of SKUs. Default: a shipped one")
     add("--strict", action="store_true", help="warnings fail, and everything in the plan is required")
     add("--fabric", choices=("pairs", "all-pairs", "off"), help="how to test between nodes. Default: the plan's")

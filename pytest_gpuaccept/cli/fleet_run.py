@@ -19,6 +19,7 @@ from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
 from pytest_gpuaccept.reports.fleet_summary import summary
 from pytest_gpuaccept.runs.journal import Settings
 from pytest_gpuaccept.simulation.fleet import SimulatedFleet
+from pytest_gpuaccept.spec.plan import burn_in_length
 
 
 def _launcher(settings: Settings, given: InputFiles) -> Launcher:
@@ -31,6 +32,8 @@ def _command(options: argparse.Namespace) -> FleetCommand:
     typed = {name: value for name in Settings.__struct_fields__ if (value := getattr(options, name, None))}
     marking = Marking(options.label, options.taint) if options.label or options.taint else None
     typed |= launching_of(options)
+    if getattr(options, "burn_in", None) is not None:
+        typed["burn_in_s"] = burn_in_length(options.burn_in, "--burn-in")
     return FleetCommand(typed, _launcher, options.sign, options.scheduler, options.drain, marking)
 
 

@@ -31,7 +31,7 @@ class Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-_OF_PYTEST = ("sku", "waivers", "retest", "repaired")
+_OF_PYTEST = ("sku", "waivers", "retest", "repaired", "burn-in")
 
 
 def pytest_values(words: Sequence[str]) -> dict[str, list[str]]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.once import repeated_in
+from pytest_gpuaccept.core.once import pytest_values, repeated_in
 from pytest_gpuaccept.fleet.assessment import drain
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions, assess
 from pytest_gpuaccept.fleet.assessment.node_labels import Marking
@@ -34,7 +34,8 @@ from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_sku_or_folder
 from pytest_gpuaccept.spec.waivers import load_waivers
 
 _OF_ALL_LOADS = ("fleet.speed", "fleet.outlier", "fleet.retest")  # No figure that is carried forward settles these.
-_FIXED = ("hosts", "plan", "sku", "checks", "simulate", "strict", "fabric", "rails", "hpl")  # Once a run has begun.
+# Once a run has begun.
+_FIXED = ("hosts", "plan", "burn_in_s", "sku", "checks", "simulate", "strict", "fabric", "rails", "hpl")
 
 
 class Ending(NamedTuple):
@@ -45,7 +46,8 @@ class Ending(NamedTuple):
 
 def _for_nodes(typed: dict[str, Any], given: InputFiles, hosts: list[str]) -> dict[str, Any]:
     """The user's files are put into `given`, and named as the nodes will find them."""
-    packers: dict[str, Callable[[Any], object]] = {"plan": partial(given.plan, hosts=hosts), "sku": given.sku}
+    plan = partial(given.plan, hosts=hosts, burn_in_s=typed.get("burn_in_s"))
+    packers: dict[str, Callable[[Any], object]] = {"plan": plan, "sku": given.sku}
     packers |= {"waivers": given.waivers, "checks": given.checks, "simulate": given.simulated}
     return {name: packers[name](value) if name in packers else value for name, value in typed.items()}
 
@@ -73,6 +75,8 @@ class FleetCommand:
         own = [f"--gpuaccept-{name}={self.typed[name]}" for name in ("sku", "waivers") if name in self.typed]
         if problem := repeated_in([*own, *self.typed.get("pytest_arguments", ())]):
             raise BadInput(f"with the arguments after --, {problem}")
+        if "--gpuaccept-burn-in" in pytest_values(self.typed.get("pytest_arguments", ())):
+            raise BadInput("--gpuaccept-burn-in after -- would not reach the soak. Use `fleet run --burn-in`.")
 
     def _report_options(self, via: str | None) -> ReportOptions:
         if self.key:
@@ -118,6 +122,7 @@ class FleetCommand:
         """The command that began a run may be repeated. It may not ask for another run."""
         fixed = _for_nodes({n: self.typed[n] for n in names if n in self.typed}, new := InputFiles(), stored.hosts)
         differing = [f"--{name}" for name, value in fixed.items() if value != getattr(stored, name)]
+        differing = ["--burn-in" if each == "--burn_in_s" else each for each in differing]
         differing += given.complete_from(new)
         if differing:
             raise BadInput(f"{differing[0]} differs from the run in {folder}. Leave it out, or start a new run.")

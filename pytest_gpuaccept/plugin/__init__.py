@@ -18,8 +18,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--gpuaccept-plan",
         metavar="NAME|FILE",
         default="standard",
-        help="software, quick, standard (default), full, vendor, burn-in, llm, vision, or a file.",
+        help="software, quick, standard (default), full, vendor, burn-in, delivery, llm, vision, or a file.",
     )
+    add("--gpuaccept-burn-in", metavar="TIME", help="How long the plan's burn-in lasts, such as 30min or 8h.")
     add(
         "--gpuaccept-dcgm-level",
         type=int,

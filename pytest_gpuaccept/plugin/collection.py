@@ -36,10 +36,10 @@ SUBJECTS = {
     "hpl": "the LU solve and HPL",
     "nccl": "collectives",
     "rdma": "NICs in loopback",
-    "burn_in": "sustained load",
     "vendor": "nvbandwidth, nccl-tests and HPL",
     "toolchain": "nvcc and nsys",
     "dcgm": "DCGM's diagnostic",
+    "burn_in": "sustained load",
     "models": "real training",
 }
 """The suites, in the order in which they run. Each is also a marker."""

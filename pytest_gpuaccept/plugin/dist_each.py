@@ -26,7 +26,7 @@ from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.fleet.transport.order import MpiOrder, Order, Shell
 from pytest_gpuaccept.plugin.outputs import clash
 from pytest_gpuaccept.plugin.pytest_internals import typed_options
-from pytest_gpuaccept.plugin.run_options import named_path, path_of, refuse_repeated_options
+from pytest_gpuaccept.plugin.run_options import burn_in_of, named_path, path_of, refuse_repeated_options
 from pytest_gpuaccept.plugin.selection import asks_for_a_listing
 from pytest_gpuaccept.probes.node import hostname
 from pytest_gpuaccept.record.fleet import FLEET_PAGE
@@ -107,7 +107,8 @@ def _settings(config: pytest.Config, launchers: dict[str, Launcher], given: Inpu
     return Settings(
         hosts=list(launchers),
         via="local" if here else "ssh",
-        plan=given.plan(options.gpuaccept_plan, list(launchers)),
+        plan=given.plan(options.gpuaccept_plan, list(launchers), burn_in_of(config)),
+        burn_in_s=burn_in_of(config),
         sku=options.gpuaccept_sku and given.sku(options.gpuaccept_sku),
         waivers=given.waivers(file) if (file := named_path(config, "waivers")) else None,
         checks=given.checks([Path(each) for each in typed_options(config).file_or_dir]),

@@ -23,7 +23,7 @@ from pytest_gpuaccept.record.seal import sha256_of
 from pytest_gpuaccept.record.signature import check_key
 from pytest_gpuaccept.runs.node import History
 from pytest_gpuaccept.runs.retest import Retest
-from pytest_gpuaccept.spec.plan import IN_FLEET
+from pytest_gpuaccept.spec.plan import IN_FLEET, burn_in_length
 from pytest_gpuaccept.spec.waivers import Waiver, load_waivers
 
 _MOST_REMARKS = 10
@@ -37,6 +37,11 @@ def named_path(config: pytest.Config, option: str) -> Path | None:
     if (typed := config.getoption(f"gpuaccept_{option}")) == "":  # As from a variable that is not set.
         raise BadInput(f"--gpuaccept-{option} is empty. Give it a path.")
     return path_of(typed)
+
+
+def burn_in_of(config: pytest.Config) -> float | None:
+    typed = config.option.gpuaccept_burn_in
+    return None if typed is None else burn_in_length(typed, "--gpuaccept-burn-in")
 
 
 def refuse_repeated_options(config: pytest.Config) -> None:

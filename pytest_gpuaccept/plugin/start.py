@@ -30,7 +30,7 @@ from pytest_gpuaccept.plugin.controller import Controller
 from pytest_gpuaccept.plugin.load_lock import TakingTurns, parts_to_load, wait_for
 from pytest_gpuaccept.plugin.pytest_internals import ignore_conftests_in, one_worker_scheduler
 from pytest_gpuaccept.plugin.retesting import Retesting
-from pytest_gpuaccept.plugin.run_options import RunOptions, refuse_repeated_options
+from pytest_gpuaccept.plugin.run_options import RunOptions, burn_in_of, refuse_repeated_options
 from pytest_gpuaccept.plugin.secrecy import Secrecy
 from pytest_gpuaccept.plugin.selection import asks_for_a_listing
 from pytest_gpuaccept.plugin.shared_state import SharedState
@@ -172,6 +172,7 @@ def _start_controller(config: pytest.Config) -> None:
         folder = controller.publisher.folder
         plan = load_plan(config.option.gpuaccept_plan)
         plan.verify(shipped_checks())
+        plan = plan.with_burn_in(burn_in_of(config))
         machine, named = _machine(config, shared.folder, folder)
         node, sku = _discover(config, machine, named, plan, controller.progress.say)
         plan = plan.on_node(node.hostname, in_fleet=os.environ.get(IN_FLEET) == "1")

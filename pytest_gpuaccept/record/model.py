@@ -366,6 +366,7 @@ class Effort(Struct, frozen=True):
     require: tuple[str, ...] = ()
     siblings: str = "robust"
     arguments: tuple[str, ...] = ()  # Those of pytest that it takes to run the same checks, besides the SKU and plan.
+    soak_s: float = 0  # What the plan asks of a fleet. A node alone has no soak.
 
 
 class Terms(Struct, frozen=True):

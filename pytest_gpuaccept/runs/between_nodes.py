@@ -17,6 +17,7 @@ from pytest_gpuaccept.runs.journal import GIVEN, NODES, RAIL_ROUTE, WHOLE_RAIL, 
 from pytest_gpuaccept.runs.reading import Found
 from pytest_gpuaccept.runs.run import Run, is_failure, measured_ids
 from pytest_gpuaccept.spec.hosts import fold
+from pytest_gpuaccept.spec.plan import burn_in_option
 
 WHOLE = "fleet"  # Stands for the host of a check that is no one node's.
 _REPEATED = ("via", "plan", "sku", "fabric", "rails", "siblings", "simulate", "python", "image")
@@ -74,6 +75,7 @@ def _command(folder: Path, journal: Journal, *, is_moved_aside: bool) -> str:
     lists = {"checks": settings.checks, "setup": settings.setup, "site-arg": settings.site_arguments}
     valued += [(name, each) for name, values in lists.items() for each in values]
     words += [f"--{name}={folder / each if each.startswith(f'{GIVEN}/') else each}" for name, each in valued if each]
+    words += [burn_in_option(settings.burn_in_s, "--burn-in")] if settings.burn_in_s else []
     words += [f"--{name}" for name in ("strict", "hpl") if getattr(settings, name)]
     words += ["--", *settings.pytest_arguments] if settings.pytest_arguments else []
     return shlex.join(word.replace(HIDDEN, "YOURS") for word in words)

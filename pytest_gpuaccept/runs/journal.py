@@ -30,6 +30,7 @@ class Settings(Struct, kw_only=True):
     hosts: list[str]
     via: str = "ssh"
     plan: str = "standard"
+    burn_in_s: float | None = None  # In place of the plan's.
     sku: str | None = None
     waivers: str | None = None
     checks: list[str] = []

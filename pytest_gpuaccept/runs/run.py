@@ -55,7 +55,8 @@ def controller_of(disk: DiskIdentity) -> str:
 
 
 def effort_of(plan: Plan) -> Effort:
-    return Effort(plan.min_s, plan.burn_in_s, plan.dcgm_level, plan.declared.require, plan.declared.siblings)
+    declared = plan.declared
+    return Effort(plan.min_s, plan.burn_in_s, plan.dcgm_level, declared.require, declared.siblings, soak_s=plan.soak_s)
 
 
 @dataclass(eq=False)

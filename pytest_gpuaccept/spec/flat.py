@@ -49,6 +49,8 @@ def _flat_plan(plan: Plan) -> dict[str, Any]:
         del values["optional"]
     if not plan.includes(CHECK_OF["dcgm"]):
         values.pop("dcgm_level", None)
+    if not plan.soak_s:
+        values.pop("soak_time", None)
     return values
 
 

@@ -10,8 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from pytest_gpuaccept.core.check_id import CheckId
-from pytest_gpuaccept.core.errors import suggestion
-from pytest_gpuaccept.spec import yamlfile
+from pytest_gpuaccept.core.errors import BadInput, suggestion
+from pytest_gpuaccept.core.shipped import shipped_checks
+from pytest_gpuaccept.spec import units, yamlfile
 from pytest_gpuaccept.spec.lookup import SpecFolder
 from pytest_gpuaccept.spec.sku_file import Requirement
 from pytest_gpuaccept.spec.stages import MODEL_CHECKS, Numbered, Stage, check_stage
@@ -23,6 +24,7 @@ FabricTest = Literal["pairs", "all-pairs", "off"]
 RailTest = Literal["all", "slow-pairs", "off"]
 IN_FLEET = "GPUACCEPT_IN_FLEET"
 """Set to 1 in a node's environment by a fleet's controller, which runs the stages with `gpus` itself."""
+_LONGEST_BURN_IN_S = 30 * 86400
 
 
 class PlanFile(Struct, frozen=True, forbid_unknown_fields=True):
@@ -117,9 +119,14 @@ class Plan:
 
     @property
     def notes(self) -> list[str]:
-        """For a node's record: the stages that it does not run."""
+        """For a node's record: what it does not run, though a reader might think so."""
         left = ((each, self._why_not(each.stage)) for each in self._every_stage)
-        return [f"Stage {number} ({stage.title}) {why}." for (number, stage), why in left if why]
+        notes = [f"Stage {number} ({stage.title}) {why}." for (number, stage), why in left if why]
+        if self.declared.burn_in and not self.has_burn_in:
+            notes.append("There was no burn-in: the plan has a time for one, but leaves out the checks of burn_in.")
+        if self.soak_s and not self.in_fleet:
+            notes.append("The fabric was not soaked: the soak needs a fleet, as with `gpuaccept fleet run`.")
+        return notes
 
     @property
     def name(self) -> str:
@@ -143,6 +150,24 @@ class Plan:
     def deadline_s(self) -> float:
         """How long a load may overrun its own time before it counts as hung."""
         return float(self.declared.deadline or 120)
+
+    @property
+    def has_burn_in(self) -> bool:
+        return any(self.includes(check) for check in shipped_checks() if check.startswith("burn_in."))
+
+    def with_burn_in(self, seconds: float | None) -> "Plan":
+        """With the length that an option gives. It keeps its name, and its copy states that length."""
+        if seconds is None:
+            return self
+        if not self.has_burn_in and not self.soak_s:
+            raise BadInput(f"plan {self.name} has no burn-in whose length could be set. Choose delivery or burn-in.")
+        if not self.has_burn_in and self.declared.soak_time:
+            raise BadInput(f"plan {self.name} has no burn-in, and its soak_time sets the soak's length. Change that.")
+        if seconds == self.burn_in_s:
+            return self
+        stated = Tree(units.exact_time(seconds), Path("the command line"), 0)
+        tree = replace(self.tree, value=self.tree.entries | {"burn_in": stated})
+        return replace(self, declared=msgspec.structs.replace(self.declared, burn_in=Seconds(seconds)), tree=tree)
 
     @property
     def burn_in_s(self) -> float:
@@ -184,6 +209,7 @@ class Plan:
             ),
             optional=tuple(tool for tool in self.optional if self.includes(CHECK_OF[tool])),
             dcgm_level=self.declared.dcgm_level if self.includes(CHECK_OF["dcgm"]) else 0,
+            soak_time=self.declared.soak_time if self.declared.soak else None,
         )
 
     @property
@@ -230,11 +256,33 @@ class Plan:
             for check in (CHECK_OF[need] for need in needs if need in CHECK_OF and stated.file == self.tree.file):
                 if not self.includes(check):
                     raise stated.error(f"'{key}' asks for {check}, which is not in the plan. Add it to 'checks'.")
+        # A run's copy extends nothing, and holds the time even if it was only inherited.
+        is_own = self.declared.extends and self.tree.find("burn_in").file == self.tree.file
+        if self.declared.burn_in and is_own and not self.has_burn_in and not self.soak_s:
+            message = "'burn_in' is set, but the plan has no burn-in. Extend delivery, or add burn_in to 'checks'."
+            raise self.tree.find("burn_in").error(message)
+
+
+def burn_in_length(typed: str, option: str) -> float:
+    """In seconds. A bare number is refused, since 8 may be meant as hours."""
+    seconds = units.time_with_unit(typed)
+    if seconds is None or not 1 <= seconds <= _LONGEST_BURN_IN_S:
+        raise BadInput(f"{option}: '{typed}' is not a time from 1s to 30d, with its unit. Write it like 30min or 8h.")
+    return seconds
+
+
+def burn_in_option(seconds: float, option: str = "--gpuaccept-burn-in") -> str:
+    return f"{option}={units.exact_time(seconds).replace(' ', '')}"
 
 
 def _with_trees(plan: Plan) -> list[tuple[Stage, Tree]]:
     trees = plan.tree.find("stages").value
     return list(zip(plan.declared.stages, trees, strict=True)) if isinstance(trees, list) else []
+
+
+def _soak_was_dropped(tree: Tree) -> bool:
+    """By `soak: false`, in a plan that inherits its `soak_time`."""
+    return "soak" in tree.entries and tree.find("soak_time").file not in (tree.file, tree.find("soak").file)
 
 
 def load_plan(reference: str) -> Plan:
@@ -247,6 +295,8 @@ def load_plan(reference: str) -> Plan:
     for key in ("min_time", "max_time", "deadline", "burn_in", "soak_time"):
         if getattr(plan.declared, key) == 0:
             raise tree.find(key).error(f"{key} is zero. Give it a time such as '2 s'.")
+    if plan.declared.soak_time and not plan.declared.soak and not _soak_was_dropped(tree):
+        raise tree.find("soak_time").error("soak_time is set, but the plan has no soak. Add 'soak: true'.")
     if plan.max_s < plan.min_s:
         raise tree.find("max_time").error(f"max_time is below min_time ({tree.find('min_time').origin}). Set both.")
     return plan

@@ -35,6 +35,8 @@ _SPELLINGS: dict[str, dict[str, float]] = {
 # Bytes for a NIC are converted. Bits for memory are refused: that slip would loosen a limit eightfold.
 _SPELLINGS["Gb/s"] |= {name: scale * 8 for name, scale in _SPELLINGS["GB/s"].items()}
 
+_TIME_WORDS = {"s": "s|secs?|seconds?", "min": "mins?|minutes?", "h": "h|hrs?|hours?", "d": "d|days?"}
+
 _QUANTITY = re.compile(r"([+-]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*([^\d\s.,].*)?")
 
 
@@ -83,3 +85,24 @@ def parse(text: str, unit: str) -> float:
     if number < 0 and unit != "dBm":
         raise ValueError(f"'{text}' is negative. Write a value of zero or more.")
     return convert(number, typed, unit)
+
+
+def with_time_symbol(text: str) -> str:
+    """'8 h' for '8 Hours'."""
+    for symbol, words in _TIME_WORDS.items():
+        text = re.sub(rf"(?<=[\d\s])({words})$", symbol, text.strip(), flags=re.IGNORECASE)
+    return text
+
+
+def time_with_unit(text: str) -> float | None:
+    """In seconds. None if it is no time, or has no unit."""
+    try:
+        return parse(spelled, "s") if split(spelled := with_time_symbol(text))[1] else None
+    except ValueError:
+        return None
+
+
+def exact_time(seconds: float) -> str:
+    """In the largest unit of which it is a whole number, so that `parse` gives the same again."""
+    unit = next((name for name in ("h", "min") if seconds % _SECONDS[name] == 0), "s")
+    return f"{seconds / _SECONDS[unit]:.13g} {unit}"

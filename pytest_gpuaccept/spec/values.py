@@ -31,6 +31,10 @@ class Size(Amount):
 class Seconds(Amount):
     unit = "s"
 
+    @classmethod
+    def parse(cls, typed: str) -> Amount:
+        return super().parse(units.with_time_symbol(typed))
+
 
 class NicRate(Amount):
     unit = "Gb/s"

@@ -78,7 +78,7 @@ class FleetRun:
 
     def __post_init__(self) -> None:
         journal, settings = self.journal, self.journal.settings
-        self.plan = load_plan(located(self.folder, settings.plan))
+        self.plan = load_plan(located(self.folder, settings.plan)).with_burn_in(settings.burn_in_s)
         self.progress = FleetProgress(journal)
         self.engine = Engine(self.launcher, journal, self.folder, self.progress.on_change, self.progress.say)
         self.fabric = "off" if settings.alone or len(settings.hosts) < 2 else settings.fabric or self.plan.fabric

@@ -26,7 +26,7 @@ from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
 from pytest_gpuaccept.runs.journal import LAUNCH, NODES, OPEN
 from pytest_gpuaccept.runs.reading import read_run
 from pytest_gpuaccept.runs.writing import Publisher
-from pytest_gpuaccept.spec.plan import IN_FLEET
+from pytest_gpuaccept.spec.plan import IN_FLEET, burn_in_option
 
 PREFLIGHT_S = 300
 _UNKNOWN_LIMIT_S = 8 * 3600
@@ -81,6 +81,7 @@ class NodeStage:
         arguments = [
             *("-m", "pytest", "--gpuaccept", f"--gpuaccept-out={OUT_FOLDER}", "-q", "-p", "no:cacheprovider"),
             *(f"--gpuaccept-{option}={value}" for option, value in named.items() if value),
+            *([burn_in_option(settings.burn_in_s)] if settings.burn_in_s else []),
             *(["--gpuaccept-strict"] if settings.strict else []),
             *settings.checks,
             *settings.pytest_arguments,

@@ -67,9 +67,10 @@ class InputFiles:
         self.files[name] = without_secrets(content.encode(), secret_values(), PROSE)
         return name
 
-    def plan(self, reference: str, hosts: Sequence[str]) -> str:
+    def plan(self, reference: str, hosts: Sequence[str], burn_in_s: float | None = None) -> str:
         plan = load_plan(reference)
         plan.verify(shipped_checks())
+        plan.with_burn_in(burn_in_s)  # Only to refuse it here. The nodes get the length as an option.
         for number, stage in plan.stages:
             if strangers := stage.strangers(hosts):  # A slip would keep the stage off a node, and nobody would know.
                 raise BadInput(f"{plan.tree.file}: stage {number} names {fold(strangers)}, not among the hosts.")
