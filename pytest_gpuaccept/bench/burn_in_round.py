@@ -1,22 +1,42 @@
-"""One round of the burn-in on all devices, and who is to blame if an answer was wrong."""
+"""One round of the burn-in on all devices."""
 
-from typing import NamedTuple
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pytest_gpuaccept.bench.bench import Bench
-from pytest_gpuaccept.bench.gpu_loads import matmul_size, with_agreement
+from pytest_gpuaccept.bench.burn_in_blame import Referee
+from pytest_gpuaccept.bench.gpu_loads import matmul_size, peak_tflops
 from pytest_gpuaccept.bench.group_loads import members, run_group
-from pytest_gpuaccept.bench.workers import wrong_answer
-from pytest_gpuaccept.judge.finding import Finding, wrong_answers
-from pytest_gpuaccept.loads.model import CPU_MESSAGE_BYTES, Details, Placement, Result
-from pytest_gpuaccept.spec.metrics import LOADS, TRIAD_ARRAY_BYTES
+from pytest_gpuaccept.bench.workers import unread_capability
+from pytest_gpuaccept.judge.finding import Finding, Stop
+from pytest_gpuaccept.loads.burn_in_model import KERNELS, REPEATABLE_ON_CPUS, Burnt
+from pytest_gpuaccept.loads.model import CPU_MESSAGE_BYTES, Details, Placement
+from pytest_gpuaccept.spec.metrics import LOADS, PRECISIONS, TRIAD_ARRAY_BYTES
+
+_HEAT_SHARE = 0.78  # Of a round.
+_MOST_PRODUCTS, _PRODUCTS_S = 32, 0.1  # Of one input.
+_UNITS = PRECISIONS | {"int8": (7, 5), "fp4": (10, 0)}  # The compute capability from which a GPU has them.
+_ON_CPUS = ("fp64", "fp32", "fp16", "bf16", "int8")
+_GPU_SIZE, _CPU_SIZE, _CPU_HEAT_SIZE = 4096, 256, 512
+_ALL_MIB = 1 << 30
 
 
 class Round(NamedTuple):
-    rates: dict[str, dict[str, float]]  # By device: those of matmul, memory and, with two ranks, allreduce.
+    rates: Mapping[str, Mapping[str, float]]  # By device: those of matmul, memory and, with two ranks, allreduce.
     failures: dict[str, Finding]  # By GPU, or "node". They end the burn-in.
-    checked: dict[str, int] = {}  # By kernel: how many results each device had checked.
-    refused: dict[str, str] = {}  # The kernels that this build of torch does not have for these GPUs, with its words.
-    shares: dict[str, Details] = {}  # By device: the percent of the round that went to each kind of work.
+    checked: Mapping[str, int] = {}  # By kernel: how many results each device had checked.
+    refused: Mapping[str, str] = {}  # The kernels that this build of torch lacks for these GPUs, with its words.
+    shares: Mapping[str, Details] = {}  # By device: the percent of the round that went to each kind of work.
+
+
+class _Work(NamedTuple):
+    """One device's arguments."""
+
+    full_load: dict[str, Any]
+    heat: dict[str, Any]
+    variety: dict[str, Any]
 
 
 def placements_of(bench: Bench) -> dict[str, Placement]:
@@ -26,33 +46,74 @@ def placements_of(bench: Bench) -> dict[str, Placement]:
     # Two processes share the cores, so that there is a collective.
     threads = str(max(1, int(dict(placements["cpu0"].env)["OMP_NUM_THREADS"]) // 2))
     return {
-        name: Placement(f"burn-in-{name}", env=tuple((key, threads) for key, _ in each.env))
+        name: Placement(f"burn-in-{name}", env=(*((key, threads) for key, _ in each.env), *REPEATABLE_ON_CPUS))
         for name, each in placements.items()
     }
 
 
-def _failures(bench: Bench, results: dict[str, Result]) -> dict[str, Finding]:
-    own = {name: wrong_answer(name, result.wrong) if result.wrong else result for name, result in results.items()}
-    found = {name: outcome for name, outcome in with_agreement(bench, own).items() if isinstance(outcome, Finding)}
-    if not found and any(result.details["wrong_sums"] for result in results.values()):
-        found["node"] = wrong_answers(
-            "Wrong answers: an allreduce gave wrong sums.", "Take the node out of service.", "node:answers"
+def kernels_of(capability: tuple[int, int] | None) -> list[str]:
+    """Those for which a GPU of this compute capability has units. None stands for the CPUs."""
+    precisions = [name for name, least in _UNITS.items() if capability >= least] if capability else _ON_CPUS
+    return [kernel for kernel in KERNELS if kernel.partition(".")[2] in precisions]
+
+
+def _work_of(bench: Bench, name: str) -> _Work:
+    if bench.sku.cpu_only:
+        sizes = dict.fromkeys(kernels_of(None), _CPU_SIZE)
+        return _Work(
+            {"precision": "fp32", "size": _CPU_HEAT_SIZE, "repeats": _MOST_PRODUCTS},
+            {"array_bytes": CPU_MESSAGE_BYTES},
+            {"sizes": sizes, "pattern_mib": 32, "copy_mib": 4},
         )
-    return found
+    device = next(each for each in bench.devices if each.name == name)
+    assert device.gpu
+    if (capability := device.gpu.status.capability) is None:
+        raise Stop(unread_capability(device.gpu), blocked=True)
+    sizes = dict.fromkeys(kernels_of(capability), _GPU_SIZE)
+    # These units fail most. At full size they get most of the time.
+    sizes |= {f"matmul.{precision}": matmul_size(bench, device, precision) for precision in ("fp64", "fp32")}
+    size = matmul_size(bench, device, "fp16")
+    repeats = min(_MOST_PRODUCTS, int(_PRODUCTS_S * peak_tflops(device.gpu, "fp16") / (2 * size**3 / 1e12)))
+    return _Work(
+        {"precision": "fp16", "size": size, "repeats": repeats},
+        {"array_bytes": TRIAD_ARRAY_BYTES},
+        {"sizes": sizes, "pattern_mib": _ALL_MIB, "copy_mib": 128},
+    )
+
+
+def _shares(parts: Sequence[Burnt], round_s: float) -> Details:
+    spent_s: Counter[str] = Counter()
+    for part in parts:
+        spent_s.update(part.spent_s)
+    whole_s = max(round_s, sum(part.elapsed_s for part in parts))
+    busy_s = sum(spent_s.values())
+    return {"busy": 100 * busy_s / whole_s, **{kind: 100 * spent_s[kind] / whole_s for kind in ("matmul", "checking")}}
 
 
 def run_round(bench: Bench, placements: dict[str, Placement], number: int, seconds: float) -> Round:
-    """`number` counts from 1. Raises Stop if a worker fails."""
-    devices = {device.name: device for device in bench.devices}
+    """`number` counts from 1, and gives the seeds. Raises Stop if a worker fails."""
+    work, referee = {name: _work_of(bench, name) for name in placements}, Referee(bench, placements)
 
-    def arguments(name: str) -> dict[str, object]:
-        if name in devices:
-            size = matmul_size(bench, devices[name], "fp16")
-            return {"precision": "fp16", "size": size, "array_bytes": TRIAD_ARRAY_BYTES, "seconds": seconds}
-        return {"precision": "fp32", "size": 512, "array_bytes": CPU_MESSAGE_BYTES, "seconds": seconds}
+    def run(load: str, function: str, part_s: float, own: Mapping[str, dict[str, Any]]) -> dict[str, Burnt]:
+        def arguments(name: str) -> dict[str, Any]:
+            return {"number": number, "seconds": part_s, **work[name].full_load, **own[name]}
 
-    deadline_s = bench.plan.deadline_s + 2 * seconds
-    results = run_group(bench, "burn-in", LOADS["burn_in"].function, placements, arguments, deadline_s)
-    rated = {"node": results["cpu0"]} if bench.sku.cpu_only else results
-    rates = {name: {key: series.median for key, series in result.series.items()} for name, result in rated.items()}
-    return Round(rates, _failures(bench, results))
+        results = run_group(bench, load, function, placements, arguments, bench.plan.deadline_s + 2 * seconds)
+        return {name: result for name, result in results.items() if isinstance(result, Burnt)}
+
+    started = time.monotonic()
+    heat = run("burn-in", LOADS["burn_in"].function, _HEAT_SHARE * seconds, {n: w.heat for n, w in work.items()})
+    if failures := referee.failures(heat):
+        return Round({}, failures)
+    rest_s = max(0.0, seconds - max(each.elapsed_s for each in heat.values()))
+    variety = run("burn-in.variety", "burn_in:variety", rest_s, {name: own.variety for name, own in work.items()})
+    round_s = time.monotonic() - started
+    devices = {"node": "cpu0"} if bench.sku.cpu_only else {name: name for name in placements}
+    first = next(iter(placements))
+    return Round(
+        {device: {key: each.median for key, each in heat[name].series.items()} for device, name in devices.items()},
+        referee.failures(variety),
+        Counter(heat[first].checked) + Counter(variety[first].checked),
+        {kernel: why for each in variety.values() for kernel, why in each.refused.items()},
+        {device: _shares((heat[name], variety[name]), round_s) for device, name in devices.items()},
+    )

@@ -1,7 +1,7 @@
 """Loads on each GPU, or on the CPUs of a cpu-only node."""
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,6 +23,7 @@ from pytest_gpuaccept.bench.workers import (
 from pytest_gpuaccept.core.facts import PciLink
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, skipped
+from pytest_gpuaccept.judge.siblings import majority
 from pytest_gpuaccept.loads.model import Goal, Result
 from pytest_gpuaccept.rules.clocks import Observed
 from pytest_gpuaccept.rules.parts import Gpu
@@ -59,8 +60,8 @@ def measure(bench: Bench, device: Device | Gpu, metric: str) -> Run:
     return run_of(bench, outcomes, device.name, key, None if METRICS[metric].family.noisy else metric)
 
 
-def _peak(gpu: Gpu, precision: str) -> float:
-    """In TFLOPS. Where it is not known, it is safest to expect slow fp64."""
+def peak_tflops(gpu: Gpu, precision: str) -> float:
+    """Where it is not known, it is safest to expect slow fp64."""
     return gpu.model_for_limits.peaks.get(f"matmul.{precision}", 0.5 if precision == "fp64" else 10)
 
 
@@ -68,7 +69,7 @@ def matmul_size(bench: Bench, device: Device, precision: str) -> int:
     """8192, as the published figures use; less where one product would take a good part of a second."""
     if device.gpu is None:
         return (1024, 2048, 4096)[bisect_right((8, 32), len(bench.node.allocation.cpus))]
-    return (2048, 4096, 8192)[bisect_right((2, 30), _peak(device.gpu, precision))]
+    return (2048, 4096, 8192)[bisect_right((2, 30), peak_tflops(device.gpu, precision))]
 
 
 def _has(device: Device, precision: str) -> bool:
@@ -77,22 +78,21 @@ def _has(device: Device, precision: str) -> bool:
     return (device.gpu.status.capability or (0, 0)) >= PRECISIONS[precision]
 
 
-def with_agreement(bench: Bench, outcomes: Outcomes) -> Outcomes:
+def _with_agreement(bench: Bench, outcomes: Outcomes) -> Outcomes:
     """GPUs of one model give the same bits for the same input. The few that do not are wrong."""
     models = {gpu.name: gpu.kind for gpu in bench.gpus}
     results = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Result)}
     groups = {name: (models.get(name), result.details["input_digest"]) for name, result in results.items()}
     judged: dict[str, Result | Finding] = dict(outcomes)
     for name, result in results.items():
-        same_input = [other for key, other in results.items() if groups[key] == groups[name]]
-        votes = Counter(other.details["product_digest"] for other in same_input)
-        [(usual, count)] = votes.most_common(1)
-        if count * 2 <= votes.total():
+        same_input = [other.details["product_digest"] for key, other in results.items() if groups[key] == groups[name]]
+        if (usual := majority(same_input)) is None:
             message = "The GPUs computed different products from the same input, and no majority says which is wrong."
             action = "Run DCGM level 3, or the burn-in plan, to find the GPU."
             judged[name] = error("hardware", message, action, "disagreement")
         elif result.details["product_digest"] != usual:
-            judged[name] = wrong_answer(name, f"its product differs from that of {count} siblings, on the same input")
+            how = f"its product differs from that of {same_input.count(usual)} siblings, on the same input"
+            judged[name] = wrong_answer(name, how)
     return judged
 
 
@@ -107,7 +107,7 @@ def _matmul(bench: Bench, precision: str) -> Outcomes:
     if not bench.sku.cpu_only:
         begin_disk(bench)
     load = timing.load_of_matmul(precision)
-    return with_agreement(bench, on_devices(bench, load, arguments))
+    return _with_agreement(bench, on_devices(bench, load, arguments))
 
 
 def _require(device: Device, precision: str) -> None:
@@ -135,7 +135,7 @@ def matmul(bench: Bench, device: Device, precision: str) -> Run:
 
 
 def _burst_sizes(gpu: Gpu, precision: str) -> list[int]:
-    most_teraflop = _LONGEST_PRODUCT_S * _peak(gpu, precision)
+    most_teraflop = _LONGEST_PRODUCT_S * peak_tflops(gpu, precision)
     return [size for size in BURST_SIZES if 2 * size**3 / 1e12 <= most_teraflop] or [BURST_SIZES[0]]
 
 
@@ -146,7 +146,7 @@ def _one_burst(bench: Bench, precision: str) -> Outcomes:
             {"precision": precision, "sizes": _burst_sizes(device.gpu, precision)} if _has(device, precision) else None
         )
 
-    return with_agreement(bench, on_devices(bench, "matmul.burst", arguments))
+    return _with_agreement(bench, on_devices(bench, "matmul.burst", arguments))
 
 
 def _best_of(tries: Sequence[Result | Finding]) -> Result | Finding:
@@ -214,7 +214,7 @@ def _steady_fp32(bench: Bench) -> Outcomes:
 def _lu(bench: Bench) -> Outcomes:
     def arguments(device: Device) -> dict[str, Any]:
         if device.gpu:
-            size = 16384 if _peak(device.gpu, "fp64") >= 5 else 6144
+            size = 16384 if peak_tflops(device.gpu, "fp64") >= 5 else 6144
         else:
             size = 4096 if len(bench.node.allocation.cpus) < 16 else 12288
         return {"size": size, "goal": _goal(bench, "lu.fp64", device)}

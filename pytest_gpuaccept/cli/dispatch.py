@@ -16,6 +16,7 @@ from pytest_gpuaccept.cli import (
     import_,
     monitor,
     profile,
+    repeat,
     sku,
     verify,
 )
@@ -65,7 +66,7 @@ def dispatch(arguments: Sequence[str] | None, stdout: Outlet | None) -> int:
     parser = _Parser(prog="gpuaccept", description="Companion of `pytest --gpuaccept`, which judges the node itself.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", dest="subcommand")
-    for module in (sku, import_, verify, diff, history, bundle, monitor, profile, fleet, faults):
+    for module in (sku, import_, verify, diff, history, bundle, repeat, monitor, profile, fleet, faults):
         module.add_to(commands.add_parser)
     begin_with(typed := list(sys.argv[1:] if arguments is None else arguments))
     try:

@@ -1,12 +1,15 @@
 """Compares parts of the same kind with each other over the same iterations."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean, median
+from typing import TypeVar
 
 from pytest_gpuaccept.core.stats import robust_sigma
 from pytest_gpuaccept.spec.plan import SiblingRule
 
+T = TypeVar("T")
 _NARROWEST, _WIDEST = 0.04, 0.07  # The band: healthy parts differ by a few percent, and 10% must show.
 FAR_BEHIND = 0.15
 _DIP = 0.06
@@ -132,3 +135,9 @@ def far_behind(samples: Mapping[str, Sequence[float]], *, at_power_cap: bool = F
     """The parts whose rate is FAR_BEHIND."""
     level = fmean if at_power_cap else median
     return behind({name: level(own) for name, own in _valid(samples).items()}, FAR_BEHIND)
+
+
+def majority(answers: Collection[T]) -> T | None:
+    """The answer that more than half of the siblings gave."""
+    [(usual, count)] = Counter(answers).most_common(1)
+    return usual if 2 * count > len(answers) else None

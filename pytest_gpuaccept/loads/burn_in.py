@@ -1,49 +1,204 @@
-"""Matmul, memory traffic and allreduce in turn, without a pause, a round at a time."""
+"""The two parts of a round of the burn-in, and the repeat of one trial. All ranks run the same trials."""
 
+import itertools
+import math
 import time
-from functools import cache
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
 from statistics import median
+
+import torch
 
 from pytest_gpuaccept.core.children import wait_for_the_others
 from pytest_gpuaccept.loads import collectives
+from pytest_gpuaccept.loads.burn_in_model import COPIES, INPUTS, MOVES, PATTERNS, TRIAD, Burnt, Trial
+from pytest_gpuaccept.loads.copies import HostLink
 from pytest_gpuaccept.loads.device import TorchDevice, on_device
-from pytest_gpuaccept.loads.matmul import Products
-from pytest_gpuaccept.loads.memory import Triad
-from pytest_gpuaccept.loads.model import Result, Series
+from pytest_gpuaccept.loads.inputs import dtype_of
+from pytest_gpuaccept.loads.memory import Patterns, Triad
+from pytest_gpuaccept.loads.model import Series
+from pytest_gpuaccept.loads.trials import LEAST_REPEATS, Trials, mismatch
 
-_PRODUCTS, _TRIADS = 32, 8  # In each cycle: mostly matmul, which draws the most power.
+_SEEDS = 100_000  # For each round. The second half is for its variety.
+_TRIALS_IN_A_CYCLE, _TRIADS = 8, 8  # A cycle is mostly matmul, which draws the most power.
+_RESTS = (0.008, 0.04, 0.16)  # Before each step to full load, as shares of the variety's time.
+_TRANSFERS = 4
+_MEMORY_SHARE = 0.8  # Of what is free.
+_SPARE_MATRICES, _MATRICES_OF_A_REPEAT = 8, 4  # For the inputs and the checks; and the most outputs of a kernel.
+_SMALLEST = 256
 
 
-@cache
-def _buffers(
-    device: str, store: str, ranks: int, precision: str, size: int, array_bytes: int
-) -> tuple[Products, Triad, collectives.Collective | None]:
-    """Kept between rounds, so that every product of the whole burn-in is compared with the same first one."""
-    opened = TorchDevice(device)
-    allreduce = collectives.Collective(opened, "allreduce", array_bytes) if ranks > 1 else None
-    return Products(opened, precision, size), Triad(opened, array_bytes), allreduce
+def _fitting(device: TorchDevice, kernel: str, size: int, matrices: int) -> int:
+    width = 8 if kernel.endswith("fp64") else 4
+    while size > _SMALLEST and matrices * size * size * width > _MEMORY_SHARE * device.free_bytes():
+        size //= 2
+    return size
+
+
+def _full_load(device: TorchDevice, precision: str, size: int, repeats: int) -> tuple[Trial, int]:
+    """With little free memory there are fewer products at a time, and only then smaller ones."""
+    kernel = f"matmul.{precision}"
+    size = _fitting(device, kernel, size, _SPARE_MATRICES)
+    room = int(device.free_bytes() / 2 / (size * size * dtype_of(precision).itemsize))
+    return Trial(kernel, size, 0), max(LEAST_REPEATS, min(repeats, room))
+
+
+def _latest(device: TorchDevice, ranks: int, seconds: float) -> float:
+    return collectives.slowest(device, seconds) if ranks > 1 else seconds
+
+
+def _is_over(trials: Trials, ranks: int, seconds: float) -> bool:
+    """For all ranks alike. One wrong answer ends it."""
+    return _latest(trials.device, ranks, math.inf if trials.failed else trials.elapsed_s) >= seconds
+
+
+def _check_triad(trials: Trials, triad: Triad, seed: int) -> None:
+    with trials.spending("checking"):
+        wrong = triad.wrong()
+    trials.enter(Trial(TRIAD, math.ceil(triad.a.nbytes / 2**20), seed), 1, wrong and f"{wrong}: {triad.first_wrong}")
 
 
 @on_device
-def one_round(
-    device: TorchDevice, store: str, rank: int, ranks: int, precision: str, size: int, array_bytes: int, seconds: float
-) -> Result:
-    """One sample for each series: the median of the round."""
+def heat(
+    device: TorchDevice,
+    store: str,
+    rank: int,
+    ranks: int,
+    number: int,
+    seconds: float,
+    precision: str,
+    size: int,
+    repeats: int,
+    array_bytes: int,
+) -> Burnt:
+    """Matmul without a pause, with a triad and an allreduce now and then. A series has one sample: its median."""
     if ranks > 1:
         collectives.join(device, store, rank, ranks)
-    products, triad, allreduce = _buffers(str(device.torch), store, ranks, precision, size, array_bytes)
+    allreduce = collectives.Collective(device, "allreduce", array_bytes) if ranks > 1 else None
+    triad = Triad(device, array_bytes)
+    load, repeats = _full_load(device, precision, size, repeats)
+    seeds = itertools.count(number * _SEEDS)
+    trials = Trials(device)
+    trials.run(load._replace(seed=next(seeds)), repeats, "matmul")  # The first pays for its buffers.
     wait_for_the_others()
     rates: dict[str, list[float]] = {"matmul": [], "memory": [], "allreduce": []}
-    started, elapsed_s = time.monotonic(), 0.0
-    while elapsed_s < seconds:
-        rates["matmul"].append(products.teraflop * _PRODUCTS / products.timed(_PRODUCTS))
-        rates["memory"].append(triad.gigabytes * _TRIADS / device.timed(triad.once, _TRIADS))
-        elapsed_s = time.monotonic() - started
-        if allreduce:
-            rates["allreduce"].append(allreduce.gigabytes / allreduce.timed(1))
-            elapsed_s = collectives.slowest(device, time.monotonic() - started)
-    return Result(
-        {name: Series([[median(values)]]) for name, values in rates.items() if values},
-        products.details | {"wrong_sums": allreduce.wrong_elements if allreduce else 0},
-        triad.wrong() or products.wrong(),
+    for done in itertools.count():
+        _, products_s = trials.run(load._replace(seed=next(seeds)), repeats, "matmul")
+        rates["matmul"].append(repeats * 2 * load.size**3 / 1e12 / products_s)
+        if done % _TRIALS_IN_A_CYCLE == 0:
+            with trials.spending("moves"):
+                rates["memory"].append(triad.gigabytes * _TRIADS / device.timed(triad.once, _TRIADS))
+            if allreduce:
+                with trials.spending("checking"):
+                    allreduce_s = allreduce.timed(1)
+                trials.rebook(allreduce_s, "checking", "moves")
+                rates["allreduce"].append(allreduce.gigabytes / allreduce_s)
+        if _is_over(trials, ranks, seconds):
+            break
+    _check_triad(trials, triad, number)
+    return trials.result(
+        series={name: Series([[median(values)]]) for name, values in rates.items() if values},
+        details={"size": load.size},
+        wrong_sums=allreduce.wrong_elements if allreduce else 0,
     )
+
+
+@cache
+def _host_link(device: str, size_bytes: int) -> HostLink:
+    """Kept, since the GPU would idle while the host fills its buffers."""
+    return HostLink(TorchDevice(device), size_bytes)
+
+
+def _move(trials: Trials, trial: Trial) -> None:
+    device, size_bytes = trials.device, trial.size << 20
+    if trial.kernel == TRIAD:
+        triad = Triad(device, size_bytes)
+        device.timed(triad.once, _TRIADS)
+        _check_triad(trials, triad, trial.seed)
+        return
+    with trials.spending("moves"):
+        if trial.kernel == PATTERNS:
+            wrong = Patterns(device, min(size_bytes, int(_MEMORY_SHARE * device.free_bytes()))).wrong_with(trial.seed)
+        else:
+            wrong = _host_link(str(device.torch), size_bytes).wrong_in(_TRANSFERS)
+    trials.enter(trial, 1, wrong)
+    device.give_back_memory()
+
+
+def _rest_together(device: TorchDevice, ranks: int, seconds: float) -> None:
+    """The ranks share a clock, so they all wake at the same instant."""
+    device.wait()
+    until = _latest(device, ranks, time.monotonic()) + seconds
+    time.sleep(max(0, until - time.monotonic()))
+
+
+def _tour(sizes: Mapping[str, int], seeds: Iterator[int], turn: int) -> list[Trial]:
+    """Every kernel once. With each turn, a kernel gets the next kind of input."""
+    kinds = itertools.islice(itertools.cycle(INPUTS), turn % len(INPUTS), None)
+    return [Trial(kernel, size, next(seeds), next(kinds)) for kernel, size in sizes.items()]
+
+
+@on_device
+def variety(
+    device: TorchDevice,
+    store: str,
+    rank: int,
+    ranks: int,
+    number: int,
+    seconds: float,
+    precision: str,
+    size: int,
+    repeats: int,
+    sizes: Mapping[str, int],
+    pattern_mib: int,
+    copy_mib: int,
+) -> Burnt:
+    """While the device is hot: memory patterns, host copies, and every kernel of `sizes`. Then steps from idle."""
+    if ranks > 1:
+        collectives.join(device, store, rank, ranks)
+    seeds = itertools.count(number * _SEEDS + _SEEDS // 2)
+    step_seeds = [next(seeds) for _ in _RESTS]
+    load, repeats = _full_load(device, precision, size, repeats)
+    matrices = _SPARE_MATRICES + LEAST_REPEATS * _MATRICES_OF_A_REPEAT
+    sizes = {kernel: _fitting(device, kernel, wanted, matrices) for kernel, wanted in sizes.items()}
+    wait_for_the_others()
+    trials = Trials(device)
+    _move(trials, Trial(PATTERNS, min(pattern_mib, int(_MEMORY_SHARE * device.free_bytes()) >> 20), number))
+    _move(trials, Trial(COPIES, copy_mib, number))
+    for turn in itertools.count(number):
+        for trial in _tour(sizes, seeds, turn):
+            trials.run_if_built(trial)
+        if _is_over(trials, ranks, seconds * (1 - 2 * sum(_RESTS))):
+            break
+    device.give_back_memory()
+    for seed, rest in zip(step_seeds, _RESTS, strict=True):
+        trials.run(load._replace(seed=seed), repeats, "matmul", partial(_rest_together, device, ranks, rest * seconds))
+    return trials.result()
+
+
+@on_device
+def repeat(
+    device: TorchDevice, trial: Trial, seconds: float, save: str | None = None, against: str | None = None
+) -> Burnt:
+    """One trial, until the time is up or it goes wrong. Its result may be saved, or held against a saved one."""
+    until, count = time.monotonic() + seconds, 0
+    digests: set[str] = set()
+    while True:
+        trials = Trials(device)
+        if trial.kernel in MOVES:
+            _move(trials, trial)
+        else:
+            outputs, _ = trials.run(trial)
+            if save:
+                torch.save(outputs, save)
+            if against:
+                theirs = torch.load(against, device.torch, weights_only=True)
+                trials.enter(trial, 0, mismatch(outputs, theirs, "theirs"))
+        so_far = trials.result()
+        digests.update(so_far.digests.values())
+        if len(digests) > 1:
+            trials.enter(trial, 0, "its result has changed since the first runs")
+        if trials.failed or time.monotonic() >= until:
+            trials.enter(trial, count, None)
+            return trials.result()
+        count += so_far.checked[trial.kernel]

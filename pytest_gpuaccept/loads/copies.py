@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from pytest_gpuaccept.core.children import wait_for_the_others
+from pytest_gpuaccept.loads.bits import difference, same
 from pytest_gpuaccept.loads.device import TorchDevice, on_device
 from pytest_gpuaccept.loads.model import Goal, Result, Series
 from pytest_gpuaccept.loads.sampling import SAMPLES_WANTED, measure_together, repeats_for
@@ -100,6 +101,17 @@ class HostLink:
         if direction != "h2d" and not self._host_target.eq(self._on_host.window(self._last)).all().item():
             self.damaged.add(direction)
         return series
+
+    def wrong_in(self, transfers: int) -> str | None:
+        """So many in each direction, without timing them."""
+        for direction in ("h2d", "d2h") * transfers:
+            self._transfer(direction)
+            if self.damaged:
+                place = difference(self._device_target, self._on_device.window(self._last))
+                return f"data changed on its way ({direction}): {place}"
+        if not same(self._host_target, sent := self._on_host.window(self._last)):
+            return f"data changed on its way to the host: {difference(self._host_target, sent)}"
+        return None
 
 
 @on_device

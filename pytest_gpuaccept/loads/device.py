@@ -24,6 +24,9 @@ class TorchDevice:
     def free_bytes(self) -> int:
         return int(torch.cuda.mem_get_info(self.torch)[0]) if self.is_gpu else _CPU_BYTES
 
+    def processors(self) -> int:
+        return int(torch.cuda.get_device_properties(self.torch).multi_processor_count) if self.is_gpu else 0
+
     def give_back_memory(self) -> None:
         """torch keeps what its tensors have freed, and that does not count as free."""
         if self.is_gpu:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from pytest_gpuaccept.core.children import wait_for_the_others
+from pytest_gpuaccept.loads.bits import words
 from pytest_gpuaccept.loads.device import TorchDevice, digest, on_device
 from pytest_gpuaccept.loads.exact import IntegerFactors
 from pytest_gpuaccept.loads.model import Details, Goal, Result, Series
@@ -41,7 +42,17 @@ _PRECISIONS = {
 }
 
 
-def _set_precision(precision: str) -> None:
+def exact_up_to(precision: str) -> int:
+    return _PRECISIONS[precision].exact_up_to
+
+
+def fp8_product(a: torch.Tensor, b: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    """The published figures use fast accumulation, which is 10 to 20% faster on Hopper."""
+    answer = torch._scaled_mm(a, b, scale_a=scale, scale_b=scale, out_dtype=torch.bfloat16, use_fast_accum=True)
+    return answer[0] if isinstance(answer, tuple) else answer  # torch 2.4 adds the maximum.
+
+
+def set_precision(precision: str) -> None:
     settings = torch.backends.cuda.matmul
     # From torch 2.9 there are two ways to say this, and mixing them raises.
     if hasattr(settings, "fp32_precision"):
@@ -67,13 +78,9 @@ def checksum_error(a: torch.Tensor, b: torch.Tensor, product: torch.Tensor, prec
     return float(errors.max().item()) / (_SAFETY * math.sqrt(_BLOCK) * math.sqrt(terms) * relative)
 
 
-def _words(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.view(-1).view(torch.int64)
-
-
 def _page_sums(product: torch.Tensor) -> torch.Tensor:
     """A wrapping sum for each 4 KiB. It reads the product once, so the tensor cores get little rest."""
-    return _words(product).view(-1, _PAGE_WORDS).sum(1)
+    return words(product).view(-1, _PAGE_WORDS).sum(1)
 
 
 class Products:
@@ -89,12 +96,12 @@ class Products:
         while size > 256 and 6 * size * size * dtype.itemsize > device.free_bytes():
             size //= 2
         self.size, self.teraflop = size, 2 * size**3 / 1e12
-        _set_precision(precision)
+        set_precision(precision)
         a, b = (device.randn(size, size, seed=seed, dtype=dtype) for seed in (1, 2))
         if precision == "fp8":
             a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn)
             self._scale = torch.ones((), device=device.torch)
-        self.inputs = digest([_words(a), _words(b)])
+        self.inputs = digest([words(a), words(b)])
         self._operands = [(a, b.t()), (b, a.t())] if transposed or precision == "fp8" else [(a, b), (b, a)]
         self.product = device.empty(size, size, dtype=dtype)
         self.count = self.differing = 0
@@ -103,7 +110,7 @@ class Products:
             self.multiply()
             self._expected.append(_page_sums(self.product))
             self._errors.append(self.checksum_error())
-            digests.append(digest([_words(self.product)]))
+            digests.append(digest([words(self.product)]))
         self.first = _combined(digests)
 
     def multiply(self) -> None:
@@ -114,11 +121,7 @@ class Products:
     def _write_product(self, a: torch.Tensor, b: torch.Tensor) -> None:
         if self.precision == "fp8":
             del self.product  # The call allocates its answer, and so gets the same buffer again.
-            # The published figures use fast accumulation, which is 10 to 20% faster on Hopper.
-            answer = torch._scaled_mm(
-                a, b, scale_a=self._scale, scale_b=self._scale, out_dtype=torch.bfloat16, use_fast_accum=True
-            )
-            self.product = answer[0] if isinstance(answer, tuple) else answer  # torch 2.4 adds the maximum.
+            self.product = fp8_product(a, b, self._scale)
         else:
             torch.matmul(a, b, out=self.product)
 
@@ -167,7 +170,7 @@ class Products:
 
     def inexact(self) -> str | None:
         """Multiplies small integers, so that no tolerance hides an error. It overwrites the latest product."""
-        factors = IntegerFactors(self.size, _PRECISIONS[self.precision].exact_up_to)
+        factors = IntegerFactors(self.size, exact_up_to(self.precision))
         self._write_product(*factors.on(self.device.torch, self.a.dtype))
         if how := factors.wrong(self.product):
             return f"in a {self.precision} product of small integers, {how}"

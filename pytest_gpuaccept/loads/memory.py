@@ -5,6 +5,7 @@ from functools import partial
 import torch
 
 from pytest_gpuaccept.core.children import wait_for_the_others
+from pytest_gpuaccept.loads.bits import difference
 from pytest_gpuaccept.loads.device import TorchDevice, on_device
 from pytest_gpuaccept.loads.model import Details, Goal, Result
 from pytest_gpuaccept.loads.sampling import measure_latency, measure_rate
@@ -12,6 +13,8 @@ from pytest_gpuaccept.loads.sampling import measure_latency, measure_rate
 _CHUNK_BYTES = 256 << 20
 _SPARE_BYTES = 1 << 30  # For the comparisons, and for a desktop that shares the GPU.
 _ALTERNATING = 0x5555555555555555
+_CONSTANTS = (0, -1, _ALTERNATING, ~_ALTERNATING)
+_NOT_KEPT = "words of memory did not keep what was written"
 _ODD = 0x2545F4914F6CDD1D
 _LAUNCHES = 200
 _CHECKED_AT_ONCE = 1 << 24
@@ -35,6 +38,7 @@ class Triad:
         self.c = self._places(0, count).mul_(2).add_(1)
         self.a = torch.zeros_like(self.b)
         self._passes = 0
+        self.first_wrong: str | None = None  # Its place and bits, once `wrong` has found it.
 
     def _places(self, start: int, count: int) -> torch.Tensor:
         return torch.arange(start, start + count, dtype=torch.int32, device=self.device.torch)
@@ -51,6 +55,8 @@ class Triad:
         for n, part in enumerate(self.b.split(_CHECKED_AT_ONCE)):
             expected = self._places(n * _CHECKED_AT_ONCE, len(part)).mul_(slope).add_(offset)
             count += int(torch.count_nonzero(part != expected).item())
+            if count and not self.first_wrong:
+                self.first_wrong = difference(part, expected, n * _CHECKED_AT_ONCE)
         return f"{count} elements of a triad in device memory are wrong" if count else None
 
 
@@ -72,34 +78,56 @@ def _take_all(device: TorchDevice, most_bytes: int, chunk_bytes: int) -> list[to
     return chunks
 
 
-@on_device
-def pattern(device: TorchDevice, most_bytes: int | None = None) -> Result:
-    """Fills nearly all free memory with each pattern, and only then reads it back, so no cache can answer."""
-    room = device.free_bytes() - _SPARE_BYTES if most_bytes is None else most_bytes
-    chunk_bytes = max(8, min(_CHUNK_BYTES, room // 4) // 8 * 8)
-    numbers = torch.arange(chunk_bytes // 8, device=device.torch)
-    expected = torch.empty_like(numbers)
-    chunks = _take_all(device, max(0, room - 2 * chunk_bytes), chunk_bytes)
-    if not chunks or room < 1024:
-        raise MemoryError("out of memory: too little is free for a pattern test")
+class Patterns:
+    """Fills all its memory with a pattern, and only then reads it back, so no cache can answer."""
 
-    def prepare(n: int, constant: int, by_address: bool) -> torch.Tensor:
+    def __init__(self, device: TorchDevice, room: int) -> None:
+        chunk_bytes = max(8, min(_CHUNK_BYTES, room // 4) // 8 * 8)
+        self._numbers = torch.arange(chunk_bytes // 8, device=device.torch)
+        self._expected = torch.empty_like(self._numbers)
+        self._chunks = _take_all(device, max(0, room - 2 * chunk_bytes), chunk_bytes)
+        if not self._chunks or room < 1024:
+            raise MemoryError("out of memory: too little is free for a pattern test")
+        self.tested_bytes = len(self._chunks) * chunk_bytes
+
+    def _prepare(self, n: int, constant: int, by_address: bool) -> torch.Tensor:
         # Words that depend on their address show a write that lands in the wrong place.
         if by_address:
-            return torch.add(numbers, n * len(numbers), out=expected).mul_(_ODD).bitwise_xor_(constant)
-        return expected.fill_(constant)
+            torch.add(self._numbers, n * len(self._numbers), out=self._expected)
+            return self._expected.mul_(_ODD).bitwise_xor_(constant)
+        return self._expected.fill_(constant)
 
+    def wrong_words(self, constant: int, by_address: bool) -> torch.Tensor:
+        """Their number in each chunk."""
+        for n, chunk in enumerate(self._chunks):
+            chunk.copy_(self._prepare(n, constant, by_address))
+        return torch.stack(
+            [
+                torch.count_nonzero(chunk != self._prepare(n, constant, by_address))
+                for n, chunk in enumerate(self._chunks)
+            ]
+        )
+
+    def wrong_with(self, seed: int) -> str | None:
+        """Tries one of the constant patterns, and one of this seed's own."""
+        for constant, by_address in ((_CONSTANTS[seed % len(_CONSTANTS)], False), (seed * _ODD % 2**63, True)):
+            counts = self.wrong_words(constant, by_address)
+            if count := int(counts.sum().item()):
+                n = int(counts.bool().byte().argmax().item())
+                place = difference(self._chunks[n], self._prepare(n, constant, by_address), n * len(self._numbers))
+                return f"{count} {_NOT_KEPT}: {place}"
+        return None
+
+
+@on_device
+def pattern(device: TorchDevice, most_bytes: int | None = None) -> Result:
+    """In nearly all free memory."""
+    memory = Patterns(device, device.free_bytes() - _SPARE_BYTES if most_bytes is None else most_bytes)
     wait_for_the_others()
-    wrong = torch.zeros((), dtype=torch.int64, device=device.torch)
-    patterns = [(0, False), (-1, False), (_ALTERNATING, False), (~_ALTERNATING, False), (0, True), (-1, True)]
-    for constant, by_address in patterns:
-        for n, chunk in enumerate(chunks):
-            chunk.copy_(prepare(n, constant, by_address))
-        for n, chunk in enumerate(chunks):
-            wrong += torch.count_nonzero(chunk != prepare(n, constant, by_address))
-    count = int(wrong.item())
-    details: Details = {"tested_bytes": len(chunks) * chunk_bytes, "patterns": len(patterns)}
-    return Result({}, details, f"{count} words of memory did not keep what was written" if count else None)
+    patterns = [*((constant, False) for constant in _CONSTANTS), (0, True), (-1, True)]
+    count = int(torch.stack([memory.wrong_words(*each) for each in patterns]).sum().item())
+    details: Details = {"tested_bytes": memory.tested_bytes, "patterns": len(patterns)}
+    return Result({}, details, f"{count} {_NOT_KEPT}" if count else None)
 
 
 @on_device

@@ -33,7 +33,8 @@ def waiver(check: Check) -> str:
 
 def step_width(check: Check, width: int) -> int:
     """A command stays on one line, since half of it would run if it were pasted."""
-    return sys.maxsize if check.asks_for_a_run else width
+    repeats_a_kernel = check.wrong_answers and check.name.startswith("burn_in.")
+    return sys.maxsize if check.asks_for_a_run or repeats_a_kernel else width
 
 
 def repair(subject: str, note: str, check_ids: Collection[str]) -> str:

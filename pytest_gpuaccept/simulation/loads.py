@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.children import Failure
+from pytest_gpuaccept.loads.burn_in_model import Burnt, Trial
 from pytest_gpuaccept.loads.model import Answer, Details, Goal, Job, Placement, Result, Series, Tick
 from pytest_gpuaccept.loads.sampling import measure_together
 from pytest_gpuaccept.simulation import training
@@ -21,6 +22,7 @@ from pytest_gpuaccept.spec.workloads import Training
 
 _NOISE = 0.004
 _TICKS = 6
+FLIPPED_BIT = "element [512, 77] is 0x42f60100, not 0x42f60000 (123.001953 for 123): bit 8 differs"
 
 
 def _series(value: float, goal: Goal, seed: str, stutters: bool = False, cycle: PowerCycle | None = None) -> Series:
@@ -39,7 +41,6 @@ def _series(value: float, goal: Goal, seed: str, stutters: bool = False, cycle: 
 class SimulatedLoads:
     def __init__(self, world: World, tree: NodeTree) -> None:
         self._world, self._tree = world, tree
-        self._burnt_rounds: dict[str, int] = {}
         self._bursts: Counter[tuple[str, str]] = Counter()
 
     def generation(self, placements: Iterable[Placement]) -> str:
@@ -86,7 +87,8 @@ class SimulatedLoads:
         wrong = next((how for start, how in part.wrong.items() if job.load.startswith(start)), None)
         stand_in = getattr(self, f"_{job.load.replace(':', '_')}", self._one_series)
         result: Result = stand_in(job, part, **job.arguments)
-        return replace(result, wrong=None if job.load in ("copies:peers", "training:run") else wrong)
+        tells_it_itself = job.load.startswith(("copies:peers", "training:run", "burn_in:"))
+        return result if tells_it_itself else replace(result, wrong=wrong)
 
     def _one(self, metric: str, part: Part, goal: Goal, job: Job, scale: float = 1) -> Series:
         if not job.placement.gpu and f"cpu.{metric}" in METRICS:
@@ -212,12 +214,29 @@ class SimulatedLoads:
                 results = training.with_nan(results, n) if how == training.NAN else training.with_drift(results, n)
         return results[rank]
 
-    def _burn_in_one_round(self, job: Job, part: Part, size: int, ranks: int, **_: Any) -> Result:
-        done = self._burnt_rounds[job.placement.name] = self._burnt_rounds.get(job.placement.name, 0) + 1
-        sag = max(0.85, 1 - 0.03 * (done - 1)) if isinstance(part, SimulatedGpu) and part.sags else 1
-        noise, prefix = random.Random(f"{part.name} {done}"), "" if job.placement.gpu else "cpu."
+    def _burn_in_heat(
+        self, job: Job, part: Part, size: int, ranks: int, number: int, seconds: float, **_: Any
+    ) -> Burnt:
+        sag = max(0.85, 1 - 0.03 * (number - 1)) if isinstance(part, SimulatedGpu) and part.sags else 1
+        noise, prefix = random.Random(f"{part.name} {number}"), "" if job.placement.gpu else "cpu."
         series = {}
         for kind in ("matmul", "memory", "allreduce") if ranks > 1 else ("matmul", "memory"):
             figure = self._world.figure(f"{prefix}burn_in.{kind}", part)
             series[kind] = Series([[figure * noise.gauss(sag if kind == "matmul" else 1, _NOISE)]])
-        return Result(series, self._digests(part, size) | {"wrong_sums": 0})
+        kernel = f"matmul.{job.arguments['precision']}"
+        checked = {kernel: int(series["matmul"].median * seconds / (2 * size**3 / 1e12))}
+        return Burnt(series, checked=checked, elapsed_s=seconds)
+
+    def _burn_in_variety(
+        self, job: Job, part: Part, number: int, seconds: float, sizes: dict[str, int], **_: Any
+    ) -> Burnt:
+        trial = Trial("matmul.fp32", sizes["matmul.fp32"], number, "wide")
+        return replace(self._burn_in_repeat(job, part, trial), checked=dict.fromkeys(sizes, 3), elapsed_s=seconds)
+
+    def _burn_in_repeat(self, job: Job, part: Part, trial: Trial, against: str | None = None, **_: Any) -> Burnt:
+        if how := part.wrong.get("burn_in"):
+            return Burnt(wrong=f"in run 2 of 3, the product differs from that of its repeats: {how}", failed=trial)
+        is_odd = isinstance(part, SimulatedGpu) and part.odd_bits
+        if is_odd and against:
+            return Burnt(wrong=f"the product differs from theirs: {FLIPPED_BIT}", failed=trial)
+        return Burnt(digests={trial: "odd" if is_odd else "simulated"})

@@ -131,7 +131,7 @@ LOADS = {
     "toolchain.profile": Load("", 8, needs="a GPU"),
     # The plan sets how long these three take.
     "dcgm": Load("", 0, needs="a GPU"),
-    "burn_in": Load("burn_in:one_round", 5.5),
+    "burn_in": Load("burn_in:heat", 5.5),
     "training": Load("training:run", 0),
 }
 

@@ -97,11 +97,15 @@ def test_a_rate_of_zero_is_steady():
 
 
 @pytest.mark.slow
-def test_burn_in_runs_its_three_loads(group):
-    results = group("burn_in:one_round", precision="fp32", size=128, array_bytes=1 << 20, seconds=0.1)
+def test_the_ranks_of_a_burn_in_run_the_same_trials_and_agree(group):
+    load = {"number": 1, "seconds": 0.1, "precision": "fp32", "size": 256, "repeats": 3}
+    heat = group("burn_in:heat", **load, array_bytes=1 << 20)
+    variety = group("burn_in:variety", **load, sizes={"softmax.fp32": 256}, pattern_mib=4, copy_mib=1)
 
-    assert len(results[0].series) == (3 if group.ranks > 1 else 2)
-    assert [(result.wrong, result.details["wrong_sums"]) for result in results] == [(None, 0)] * group.ranks
+    assert len(heat[0].series) == (3 if group.ranks > 1 else 2)
+    for results in (heat, variety):
+        assert [(result.wrong, result.wrong_sums) for result in results] == [(None, 0)] * group.ranks
+        assert results[0].digests and all(result.digests == results[0].digests for result in results)
 
 
 @pytest.mark.slow

@@ -12,7 +12,8 @@ import torch.distributed as dist
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 
-from pytest_gpuaccept.loads import collectives, copies, lu, matmul, memory, probe
+from pytest_gpuaccept.loads import burn_in, collectives, copies, lu, matmul, memory, probe
+from pytest_gpuaccept.loads.burn_in_model import INPUTS, KERNELS, Trial
 from pytest_gpuaccept.loads.device import TorchDevice
 from pytest_gpuaccept.loads.model import Goal
 from pytest_gpuaccept.spec.metrics import COLLECTIVES, PRECISIONS
@@ -34,6 +35,8 @@ class Spy(TorchFunctionMode):
         name, keywords = function.__name__, dict(keywords or {})
         if name == "item":
             return 0
+        if name == "equal":
+            return True
         if name == "_scaled_mm":
             self.calls.append(f"fast accumulation {keywords.get('use_fast_accum')}")
         if name == "matmul" and "out" in keywords:
@@ -88,7 +91,7 @@ def calls(monkeypatch):
         "set_device": lambda device: spy.calls.append(f"set {device}"),
         "mem_get_info": lambda _: (38 << 30, 40 << 30),
         "empty_cache": lambda: spy.calls.append("freed"),
-        "get_device_properties": lambda _: types.SimpleNamespace(uuid="abc"),
+        "get_device_properties": lambda _: types.SimpleNamespace(uuid="abc", multi_processor_count=132),
     }.items():
         assert hasattr(torch.cuda, name)
         monkeypatch.setattr(torch.cuda, name, stand_in)
@@ -166,6 +169,27 @@ def test_triad_counts_three_arrays(calls):
 
 def test_launches(calls):
     assert memory.launch(GPU, GOAL).series["us"].median == pytest.approx(2000 / 200)
+
+
+@pytest.mark.parametrize("kernel", [each for each in KERNELS if each.startswith(("matmul", "sum"))])
+def test_the_burn_ins_products_and_sums_have_the_types_and_layouts_that_cuda_takes(calls, kernel):
+    for inputs in INPUTS if kernel in ("matmul.fp8", "matmul.int8") else ("normal", "integers"):
+        result = burn_in.repeat(GPU, Trial(kernel, 4096, 1, inputs), 0)
+
+        assert (result.checked, result.processors) == ({kernel: 3}, 132)
+
+
+def test_the_burn_ins_heat_takes_fewer_products_at_a_time_before_it_takes_smaller_ones(calls, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (3 << 30, 40 << 30))
+
+    result = burn_in.heat(GPU, "", 0, 1, 1, 0, "fp16", 8192, 32, 1 << 26)
+
+    assert result.checked["matmul.fp16"] == 2 * 12
+    assert result.series["matmul"].samples == pytest.approx([12 * 2 * 8192**3 / 0.002 / 1e12])
+
+
+def test_the_burn_ins_patterns_take_most_of_the_free_memory(calls):
+    assert burn_in.repeat(GPU, Trial("memory-patterns", 1 << 30, 1), 0).checked == {"memory-patterns": 1}
 
 
 def test_lu(calls):

@@ -7,7 +7,7 @@ import os
 import pytest
 import torch
 
-from pytest_gpuaccept.loads import burn_in, copies, lu, matmul, memory, probe
+from pytest_gpuaccept.loads import copies, lu, matmul, memory, probe
 from pytest_gpuaccept.loads.device import TorchDevice, digest
 from pytest_gpuaccept.loads.exact import IntegerFactors
 from pytest_gpuaccept.loads.model import Goal, Job, Placement
@@ -330,15 +330,6 @@ def test_one_wrong_solve_fails_the_residual_test(device, monkeypatch):
     spoil(monkeypatch, lu.System, "solve", 4, lambda system: system.x[7].add_(1e-6))
 
     assert lu.run(device, 256, BRIEF).wrong.startswith("1 of ")
-
-
-def test_a_round_of_burn_in_compares_with_the_products_of_earlier_rounds(device, tmp_path, monkeypatch):
-    arguments = (device, str(tmp_path), 0, 1, "fp32", 128, 1 << 20, 0.05)
-    first = burn_in.one_round(*arguments)
-    spoil(monkeypatch, matmul.Products, "multiply", 3, lambda products: flip_lowest_bit(products.product))
-
-    assert (first.wrong, set(first.series)) == (None, {"matmul", "memory"})
-    assert burn_in.one_round(*arguments).wrong.startswith("1 of ")
 
 
 def test_torch_says_what_it_was_built_for(device):

@@ -4,6 +4,7 @@ from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.simulation import effects as e
 from pytest_gpuaccept.simulation.catalogue.entry import H100, UNLISTED, Entry, oddity, of_setup, under_load, warns
 from pytest_gpuaccept.simulation.effects import Effect, all_of, every, gpu, host, nic, node, numa, part, slow
+from pytest_gpuaccept.simulation.loads import FLIPPED_BIT
 from pytest_gpuaccept.simulation.tools import HANGS, lacks_library
 from pytest_gpuaccept.simulation.training import DRIFT, NAN
 from pytest_gpuaccept.simulation.world import World
@@ -187,7 +188,14 @@ FAULTS = [
     under_load(
         "wrong-when-hot",
         "A GPU computes wrong answers in the burn-in",
-        part(gpu, wrong={"burn_in": "2 of 90000 fp16 products differ from the first, on the same input"}),
+        part(gpu, wrong={"burn_in": FLIPPED_BIT}),
+        "burn_in.gpu_answers[gpu3]",
+        plan="burn-in",
+    ),
+    under_load(
+        "outvoted-when-hot",
+        "A GPU repeats its own answer in the burn-in, but its siblings have another",
+        part(gpu, odd_bits=True),
         "burn_in.gpu_answers[gpu3]",
         plan="burn-in",
     ),
