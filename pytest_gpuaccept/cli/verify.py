@@ -4,6 +4,7 @@ import argparse
 import os
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
@@ -24,6 +25,7 @@ from pytest_gpuaccept.runs.node import as_it_stands
 from pytest_gpuaccept.runs.order import in_order
 from pytest_gpuaccept.runs.reading import runs_at
 from pytest_gpuaccept.spec.choice import NoSku
+from pytest_gpuaccept.spec.plan import burn_in_length
 from pytest_gpuaccept.spec.sku_folder import load_sku_or_folder
 
 _MOST_LINES = 12
@@ -37,10 +39,14 @@ def _say(heading: str, lines: list[str]) -> None:
 
 
 def _wanted(options: argparse.Namespace) -> list[demands.Demand]:
-    typed = {demands.sku: options.require_sku, demands.plan: options.require_plan, demands.age: options.max_age}
+    length = options.require_burn_in
+    plan = partial(demands.plan, with_its_length=length is None)
+    typed: dict[Callable[[str], demands.Demand], str | None]
+    typed = {demands.sku: options.require_sku, plan: options.require_plan, demands.age: options.max_age}
     if "" in typed.values():  # As from a variable that is not set.
         raise BadInput("--require-sku, --require-plan and --max-age each need a value, and one is empty.")
-    return [demand(text) for demand, text in typed.items() if text is not None]
+    wanted = [demand(text) for demand, text in typed.items() if text is not None]
+    return wanted if length is None else [*wanted, demands.burn_in(burn_in_length(length, "--require-burn-in"))]
 
 
 def _rejudge(folder: Path, reference: str, out: Path, key: Path | None) -> int:
@@ -100,6 +106,7 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     )
     add("--require-sku", action=Once, metavar="SKU|DIR|SHA256", help="every node was held to this SKU")
     add("--require-plan", action=Once, metavar="NAME|FILE", help="every node ran this plan")
+    add("--require-burn-in", action=Once, metavar="TIME", help="no burn-in was shorter. Default: that plan's")
     add("--max-age", metavar="TIME", help="no result is older, such as 30d or 12h")
     add("--this-node", action="store_true", help="this machine has the very GPUs that were certified")
     add(

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.once import pytest_values, repeated_in
+from pytest_gpuaccept.core.text import exact_time
 from pytest_gpuaccept.fleet.assessment import drain
 from pytest_gpuaccept.fleet.assessment.assess import ReportOptions, assess
 from pytest_gpuaccept.fleet.assessment.node_labels import Marking
@@ -23,13 +24,14 @@ from pytest_gpuaccept.fleet.running.control import has_controller, in_control, w
 from pytest_gpuaccept.fleet.running.fleet_run import FleetRun, begin
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.fleet.running.repairs import read_repair
-from pytest_gpuaccept.fleet.transport.input_files import InputFiles, stored_folder
+from pytest_gpuaccept.fleet.transport.input_files import InputFiles, located, stored_folder
 from pytest_gpuaccept.record.fleet import JOURNAL, Fleet, Repair
 from pytest_gpuaccept.record.locks import sole_writer
 from pytest_gpuaccept.record.plain_files import require_plain
 from pytest_gpuaccept.record.seal import check_key
 from pytest_gpuaccept.runs.journal import GIVEN, OF_A_RUN, Journal, Settings, read_journal, trusted_journal
 from pytest_gpuaccept.spec.hosts import fold
+from pytest_gpuaccept.spec.plan import load_plan
 from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_sku_or_folder
 from pytest_gpuaccept.spec.waivers import load_waivers
 
@@ -60,6 +62,13 @@ def _require_no_jobs(folder: Path, journal: Journal) -> None:
                 f"job {task.job_id} of the run in {folder} may be running. "
                 "End that run first, with `gpuaccept fleet stop` or `gpuaccept fleet run --resume`."
             )
+
+
+def _require_time_for_burn_in(settings: Settings, plan_reference: str) -> None:
+    plan = load_plan(plan_reference).with_burn_in(settings.burn_in_s)
+    if plan.has_burn_in and settings.timeout_s and settings.timeout_s <= plan.burn_in_s:
+        limit, length = exact_time(settings.timeout_s), exact_time(plan.burn_in_s)
+        raise BadInput(f"--timeout {limit} would end every node within its burn-in of {length}. Raise it.")
 
 
 @dataclass
@@ -112,6 +121,7 @@ class FleetCommand:
     def start(self, folder: Path, hosts: list[str]) -> Ending:
         defaults = {"hosts": hosts, "plan": "standard", "via": "local" if "simulate" in self.typed else "ssh"}
         settings = Settings(**_for_nodes(defaults | self.typed, given := InputFiles(), hosts))
+        _require_time_for_burn_in(settings, self.typed.get("plan", settings.plan))
         if settings.via == "kubernetes":
             settings.run_id, settings.site_arguments = secrets.token_hex(4), with_context(settings.site_arguments)
         options, launcher = self._report_options(settings.via), self.choose_launcher(settings, given)
@@ -166,6 +176,7 @@ class FleetCommand:
             stored = journal.settings.faults
             changes["faults"] = stored + [each for each in changes.get("faults", ()) if retest or each not in stored]
             settings = replace(journal.settings, **_for_nodes(changes, given, []))
+            _require_time_for_burn_in(settings, located(folder, settings.plan))
             is_same_way = settings.via == journal.settings.via
             if retest and not is_same_way:
                 _require_no_jobs(folder, journal)

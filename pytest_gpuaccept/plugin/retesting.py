@@ -35,7 +35,7 @@ def begin_retest(attempt: Run, history: History, bench: Bench, record: Record) -
     earlier = attempt.record
     is_same_node = (earlier.label, attempt.host) == (record.label, record.node.hostname)
     if is_same_node and earlier.sku.sha256:
-        require_same_options(attempt, history.now(record))
+        require_same_options(attempt, history.now(record), bench.plan)
     kept = bench.folder.keep_record(ATTEMPT_COPY.format(len(earlier.attempts) + 1), attempt.path.read_bytes())
     if is_same_node:
         found = [check.id for check in earlier.findings if check.is_bad]

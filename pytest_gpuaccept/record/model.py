@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.shipped import WEAR_PREFIX, shipped_checks
-from pytest_gpuaccept.core.text import figure
+from pytest_gpuaccept.core.text import exact_time, figure
 from pytest_gpuaccept.record.contract import Clause, Judged
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES
 from pytest_gpuaccept.record.stored import parse_stored, read_stored
@@ -30,6 +30,11 @@ SEVERITY: dict[Outcome, int] = {"skipped": 0, "passed": 1, "waived": 2, "warning
 def utc(unix_s: float | None = None) -> str:
     """A time as records spell it; by default now."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_s))
+
+
+def plan_title(plan: str, burn_in_s: float) -> str:
+    """An option sets the length, so the name alone does not say how hard the plan was."""
+    return f"{plan} (burn-in {exact_time(burn_in_s)})" if burn_in_s else plan
 
 
 def label_of(simulated: bool, imported: bool) -> str:
@@ -449,6 +454,16 @@ class Record(Struct, kw_only=True):
         yield from (entry.id for entry in self.left_out)
 
     @property
+    def burn_in_s(self) -> float:
+        """For how long its burn-in was set. 0 if it holds none."""
+        has_one = any(check.id.startswith("burn_in.") for check in self.checks)
+        return self.effort.burn_in_s if self.effort and has_one else 0
+
+    @property
+    def plan_title(self) -> str:
+        return plan_title(self.plan, self.burn_in_s)
+
+    @property
     def flaky(self) -> bool:
         return any(check.flaky for check in self.checks)
 
@@ -485,4 +500,7 @@ def record_in(content: bytes, path: Path) -> Record:
         record.sku.named = record.sku.named or not (record.sku.recognised or record.sku.name == "unlisted")
         for check in (check for check in record.checks if check.is_bad and check.measurements and not check.of_fleet):
             check.cut_short = check.name not in shipped_checks()
+    is_before_that_plan = not record.effort.soak_s if record.effort else is_before(record.version, 0, 3)
+    if record.plan == "delivery" and is_before_that_plan:  # It was a user's file, which must not pass for ours.
+        record.plan = "delivery (custom)"
     return record

@@ -137,6 +137,6 @@ def conclude(record: Record, exit_code: int | None = None) -> None:
     causes = f" Cause: {', '.join(record.causes)}." if record.causes else ""
     record.summary = (
         f"{record.verdict.upper()}{label}: "
-        f"{record.node.hostname}, plan {record.plan}, SKU {record.sku.name}{count}.{causes}"
+        f"{record.node.hostname}, plan {record.plan_title}, SKU {record.sku.name}{count}.{causes}"
         + "".join(f" {word}: {counted(number, 'check')}." for word, number in caveats.items() if number)
     )

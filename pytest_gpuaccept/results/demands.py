@@ -5,11 +5,12 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from datetime import datetime, timezone
+from functools import cache
 from pathlib import Path
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
-from pytest_gpuaccept.core.text import duration, some
+from pytest_gpuaccept.core.text import duration, exact_time, some
 from pytest_gpuaccept.probes.local import local_probes
 from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.results.rejudge import sku_of_run
@@ -18,7 +19,7 @@ from pytest_gpuaccept.spec import units
 from pytest_gpuaccept.spec.choice import NoSku
 from pytest_gpuaccept.spec.flat import plan_sha256
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
-from pytest_gpuaccept.spec.plan import PLANS, load_plan
+from pytest_gpuaccept.spec.plan import PLANS, Plan, load_plan
 from pytest_gpuaccept.spec.provenance import is_copy_of
 from pytest_gpuaccept.spec.recognise import with_gpu_count
 from pytest_gpuaccept.spec.sku import SKUS, Sku, load_sku
@@ -73,39 +74,59 @@ def _one_sku(known: Sku | None, name: str) -> Demand:
     return unmet
 
 
-def plan(reference: str) -> Demand:
-    """A shipped plan is known by its name, which no file can take; a file by its values."""
+@cache
+def _holds(shipped: str, name: str) -> bool:
+    """A shipped plan holds all of the one that it extends."""
+    return shipped in PLANS.files and load_plan(shipped).declared.extends == name
+
+
+def burn_in(least_s: float) -> Demand:
+    def unmet(record: Record, _: Path) -> str | None:
+        if not record.burn_in_s:
+            return f"it shows no burn-in of {exact_time(least_s)}"
+        if record.burn_in_s < least_s:
+            return f"its burn-in is {exact_time(record.burn_in_s)}, not {exact_time(least_s)} or more"
+        return None
+
+    return unmet
+
+
+def plan(reference: str, *, with_its_length: bool = True) -> Demand:
+    """A shipped plan is known by its name, which no file can take; a file by its values. A burn-in may be longer."""
     known = load_plan(reference) if PLANS.find(reference) or _PATH.search(reference) else None
     name = known.name if known else reference
-    digest = plan_sha256(known) if known and known.tree.file not in PLANS.files.values() else None
+
+    @cache
+    def at_length(wanted_s: float) -> tuple[Plan, str]:
+        assert known
+        wanted = known.with_burn_in(wanted_s) if wanted_s and known.takes_a_length else known
+        return wanted, plan_sha256(wanted)
+
+    def has_its_values(length_s: float, record: Record, folder: Path) -> bool:
+        wanted, digest = at_length(length_s)
+        return digest == record.plan_sha256 or bool((copy := stored_plan(folder)) and is_copy_of(wanted, copy))
 
     def unmet(record: Record, folder: Path) -> str | None:
         if record.plan != name:
-            return f"its plan is {record.plan}, not {name}"
-        if (
-            not known
-            or digest in (None, record.plan_sha256)
-            or ((copy := stored_plan(folder)) and is_copy_of(known, copy))
-        ):
+            return None if _holds(record.plan, name) else f"its plan is {record.plan}, not {name}"
+        if not known:
+            return None
+        length_s = record.effort.burn_in_s if record.effort else 0  # Earlier releases had no option for it.
+        if with_its_length and known.takes_a_length and 0 < length_s < known.burn_in_s:
+            found, own = exact_time(length_s), exact_time(known.burn_in_s)
+            return f"its burn-in is {found}, and plan {name} has {own}. If you agreed on less, add --require-burn-in"
+        if known.tree.file in PLANS.files.values() or has_its_values(length_s, record, folder):
             return None
         return f"its plan is called {name}, but has other values"
 
     return unmet
 
 
-def _seconds(typed: str) -> float:
-    spelled = re.sub(r"\s*(d)ays?$|\s*(h)ours?$|\s*(min)utes?$", r"\1\2\3", typed.strip().lower())
-    try:
-        if units.split(spelled)[1]:
-            return units.parse(spelled, "s")
-    except ValueError:
-        pass
-    raise BadInput(f"--max-age: '{typed}' is not a time with its unit. Write it like 30d, 12h or 90min.")
-
-
 def age(typed: str) -> Demand:
     """A retest is as old as the oldest result that it carried forward."""
-    most_s, now = _seconds(typed), datetime.now(timezone.utc)
+    most_s, now = units.time_with_unit(typed), datetime.now(timezone.utc)
+    if most_s is None:
+        raise BadInput(f"--max-age: '{typed}' is not a time with its unit. Write it like 30d, 12h or 90min.")
 
     def unmet(record: Record, _: Path) -> str | None:
         try:

@@ -73,7 +73,7 @@ class Verification:
                 *(f"{c.message} {c.action}" for c in record.checks if c.asks_for_a_run),
             ],
             "Fabric": [_OF_RELEASE_0_1] if is_before(record.version, 0, 2) and not record.imported else [],
-            "Plan": [f"{record.plan} (strict)" if record.strict else record.plan],
+            "Plan": [f"{record.plan_title} (strict)" if record.strict else record.plan_title],
             "SKU": [f"{record.sku.name}, SHA-256 {record.sku.sha256 or 'none'}"],
             "Limits": _older_limits([record.sku]),
             "Measured": [record.measured_since],
@@ -135,7 +135,7 @@ class Verification:
             self.problems.append("no node of this fleet has this machine's GPUs")
         self.sections |= {
             "Verdict": [fleet.summary, *fleet.notes],
-            "Plan": _on_nodes(node.plan for node in fleet.nodes),
+            "Plan": _on_nodes(node.plan_title for node in fleet.nodes),
             "SKU": _on_nodes(node.sku for node in fleet.nodes),
             "Waivers": [f"{host}: {each.id}: {wording.waiver(each)}" for host, each in fleet.findings if each.waiver],
             "Limits": _older_limits(skus),

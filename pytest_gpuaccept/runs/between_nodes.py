@@ -145,6 +145,8 @@ class Account:
             run.fleet_command, run.with_others = command, [c for c in run.with_others if c.id not in known]
             if run.record.effort and journal.settings.siblings:
                 run.record.effort = replace(run.record.effort, siblings=journal.settings.siblings)
+            if run.record.effort and journal.settings.burn_in_s and not run.record.plan_sha256:  # Its files are lost.
+                run.record.effort = replace(run.record.effort, burn_in_s=journal.settings.burn_in_s)
         last.with_others += (replace(check, of_fleet=True) for check in now.values())
         if task := journal.tasks.get(f"node-{host}"):
             last.record.repaired = last.record.repaired or task.repaired

@@ -45,12 +45,22 @@ def stored_plan(folder: Path) -> Plan | None:
     return load_plan(str(require_flat(folder.absolute() / PLAN_FILE))) if (folder / PLAN_FILE).exists() else None
 
 
+def _plan_of(record: Record, folder: Path) -> Plan | None:
+    if record.plan not in PLANS.files:
+        return stored_plan(folder)
+    plan = load_plan(record.plan)
+    with contextlib.suppress(BadInput):  # Only its copy has the length that an option gave.
+        if plan.has_burn_in and (copy := stored_plan(folder)):
+            return plan.with_burn_in(copy.burn_in_s)
+    return plan
+
+
 def _effort_by_plan(record: Record, folder: Path) -> Effort | None:
     """Earlier releases did not record it, and a record may be lost."""
     if known := _EFFORTS.get(record.plan_sha256):
         return known
     with contextlib.suppress(BadInput):
-        if plan := load_plan(record.plan) if record.plan in PLANS.files else stored_plan(folder):
+        if plan := _plan_of(record, folder):
             return _EFFORTS.setdefault(record.plan_sha256, effort_of(plan)) if record.plan_sha256 else effort_of(plan)
     return None
 

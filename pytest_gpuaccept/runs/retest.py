@@ -11,10 +11,11 @@ from pytest_gpuaccept.core.shipped import LOOKING_BACK
 from pytest_gpuaccept.core.text import printable, some
 from pytest_gpuaccept.judge.changes import changes, is_another_plan
 from pytest_gpuaccept.judge.waivers import unwaived
-from pytest_gpuaccept.record.model import SEVERITY, Check, Record
+from pytest_gpuaccept.record.model import SEVERITY, Check, Record, Terms
 from pytest_gpuaccept.runs.again import forgotten_sku
 from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
+from pytest_gpuaccept.spec.plan import Plan, burn_in_option
 from pytest_gpuaccept.spec.recognise import UNLISTED
 
 _WITHOUT_GPUS = ("stream", "host.files", "disk")  # Of the loads whose checks are the whole node's.
@@ -80,6 +81,8 @@ def _uses(check: Check, how: Planned, faulty: Collection[str]) -> bool:
     """Whether its figure depends on one of those parts, which somebody has probably worked on since."""
     if check.component in faulty or "node" in faulty:
         return True
+    if how.load == "burn_in":  # Work on any part can disturb the cooling, the power or a connector.
+        return bool(faulty)
     if how.load in _WITHOUT_GPUS and all(part.startswith("gpu") for part in faulty):
         return False
     return check.component == "node" and bool(faulty)
@@ -103,10 +106,20 @@ def _differences(earlier: Record, now: Record) -> list[str]:
     return differences
 
 
-def require_same_options(earlier: Run, now: Run) -> None:
-    """Or the retest would take its time, and settle nothing."""
+def _forgotten_length(then: Terms, plan: Plan) -> str | None:
+    """A longer burn-in will do, if an option asks for it."""
+    earlier_s = then.effort.burn_in_s
+    if not plan.has_burn_in or earlier_s in (0, plan.burn_in_s):
+        return None
+    is_asked_for = plan.own_burn_in_s is not None
+    return None if is_asked_for and plan.burn_in_s > earlier_s else burn_in_option(earlier_s)
+
+
+def require_same_options(earlier: Run, now: Run, plan: Plan) -> None:
+    """Or the retest would take its time, and settle nothing. `plan` is the retest's."""
     then, terms = earlier.terms, now.terms
     missing = [f"--gpuaccept-plan with plan {then.plan}"] if then.plan != terms.plan else []
+    missing += filter(None, [_forgotten_length(then, plan) if then.plan == terms.plan else None])
     missing += filter(None, [forgotten_sku(then, terms)])
     if then.sku == terms.sku and then.sku in (UNLISTED, *GPU_MODELS.files) and 0 < (terms.gpus or 0) < (then.gpus or 0):
         missing.append(f"--gpuaccept-gpus {then.gpus}")

@@ -14,7 +14,7 @@ from pytest_gpuaccept.core.shipped import shipped_checks, shipped_loads
 from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.folder import PLAN_FILE, SKU_FILE
 from pytest_gpuaccept.record.model import Check, DiskIdentity, Effort, Failure, Record, Terms
-from pytest_gpuaccept.spec.plan import PLANS, Plan
+from pytest_gpuaccept.spec.plan import PLANS, Plan, burn_in_option, load_plan
 
 RETEST, FLEET_RETEST = "run.retest[node]", "fleet.retest"
 FLAKY, OUTLIER, LOST, SWAP = "fleet.flaky", "fleet.outlier", "run.lost", "run.swap"
@@ -57,6 +57,12 @@ def controller_of(disk: DiskIdentity) -> str:
 def effort_of(plan: Plan) -> Effort:
     declared = plan.declared
     return Effort(plan.min_s, plan.burn_in_s, plan.dcgm_level, declared.require, declared.siblings, soak_s=plan.soak_s)
+
+
+@lru_cache(maxsize=64)
+def _length_option(shipped_plan: str, burn_in_s: float) -> tuple[str, ...]:
+    plan = load_plan(shipped_plan)
+    return (burn_in_option(burn_in_s),) if plan.has_burn_in and burn_in_s not in (0, plan.burn_in_s) else ()
 
 
 @dataclass(eq=False)
@@ -105,6 +111,8 @@ class Run:
         record, folder = self.record, self.path.parent
         words = ["pytest", "--gpuaccept"]
         words.append(f"--gpuaccept-plan={record.plan if record.plan in PLANS.files else folder / PLAN_FILE}")
+        if record.plan in PLANS.files and record.effort:
+            words += _length_option(record.plan, record.effort.burn_in_s)
         if record.sku.named:
             words.append(f"--gpuaccept-sku={folder / SKU_FILE}")
         if record.strict:

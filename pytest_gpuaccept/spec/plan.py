@@ -12,6 +12,7 @@ from msgspec import Struct
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput, suggestion
 from pytest_gpuaccept.core.shipped import shipped_checks
+from pytest_gpuaccept.core.text import exact_time
 from pytest_gpuaccept.spec import units, yamlfile
 from pytest_gpuaccept.spec.lookup import SpecFolder
 from pytest_gpuaccept.spec.sku_file import Requirement
@@ -87,6 +88,7 @@ class Plan:
     tree: Tree
     hostname: str | None = None  # Set in a node's own part of the plan.
     in_fleet: bool = False
+    own_burn_in_s: float | None = None  # Its file's, if an option has set the length.
 
     def on_node(self, hostname: str, *, in_fleet: bool = False) -> "Plan":
         """The part that this node runs by itself."""
@@ -124,6 +126,8 @@ class Plan:
         notes = [f"Stage {number} ({stage.title}) {why}." for (number, stage), why in left if why]
         if self.declared.burn_in and not self.has_burn_in:
             notes.append("There was no burn-in: the plan has a time for one, but leaves out the checks of burn_in.")
+        if self.shortened:
+            notes.append(self.shortened)
         if self.soak_s and not self.in_fleet:
             notes.append("The fabric was not soaked: the soak needs a fleet, as with `gpuaccept fleet run`.")
         return notes
@@ -151,23 +155,36 @@ class Plan:
         """How long a load may overrun its own time before it counts as hung."""
         return float(self.declared.deadline or 120)
 
-    @property
+    @cached_property
     def has_burn_in(self) -> bool:
         return any(self.includes(check) for check in shipped_checks() if check.startswith("burn_in."))
+
+    @property
+    def takes_a_length(self) -> bool:
+        """Whether `burn_in` sets the length of anything."""
+        return self.has_burn_in or (self.declared.soak and not self.declared.soak_time)
 
     def with_burn_in(self, seconds: float | None) -> "Plan":
         """With the length that an option gives. It keeps its name, and its copy states that length."""
         if seconds is None:
             return self
-        if not self.has_burn_in and not self.soak_s:
-            raise BadInput(f"plan {self.name} has no burn-in whose length could be set. Choose delivery or burn-in.")
-        if not self.has_burn_in and self.declared.soak_time:
-            raise BadInput(f"plan {self.name} has no burn-in, and its soak_time sets the soak's length. Change that.")
-        if seconds == self.burn_in_s:
-            return self
-        stated = Tree(units.exact_time(seconds), Path("the command line"), 0)
+        if not self.takes_a_length:
+            instead = "For the soak, change its soak_time" if self.soak_s else "Choose the plan delivery or burn-in"
+            raise BadInput(f"plan {self.name} has no burn-in whose length could be set. {instead}.")
+        if seconds == self.burn_in_s:  # Its SHA-256 stays, however the file spells that.
+            return replace(self, own_burn_in_s=seconds)
+        stated = Tree(exact_time(seconds), Path("the command line"), 0)
         tree = replace(self.tree, value=self.tree.entries | {"burn_in": stated})
-        return replace(self, declared=msgspec.structs.replace(self.declared, burn_in=Seconds(seconds)), tree=tree)
+        declared = msgspec.structs.replace(self.declared, burn_in=Seconds(seconds))
+        return replace(self, declared=declared, tree=tree, own_burn_in_s=self.burn_in_s)
+
+    @property
+    def shortened(self) -> str | None:
+        """What to say beside the verdict, if an option has made it shorter."""
+        if not self.own_burn_in_s or self.own_burn_in_s <= self.burn_in_s:
+            return None
+        now, own = exact_time(self.burn_in_s), exact_time(self.own_burn_in_s)
+        return f"The burn-in was shortened to {now}. Plan {self.name} has {own}."
 
     @property
     def burn_in_s(self) -> float:
@@ -258,7 +275,7 @@ class Plan:
                     raise stated.error(f"'{key}' asks for {check}, which is not in the plan. Add it to 'checks'.")
         # A run's copy extends nothing, and holds the time even if it was only inherited.
         is_own = self.declared.extends and self.tree.find("burn_in").file == self.tree.file
-        if self.declared.burn_in and is_own and not self.has_burn_in and not self.soak_s:
+        if self.declared.burn_in and is_own and not self.takes_a_length:
             message = "'burn_in' is set, but the plan has no burn-in. Extend delivery, or add burn_in to 'checks'."
             raise self.tree.find("burn_in").error(message)
 
@@ -272,7 +289,7 @@ def burn_in_length(typed: str, option: str) -> float:
 
 
 def burn_in_option(seconds: float, option: str = "--gpuaccept-burn-in") -> str:
-    return f"{option}={units.exact_time(seconds).replace(' ', '')}"
+    return f"{option}={exact_time(seconds).replace(' ', '')}"
 
 
 def _with_trees(plan: Plan) -> list[tuple[Stage, Tree]]:

@@ -100,9 +100,3 @@ def time_with_unit(text: str) -> float | None:
         return parse(spelled, "s") if split(spelled := with_time_symbol(text))[1] else None
     except ValueError:
         return None
-
-
-def exact_time(seconds: float) -> str:
-    """In the largest unit of which it is a whole number, so that `parse` gives the same again."""
-    unit = next((name for name in ("h", "min") if seconds % _SECONDS[name] == 0), "s")
-    return f"{seconds / _SECONDS[unit]:.13g} {unit}"

@@ -26,7 +26,7 @@ from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
 from pytest_gpuaccept.runs.journal import LAUNCH, NODES, OPEN
 from pytest_gpuaccept.runs.reading import read_run
 from pytest_gpuaccept.runs.writing import Publisher
-from pytest_gpuaccept.spec.plan import IN_FLEET, burn_in_option
+from pytest_gpuaccept.spec.plan import IN_FLEET, Plan, burn_in_option
 
 PREFLIGHT_S = 300
 _UNKNOWN_LIMIT_S = 8 * 3600
@@ -36,6 +36,14 @@ _GRACE_S = 60
 def _limit_s(longest_s: float | None) -> float:
     """Far beyond every deadline within the run, DCGM's included, so that the node reports its own hangs."""
     return _UNKNOWN_LIMIT_S if longest_s is None else 5 * longest_s + 1200
+
+
+def node_limit_s(longest_s: float | None, plan: Plan) -> float:
+    """A burn-in keeps to its time. Five times a day would be more than most queues allow."""
+    burn_in_s = plan.burn_in_s if plan.has_burn_in else 0
+    if longest_s is not None and longest_s > burn_in_s:
+        longest_s -= burn_in_s
+    return _limit_s(longest_s) + 1.5 * burn_in_s
 
 
 def patience_s(tasks: list[Task]) -> float:
@@ -66,7 +74,7 @@ def _to_retest_from(file: Path) -> bytes | None:
 @dataclass
 class NodeStage:
     engine: Engine
-    plan_name: str
+    plan: Plan
     files: dict[str, bytes]  # The user's own.
     on_estimate: Callable[[Estimate, int], None]  # With one node's estimate, and its GPUs.
     _longest_s: float | None = None  # By the first estimate.
@@ -109,7 +117,7 @@ class NodeStage:
         task.state, task.note = "failed", f"{problem.sentence} {problem.fix}"
         check = check_of(LAUNCH, error("setup", f"No result: {problem.sentence}", problem.fix))
         simulated = self.engine.journal.settings.simulate is not None
-        record = Record(node=NodeIdentity(host), plan=self.plan_name, simulated=simulated, checks=[check])
+        record = Record(node=NodeIdentity(host), plan=self.plan.name, simulated=simulated, checks=[check])
         record.unfinished = None
         Publisher(record, RunFolder.create(self._home(host), host)).finish()
 
@@ -143,7 +151,8 @@ class NodeStage:
 
     def _node_work(self, task: Task) -> Work:
         longest_s = self._own_longest_s.get(task.hosts[0]) if self._is_mixed else self._longest_s
-        order = replace(self._order, limit_s=self.engine.journal.settings.timeout_s or _limit_s(longest_s))
+        limit_s = self.engine.journal.settings.timeout_s or node_limit_s(longest_s, self.plan)
+        order = replace(self._order, limit_s=limit_s)
         file = self.engine.folder / NODES / task.hosts[0] / RESULT
         if task.series == "retest" and (earlier := _to_retest_from(file)):
             order.files = order.files | {f"earlier/{RESULT}": earlier}
