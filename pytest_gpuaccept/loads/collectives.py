@@ -21,14 +21,13 @@ _OFFSETS = 127  # They repeat after so many ranks, which keeps the sums of 11,00
 _joined: str | None = None
 
 
-def join(device: TorchDevice, store: str, rank: int, ranks: int) -> None:
+def join(device: TorchDevice, store: str, rank: int, ranks: int, timeout_s: float = 3600) -> None:
     """Join the group that meets at the file `store`, or torchrun's at "env://". It is kept: NCCL starts slowly."""
     global _joined
     if _joined != store:
         if _joined:
             dist.destroy_process_group()
-        # The parent's deadline comes first. This one only has to be longer.
-        timeout = datetime.timedelta(hours=1)
+        timeout = datetime.timedelta(seconds=timeout_s)  # By default the parent's deadline comes first.
         backend = "nccl" if device.is_gpu else "gloo"
         meeting = store if store == "env://" else f"file://{store}"
         dist.init_process_group(backend, meeting, rank=rank, world_size=ranks, timeout=timeout)
@@ -64,14 +63,15 @@ class Collective:
     A buffer has one part for each rank. A part holds `scale * base + offset`: small whole numbers, so exact.
     """
 
-    def __init__(self, device: TorchDevice, name: str, size_bytes: int, burst: int = 1) -> None:
+    def __init__(self, device: TorchDevice, name: str, size_bytes: int, burst: int = 1, first: int = 0) -> None:
         self.device = device
         rank, n = dist.get_rank(), dist.get_world_size()
         rows = max(1, size_bytes // (4 * _COLUMNS * n))
         self.size_bytes = 4 * _COLUMNS * rows * n
         self.gigabytes = burst * self.size_bytes * bus_factor(name, n) / 1e9
         self._columns = torch.arange(_COLUMNS, dtype=torch.float32, device=device.torch)
-        self._rows = (torch.arange(burst * rows, device=device.torch) % _ROW_PERIOD).float().view(burst, rows, 1)
+        numbers = torch.arange(first, first + burst * rows, device=device.torch)
+        self._rows = (numbers % _ROW_PERIOD).float().view(burst, rows, 1)
         own, everyone = rank % _OFFSETS, [each % _OFFSETS for each in range(n)]
         total = sum(everyone)
         # The offsets of the parts sent, then the scale and the offsets of the parts received.

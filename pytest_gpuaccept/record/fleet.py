@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.record.contract import Contract
-from pytest_gpuaccept.record.model import Cause, Check, RackPlace, Remark, Verdict, label_of
+from pytest_gpuaccept.record.model import Cause, Check, Outcome, RackPlace, Remark, Verdict, label_of, plan_title
 from pytest_gpuaccept.record.stored import parse_stored, read_stored
 from pytest_gpuaccept.record.verdict import EXIT_INCOMPLETE
 
@@ -17,7 +17,9 @@ FLEET, FLEET_PAGE, FLEET_TABLE = "fleet.json", "fleet.html", "fleet.csv"
 JOURNAL = "fleet-run.json"
 RACK_NVLINK, RACK_NICS = "fabric.rack_nvlink", "fabric.rack_nics"
 TRAYS_IN_A_RACK = 18
-TaskKind = Literal["preflight", "node", "pair", "sweep", "hpl", "training", "profile", "rail", "rack"]
+TaskKind = Literal[
+    "preflight", "node", "pair", "sweep", "hpl", "training", "profile", "rail", "rack", "soak", "counters"
+]  # fmt: skip
 TaskState = Literal["pending", "running", "completed", "failed", "stopped", "dropped"]
 
 
@@ -65,6 +67,46 @@ class Task(Struct):
         return self.check.measurements[0].value if self.check and self.check.measurements else None
 
 
+class SoakRound(Struct):
+    """Its rates are the pairs' allreduce bus bandwidth."""
+
+    load_s: float
+    pairs: int
+    started: str = ""
+    failed: int = 0  # The pairs whose job did not count.
+    measured: int = 0  # Those that gave a rate.
+    least_gb_per_s: float | None = None
+    mean_gb_per_s: float | None = None
+    most_gb_per_s: float | None = None
+
+    def add(self, gb_per_s: float | None) -> None:
+        if gb_per_s:
+            self.mean_gb_per_s = ((self.mean_gb_per_s or 0) * self.measured + gb_per_s) / (self.measured + 1)
+            self.least_gb_per_s = min(gb_per_s, self.least_gb_per_s or gb_per_s)
+            self.most_gb_per_s = max(gb_per_s, self.most_gb_per_s or gb_per_s)
+            self.measured += 1
+
+
+class SoakEvent(Struct):
+    """What was seen, and when. The nodes' findings say whose fault it is."""
+
+    at: str
+    round: int  # From 1.
+    hosts: list[str]
+    part: str
+    outcome: Outcome
+    message: str
+
+
+class Soak(Struct):
+    """The soak of the fabric, with the rounds of its retests."""
+
+    asked_s: float  # Of each node.
+    rounds: list[SoakRound] = []
+    events: list[SoakEvent] = []
+    events_left_out: int = 0
+
+
 class Repair(Struct):
     """What was done before a retest: to each of these nodes, or to the link between the two."""
 
@@ -95,6 +137,7 @@ class FleetNode(Struct, kw_only=True):
     imported: bool = False
     flaky: bool = False
     plan: str | None = None
+    burn_in_s: float = 0  # For how long its burn-in was set.
     sku: str | None = None
     sku_sha256: str | None = None
     chassis_serial: str | None = None
@@ -107,10 +150,16 @@ class FleetNode(Struct, kw_only=True):
     passed: dict[str, int] = {}  # The number of checks, by suite.
     findings: list[Check] = []  # Without their consequences and samples.
     rails: list[RailEnd] = []  # In the order of their PCI addresses.
+    soaked_s: float | None = None  # Under load, in jobs that passed. None if it took no part in a soak.
+    soak_partners: int = 0
 
     @property
     def label(self) -> str:
         return label_of(self.simulated, self.imported)
+
+    @property
+    def plan_title(self) -> str | None:
+        return self.plan and plan_title(self.plan, self.burn_in_s)
 
 
 class Outlier(Struct):
@@ -244,6 +293,7 @@ class Fleet(Struct, kw_only=True):
     stages: list[StageResult] = []
     scaling: list[Curve] = []
     racks: list[Rack] = []
+    soaks: list[Soak] = []  # One for each fleet run that had one.
     tasks: list[Task] = []
     commands: list[str] = []  # That would take the rejected nodes out of service.
 

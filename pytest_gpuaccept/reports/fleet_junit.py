@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element
 from pytest_gpuaccept.core.text import brief, counted
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode
 from pytest_gpuaccept.record.model import Check
+from pytest_gpuaccept.reports import fleet_soak
 from pytest_gpuaccept.reports.junit import TAGS, add_element, with_totals
 
 MOST_BYTES = 28_000_000  # GitLab refuses 30 MB.
@@ -52,7 +53,7 @@ def _rendered(fleet: Fleet, most: int, width: int) -> bytes:
     unexplained = fleet.exit_code and root.find(".//failure") is None and root.find(".//error") is None
     verdict = Check("verdict", "fleet", "error" if unexplained else "passed", message=fleet.summary)
     _finding(whole, "fleet", fleet.label, verdict, width)
-    add_element(whole, "system-out", "\n".join([fleet.summary, *fleet.notes]))
+    add_element(whole, "system-out", "\n".join(filter(None, [fleet.summary, fleet_soak.sentence(fleet), *fleet.notes])))
     return with_totals(root, "0", " ")
 
 

@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from pytest_gpuaccept.record.fleet import Distribution, Fleet, Task
 from pytest_gpuaccept.record.model import Measurement
+from pytest_gpuaccept.reports import fleet_soak
 from pytest_gpuaccept.reports.certificate import render_template
 from pytest_gpuaccept.reports.fleet_summary import groups
 from pytest_gpuaccept.reports.rail_map import rail_map
@@ -57,6 +58,8 @@ def render_fleet_page(fleet: Fleet) -> bytes:
         groups=groups(fleet),
         kinds=_by_kind(fleet),
         rail_map=rail_map(fleet),
+        soak_sentence=fleet_soak.sentence(fleet),
+        soak_chart=fleet_soak.chart,
         sweeps=_sweeps(fleet),
         rounds=Counter(task.round for task in between if task.kind == "pair"),
         tasks=[task for task in between if task.kind not in ("pair", "rail") or task.state != "completed"],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_gpuaccept.core.text import brief, counted, figure, printable, some, wrap
 from pytest_gpuaccept.record.fleet import FLEET_PAGE, Fleet, FleetNode
 from pytest_gpuaccept.record.model import SEVERITY, Check
-from pytest_gpuaccept.reports import wording
+from pytest_gpuaccept.reports import fleet_soak, wording
 from pytest_gpuaccept.spec.hosts import fold
 
 _MOST_GROUPS, _MOST_EXAMPLES = 14, 3
@@ -106,6 +106,8 @@ def _remarks(fleet: Fleet) -> Iterator[str]:
     for curve in fleet.scaling:
         points = (f"{p.gpus}: {figure(p.throughput)} ({p.efficiency_percent:.0f}%)" for p in curve.points)
         yield f"{curve.model}, {curve.unit} by GPU count: {', '.join(points)}."
+    if soak := fleet_soak.sentence(fleet):
+        yield soak
     of_nodes = [f"{node.hostname}: {note}" for node in fleet.nodes if node.verdict != "partial" for note in node.notes]
     yield from of_nodes[:_MOST_GROUPS]
     if len(of_nodes) > _MOST_GROUPS:

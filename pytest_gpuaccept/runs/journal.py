@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import some
-from pytest_gpuaccept.record.fleet import JOURNAL, RailEnd, Repair, Task
+from pytest_gpuaccept.record.fleet import JOURNAL, RailEnd, Repair, Soak, Task
 from pytest_gpuaccept.record.folder import SUMS
 from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.record.plain_files import plain_files
@@ -20,6 +20,8 @@ NODES, TASKS, GIVEN = "nodes", "tasks", "given"
 OF_A_RUN = (JOURNAL, NODES, TASKS, GIVEN)
 LAUNCH, OF_FABRIC, OF_RAILS = "fleet.launch[node]", "fabric.allreduce[node]", "fabric.rails[node]"
 RAIL, CABLING, RAIL_ROUTE, WHOLE_RAIL = "fabric.rail", "fabric.cabling", "fabric.rail_route", "fabric.whole_rail"
+SOAK, SOAK_PORT, SOAK_COUNTERS = OF_THE_SOAK = "fabric.soak", "fabric.soak_port", "fabric.soak_counters"
+OF_SOAK, OF_SOAK_COUNTERS = f"{SOAK}[node]", f"{SOAK_COUNTERS}[node]"
 OPEN = ("pending", "running")
 _RESTORE = "Copy the run's folder again, or run the fleet again into a new folder."
 
@@ -59,6 +61,36 @@ class Settings(Struct, kw_only=True):
         return self.site_arguments if self.via == "kubernetes" else []
 
 
+class SoakFault(Struct):
+    """A job of the soak that failed, and that is not known to be the fault of either node."""
+
+    partner: str
+    round: int
+    at: str
+    check: Check
+    folder: str | None = None
+
+
+class Soaked(Struct):
+    """One node's part in the soak."""
+
+    load_s: float = 0  # In jobs that passed.
+    gigabytes: float = 0  # Their rates times their seconds.
+    partners: dict[str, int] = {}  # The number of those jobs.
+    faults: list[SoakFault] = []
+    failed_in_a_row: int = 0  # Of its latest jobs.
+    interrupted: list[str] = []  # The times at which a job was ended from outside.
+    first_signs: dict[str, str] = {}  # By the id of a part's check: when it first showed something.
+    has_left: bool = False
+    is_counted: bool = False  # Its counters were read after its last job.
+    is_retested: bool = False
+    to_meet: list[str] = []  # In a retest: the partners with which it had failed, since the route may be at fault.
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.is_retested or bool(self.faults)
+
+
 class Journal(Struct, kw_only=True):
     schema_version: int = 1
     version: str = ""  # Of the release that wrote it.
@@ -66,6 +98,10 @@ class Journal(Struct, kw_only=True):
     finished: bool = False
     tests_fabric: bool = False
     tests_rails: bool = False  # Of every node.
+    tests_soak: bool = False
+    skips_soak: bool = False  # The plan has one, and the command line has left it out.
+    soak: Soak | None = None
+    soaked: dict[str, Soaked] = {}  # By host.
     addresses: dict[str, str] = {}
     tasks: dict[str, Task] = {}
     earlier_tasks: list[Task] = []  # Those that a retest has repeated.
@@ -91,6 +127,7 @@ class Journal(Struct, kw_only=True):
     def awaited(self, host: str) -> list[str]:
         """The ids of the tests with other nodes that this run makes, and that the host has not had."""
         planned = {OF_FABRIC: self.tests_fabric, OF_RAILS: self.tests_rails}
+        planned |= dict.fromkeys((OF_SOAK, OF_SOAK_COUNTERS), self.tests_soak)
         return [key for key, is_planned in planned.items() if is_planned and key not in self.findings.get(host, {})]
 
     def suffix_of(self, kind: object) -> str:

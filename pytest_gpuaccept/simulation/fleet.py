@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, LaunchState, NodeState, Problem
+from pytest_gpuaccept.fleet.stages import soak_job
 from pytest_gpuaccept.fleet.transport import wire
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles, located, stored_folder
 from pytest_gpuaccept.fleet.transport.order import LOG, OUT, MpiOrder, Order, Ranks
@@ -26,6 +27,7 @@ from pytest_gpuaccept.simulation.catalogue import apply_faults
 from pytest_gpuaccept.simulation.kinds import files_of
 from pytest_gpuaccept.simulation.machine import world_of
 from pytest_gpuaccept.simulation.rails import SLOW_SHARE, SimulatedRails
+from pytest_gpuaccept.simulation.soak import SimulatedSoak
 from pytest_gpuaccept.simulation.world import World
 from pytest_gpuaccept.spec.hosts import expand
 from pytest_gpuaccept.spec.metrics import RACK_NIC_ALLREDUCE, RACK_NVLINK_ALLREDUCE
@@ -45,6 +47,13 @@ FLEET_FAULTS = {
     "straggler-at-scale": "One GPU computes 30% slower, but only in training across nodes.",
     "slow-tray": "The tray of an NVL72 rack reaches the others at half the rate over NVLink.",
     "no-mnnvl": "NCCL does not use NVLink between trays in any job that the tray is in.",
+    "flapping-cable=N": "In the soak, the link of NIC number N goes down and up, which stalls the node's jobs.",
+    "noisy-cable=N": "In the soak, NIC number N collects symbol errors.",
+    "stalls-in-soak": "From its second round on, the node's jobs of the soak pause for 45 s.",
+    "corrupts-in-soak": "From its second round on, an element comes out wrong in the node's jobs of the soak.",
+    "corrupts-once-in-soak": "An element comes out wrong in the node's second round of the soak, and never again.",
+    "ecc-in-soak": "In the soak, gpu0 has uncorrectable ECC errors and logs Xid 48.",
+    "dies-in-soak": "The node dies in its second round of the soak.",
     "dead": "The node cannot be reached.",
     "hung": "The node answers, and never ends its run.",
     "none": "Takes back the earlier faults of these hosts, as after a repair.",
@@ -138,6 +147,7 @@ class SimulatedFleet(Launcher):
         self.faults = Faults()
         for typed in settings.faults:
             self.faults.add(typed, settings.hosts)
+        self.soak = SimulatedSoak(self.faults)
         hosts_by_reference = defaultdict(list)
         self.kinds: dict[str, _Kind] = {}  # By host.
         with tempfile.TemporaryDirectory() as scratch:
@@ -172,6 +182,9 @@ class SimulatedFleet(Launcher):
         host = hosts[0]
         if order.ranks:
             self._across_nodes(order.ranks, order.limit_s, folder, order.env)
+        elif order.counters:
+            if not self.soak.dead(hosts):
+                self._write_output(host, folder, self.soak.files(host, folder.parent.parent, of_a_job=False))
         elif JOB in order.files:
             job = msgspec.json.decode(order.files[JOB], type=RailJob)
             for each in hosts:
@@ -208,7 +221,7 @@ class SimulatedFleet(Launcher):
     def _hello(self, host: str) -> bytes:
         return wire.line(host, "hello", wire.Hello(host, len(self.kinds[host].world.gpus), f"simulated {host}"))
 
-    def _write_output(self, host: str, folder: Path, files: dict[str, bytes], cut_short: str | None = None) -> None:
+    def _write_output(self, host: str, folder: Path, files: Mapping[str, bytes], cut_short: str | None = None) -> None:
         with tempfile.TemporaryDirectory() as home:
             Path(home, OUT).mkdir()
             for name, content in files.items():
@@ -247,6 +260,9 @@ class SimulatedFleet(Launcher):
         rate, noise = self._bus_gb_per_s(hosts, env), random.Random(" ".join(hosts))
         if ranks.load == "training:run":
             return self._training(ranks, rate)
+        if ranks.load == soak_job.LOAD:
+            self.soak.begin(ranks)
+            return [self.soak.result(ranks, rate)] * count
         level = rate * noise.uniform(0.99, 1.01)
         series = {"rate": Series([[level * noise.gauss(1, 0.004) for _ in range(30)]])}
         wrong = "4096 elements of the allreduce arrived wrong" if self.faults.having("fabric-corrupt", hosts) else None
@@ -268,6 +284,13 @@ class SimulatedFleet(Launcher):
             if self.faults.having("fabric-hang", hosts):
                 self._write_output(host, folder, {}, f"it had not finished after {limit_s:.0f} s")
                 continue
+            if dead := self.soak.dead(hosts):
+                if host in dead:
+                    (folder / f"{host}.out").write_bytes(self._hello(host))
+                else:
+                    readings = self.soak.files(host, folder.parent.parent, of_a_job=True)
+                    self._write_output(host, folder, readings, "it was stopped")
+                continue
             network = "NET/Socket/0" if self.faults.having("sockets", [host]) else "NET/IB/0/GDRDMA"
             network = "NET/IB/0" if self.faults.having("no-gpudirect", [host]) else network
             network = "P2P/MNNVL" if self._over_nvlink(hosts, env) else network
@@ -278,4 +301,6 @@ class SimulatedFleet(Launcher):
                     RankReport(rank, len(results), slot.gpu, results[rank])
                 )
                 rank += 1
+            if ranks.load == soak_job.LOAD:
+                files |= self.soak.files(host, folder.parent.parent, of_a_job=True)
             self._write_output(host, folder, files)

@@ -36,7 +36,7 @@ from pytest_gpuaccept.record.verdict import VERDICTS, exit_code_of, unmeasured, 
 from pytest_gpuaccept.runs import parts
 from pytest_gpuaccept.runs.amend import OF_REJECTED_FLEET, Amendment, of_rejected_fleet
 from pytest_gpuaccept.runs.between_nodes import WHOLE, Account, checks_of, journals_of
-from pytest_gpuaccept.runs.journal import OF_FABRIC, Journal
+from pytest_gpuaccept.runs.journal import OF_FABRIC, OF_SOAK, Journal
 from pytest_gpuaccept.runs.reading import search
 from pytest_gpuaccept.runs.run import FLAKY, Run, is_failure
 from pytest_gpuaccept.runs.slim import Slimmer
@@ -201,14 +201,19 @@ class _Assessor:
             node.attempts = [Attempt(run.record.started, run.record.verdict, self._link(run.path)) for run in every]
         if host.is_whole:
             node.plan, node.sku_sha256, node.started = record.plan, record.sku.sha256, record.started
+            node.burn_in_s = latest.terms.effort.burn_in_s if "burn_in" in latest.passed else record.burn_in_s
             node.sku, node.chassis_serial = record.sku.name if record.sku.sha256 else None, record.node.chassis_serial
             swaps = (f"{swap}." for run in host.runs for swap in parts.swaps(run.record, record).values())
             node.notes = [*dict.fromkeys(swaps), *why_partial(record)]
             node.certificate = self._link(page) if (page := latest.path.with_name(REPORT)).exists() else None
             if any(check.id == OF_FABRIC and check.outcome == "passed" for check in record.checks):
                 node.passed["fabric"] = 1
+            if any(check.id == OF_SOAK and check.outcome == "passed" for check in record.checks):
+                node.passed["soak"] = 1
             if host.journal and bool(host.journal.settings.simulate) == record.simulated:
                 node.rails = host.journal.rails.get(host.name, [])
+                if soaked := host.journal.soaked.get(host.name):
+                    node.soaked_s, node.soak_partners = round(soaked.load_s, 1), len(soaked.partners)
         return node
 
     def _checks_of_run(self, folder: Path, journal: Journal) -> Iterator[Check]:
@@ -253,6 +258,7 @@ class _Assessor:
             fleet.checks += self._checks_of_run(folder, journal)
             fleet.tasks += (self._task(folder, task) for task in journal.tasks.values())
             fleet.notes += journal.notes
+            fleet.soaks += filter(None, [journal.soak])
         fleet.checks += [*self.of_imports, *self.unread, *self._without_their_run()]
         fleet.notes += self.options.notes
         if not self.journals and len(fleet.nodes) > 1 and not self._has_imported_jobs():
@@ -281,7 +287,7 @@ class _Assessor:
         for name, count in Counter(name for name, _ in limits).items():
             if count > 1:
                 fleet.notes.append(f"Nodes were held to {count} different versions of SKU {name}.")
-        if len(plans := Counter(node.plan for node in fleet.nodes if node.plan)) > 1:
+        if len(plans := Counter(node.plan_title for node in fleet.nodes if node.plan)) > 1:
             fleet.notes.append(f"Nodes ran different plans: {', '.join(f'{p} ({n})' for p, n in plans.items())}.")
 
     def _conclude(self) -> None:
@@ -292,7 +298,8 @@ class _Assessor:
         ]:
             fleet.notes.append(f"Left out on request: {brief(', '.join(dropped), 300)}.")
         outcomes = {check.outcome for check in fleet.checks}
-        of_fleet = {"rejected": "failed" in outcomes, "incomplete": "error" in outcomes, "partial": bool(dropped)}
+        is_partial = bool(dropped) or any(journal.skips_soak for journal in self.journals.values())
+        of_fleet = {"rejected": "failed" in outcomes, "incomplete": "error" in outcomes, "partial": is_partial}
         fleet.verdict = next(verdict for verdict in VERDICTS if fleet.counts[verdict] or of_fleet.get(verdict))
         strict = self.strict or any(each.strict and each.verdict == "partial" for each in self.whole.values())
         fleet.exit_code = exit_code_of(fleet.verdict, strict=strict)

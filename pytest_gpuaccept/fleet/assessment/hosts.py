@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.core.text import some
+from pytest_gpuaccept.core.text import duration, some
 from pytest_gpuaccept.fleet.assessment import slow_nodes
 from pytest_gpuaccept.fleet.assessment.compare import Readings
 from pytest_gpuaccept.judge.check_builder import check_of
@@ -19,7 +19,7 @@ from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.model import Check, NodeIdentity, Record
 from pytest_gpuaccept.record.verdict import conclude, regroup, why_incomplete
 from pytest_gpuaccept.runs.amend import OF_REJECTED_FLEET
-from pytest_gpuaccept.runs.journal import LAUNCH, NODES, Journal
+from pytest_gpuaccept.runs.journal import LAUNCH, NODES, OF_SOAK, OF_SOAK_COUNTERS, OF_THE_SOAK, Journal
 from pytest_gpuaccept.runs.late_passes import WATCH_IT
 from pytest_gpuaccept.runs.order import place_of
 from pytest_gpuaccept.runs.run import FLAKY, FLEET_RETEST, OUTLIER, Run, is_failure
@@ -43,7 +43,8 @@ class Comparison(NamedTuple):
 def conclusions(found: Standing, subject: str, folder: Path, *, strict: bool) -> list[Check]:
     """The fleet's checks that tell what is not settled, and what is flaky. `subject` is "node" or "fleet"."""
     checks = found.to_settle(f"{FLEET_RETEST}[{subject}]", folder)
-    if ids := [key for key, before in found.flaky.items() if before.cause == "hardware" and not before.consequence_of]:
+    own = {key: before for key, before in found.flaky.items() if not before.consequence_of}
+    if ids := [key for key, before in own.items() if before.cause == "hardware" or before.wrong_answers]:
         flaky = warning("hardware", f"Flaky: {some(ids, 4)} failed before, and passed only on a later try.", WATCH_IT)
         checks.append(check_of(f"{FLAKY}[{subject}]", flaky, strict=strict))
     return checks
@@ -106,6 +107,9 @@ class Host:
         if not self.journal:  # Other nodes than those of its fleet do not clear it.
             return list((checks | stored).values())
         kept = {key: c for key, c in stored.items() if c.name not in (*repeated, FLAKY, "fleet.record")}
+        for key in self.journal.awaited(self.name):
+            if key in kept and kept[key].name in OF_THE_SOAK and not is_failure(kept[key]):
+                del kept[key]  # An earlier report has entered it.
         return list((kept | checks).values())
 
     def _untested(self, checks: Sequence[Check]) -> Iterator[Check]:
@@ -120,7 +124,18 @@ class Host:
         # A node that failed stayed out of the fabric's tests, and a later waiver does not make up for them.
         elif (missing := self.journal.awaited(self.name)) and not (own.exit_code and any(c.is_bad for c in checks)):
             action = _WITH_WAIVERS if own.exit_code else GO_ON
-            yield check_of(missing[0], error("setup", "It has not been tested with other nodes.", action))
+            if missing[0] not in (OF_SOAK, OF_SOAK_COUNTERS):
+                yield check_of(missing[0], error("setup", "It has not been tested with other nodes.", action))
+            elif not any(check.is_bad and check.of_fleet and check.id not in missing for check in checks):
+                yield self._unsoaked(self.journal, missing[0], _WITH_WAIVERS if self.journal.finished else action)
+
+    def _unsoaked(self, journal: Journal, check_id: str, action: str) -> Check:
+        message = "It has not been soaked with other nodes."
+        if check_id == OF_SOAK_COUNTERS:
+            message = "Its counters have not been read after the soak."
+        elif journal.soak and (own := journal.soaked.get(self.name)):
+            message = f"Its soak has not ended: it has had {duration(own.load_s)} of {duration(journal.soak.asked_s)}."
+        return check_of(check_id, error("setup", message, action))
 
     def judged(
         self, found: Mapping[str, list[Finding]], fleet: Comparison, waivers: Sequence[Waiver] | None, day: date
@@ -148,7 +163,8 @@ class Host:
     def to_enter(self, record: Record) -> list[Check]:
         """Of the fleet's checks in that record, those that its own folder must show.
 
-        Once it has failed, a test that did not take place does not clear it, and one that passed does.
+        Once it has failed, a test that did not take place does not clear it, and one that passed does. The soak is
+        part of its plan, so it always shows.
         """
         failed = {check.id for run in self.runs for check in run.checks if is_failure(check)}
         failed |= {failure.check.id for failure in record.owed}
@@ -156,5 +172,8 @@ class Host:
         return [
             c
             for c in entered
-            if "failed" in (c.outcome, c.waiver and c.waiver.instead_of) or c.id in failed or (c.is_bad and failed)
+            if "failed" in (c.outcome, c.waiver and c.waiver.instead_of)
+            or c.id in failed
+            or (c.is_bad and failed)
+            or c.name in OF_THE_SOAK
         ]

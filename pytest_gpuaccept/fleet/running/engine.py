@@ -47,6 +47,7 @@ class Reply:
     end: End | None = None
     problem: Problem | None = None
     never_started: bool = False  # The problem is that the scheduler or the node would not start the work.
+    was_stopped: bool = False  # On the user's request.
 
     @property
     def log(self) -> str:
@@ -254,10 +255,13 @@ class Engine:
             said = listener.outputs[host]
             replies[host].problem = active.refusal or _problem_with(host, said, output, self.launcher, active.given_up)
             replies[host].never_started = bool(said.trouble or (active.refusal and not active.request))
+        was_stopped = bool(active.request) and not _ran_to_its_end(listener)
+        for reply in replies.values():
+            reply.was_stopped = was_stopped
         task.duration_s = round(time.monotonic() - active.since, 1)
         self._note(task, "")
         more = list(active.work.on_end(replies, output) or ())
-        if active.request and not _ran_to_its_end(listener):
+        if active.request and was_stopped:
             task.state, task.note, task.check = active.request, "", None
         with contextlib.suppress(OSError):
             active.folder.rmdir()
@@ -309,9 +313,9 @@ class Engine:
                 self._active[name].end(0)
             self._surveyed = time.monotonic()
 
-    def _start_what_fits(self) -> None:
+    def _start_what_fits(self, fanout: float) -> None:
         busy = {host for active in self._active.values() for host in active.work.task.hosts}
-        fanout, left = self.journal.settings.fanout or self.launcher.fanout, []
+        left = []
         for work in self._waiting:
             if work.task.state not in OPEN or (self.stopping and not work.task.job_id):
                 continue
@@ -331,18 +335,21 @@ class Engine:
             if time.monotonic() - youngest > patience_s():
                 self.left_behind.update(host for active in self._active.values() for host in active.work.task.hosts)
 
-    def run(self, works: Iterable[Work], patience_s: Callable[[], float] = lambda: math.inf) -> None:
+    def run(
+        self, works: Iterable[Work], patience_s: Callable[[], float] = lambda: math.inf, *, all_at_once: bool = False
+    ) -> None:
         """Returns when all have ended, or the rest have outlasted `patience_s`. Those go on during later calls.
 
-        Tasks that had ended before are not done again. Raises Interrupted.
+        Tasks that had ended before are not done again. Only --fanout limits `all_at_once`. Raises Interrupted.
         """
+        fanout = self.journal.settings.fanout or (math.inf if all_at_once else self.launcher.fanout)
         self._waiting += works
         saved, unsaved = 0.0, True
         while any(map(self._is_awaited, [*self._waiting, *(active.work for active in self._active.values())])):
             self._apply_requests()
             self._drop_jobs_for_lost_nodes()
             before = [(name, each.is_running, each.queued_for) for name, each in self._active.items()]
-            self._start_what_fits()
+            self._start_what_fits(fanout)
             ended = [name for name, active in self._active.items() if self._has_ended(active)]
             for name in ended:
                 self._waiting[:0] = self._collect(self._active.pop(name))

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import resource
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,11 +18,12 @@ from pytest_gpuaccept.fleet.running import private
 from pytest_gpuaccept.fleet.running.control import in_control, save_journal
 from pytest_gpuaccept.fleet.running.engine import Engine, Interrupted
 from pytest_gpuaccept.fleet.running.progress import FleetProgress
-from pytest_gpuaccept.fleet.stages import fabric, hpl, racks, rail_trials, rails, scaling
+from pytest_gpuaccept.fleet.stages import fabric, hpl, racks, rail_trials, rails, scaling, soak
 from pytest_gpuaccept.fleet.stages.jobs import Member, NodeGroup, member_of
 from pytest_gpuaccept.fleet.stages.nodes import NodeStage
 from pytest_gpuaccept.fleet.transport.estimate import Estimate
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles, located
+from pytest_gpuaccept.judge.waivers import today
 from pytest_gpuaccept.record.fleet import JOURNAL, Fleet, Task
 from pytest_gpuaccept.record.folder import RESULT, SKU_FILE
 from pytest_gpuaccept.record.locks import sole_writer
@@ -41,6 +43,7 @@ from pytest_gpuaccept.spec.flat import require_flat
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.plan import RailTest, load_plan
 from pytest_gpuaccept.spec.sku import load_sku_file, shipped_skus
+from pytest_gpuaccept.spec.waivers import load_waivers
 
 _USUAL_ROUNDS = 3
 
@@ -67,6 +70,13 @@ def begin(folder: Path, given: InputFiles) -> Iterator[None]:
         yield
 
 
+def _allow_open_files(count: int) -> None:
+    """A soak reaches all nodes at once, with a pipe for each. The usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+
+
 @dataclass
 class FleetRun:
     folder: Path
@@ -85,7 +95,11 @@ class FleetRun:
         journal.tests_fabric = self.fabric != "off"
         self.rails = self._whose_rails()
         journal.tests_rails = self.rails == "all"
+        journal.tests_soak = bool(self.plan.soak_s) and not self._why_no_soak()
+        journal.skips_soak = bool(self.plan.soak_s) and settings.fabric == "off" and len(settings.hosts) > 1
         settings.siblings = settings.siblings or self.plan.declared.siblings
+        if self.plan.shortened:
+            journal.note(self.plan.shortened)
         for host in settings.hosts:
             self.engine.add_task(Task(f"node-{host}", "node", [host]))
 
@@ -97,6 +111,23 @@ class FleetRun:
         if self.fabric == "off" and (settings.fabric or not self.plan.declared.rails):
             return settings.rails or "off"
         return settings.rails or self.plan.rails
+
+    def _why_no_soak(self) -> str | None:
+        settings = self.journal.settings
+        if len(settings.hosts) < 2:
+            return "it takes two nodes"
+        if settings.alone:
+            return "each node ran by itself"
+        if (settings.fabric or self.plan.declared.fabric) == "off":
+            return "--fabric off has left it out" if settings.fabric else "the plan has 'fabric: off'"
+        return None
+
+    def _soak(self) -> None:
+        """Last, and once: it is too long to be repeated for a late node."""
+        settings = self.journal.settings
+        _allow_open_files(2 * len(settings.hosts) + 256)
+        waivers = load_waivers(Path(located(self.folder, settings.waivers))) if settings.waivers else ()
+        soak.run_soak(self._groups(), self._suspects(), waivers, today())
 
     def _estimate(self, node: Estimate, gpus: int) -> None:
         settings, nodes = self.journal.settings, len(self.journal.settings.hosts)
@@ -115,6 +146,10 @@ class FleetRun:
             parts["HPL"] = hpl.USUAL_S
         if not settings.alone and (training_s := scaling.usual_s(self.plan, settings.hosts, gpus)):
             parts["training"] = training_s
+        if self.journal.tests_soak:
+            soaked = [own.load_s for own in self.journal.soaked.values() if not own.has_left]
+            done_s = min(soaked, default=0)
+            parts["the soak"] = soak.usual_s(self.plan, nodes, done_s, settings.fanout, on_gpus=bool(gpus))
         self.progress.estimate_s = sum(parts.values())
         line = "estimated duration on real nodes" if settings.simulate else "estimated duration"
         line += f" {duration(self.progress.estimate_s)}"
@@ -166,7 +201,7 @@ class FleetRun:
         settings = self.journal.settings
         uses_fabric = self.fabric != "off" or self.rails == "all"
         goes_on = not settings.alone and bool(uses_fabric or settings.hpl or scaling.stages_of(self.plan))
-        NodeStage(self.engine, self.plan.name, self.given.files, self._estimate).run(patient=not goes_on)
+        NodeStage(self.engine, self.plan, self.given.files, self._estimate).run(patient=not goes_on)
         if late := set(self.engine.left_behind):
             self.progress.say(f"going on without {brief(fold(late))}, which may join later")
         if goes_on:
@@ -174,7 +209,11 @@ class FleetRun:
         if late:
             self.engine.catch_up()
             self._test_together([group for group in self._groups() if not late.isdisjoint(group.members)])
-        if not uses_fabric and len(settings.hosts) > 1:
+        if self.journal.tests_soak:
+            self._soak()
+        elif self.plan.soak_s:
+            self.journal.note(f"The plan's soak of the fabric did not run: {self._why_no_soak()}.")
+        if not (uses_fabric or self.journal.tests_soak) and len(settings.hosts) > 1:
             self.journal.note("The fabric between the nodes was not tested.")
 
     def run(self) -> tuple[Fleet, bool]:

@@ -47,5 +47,8 @@ class FleetProgress:
             nodes = [each for each in self.journal.tasks.values() if each.kind == "node"]
             done = sum(each.state not in OPEN for each in nodes)
             self.say(f"[{done:>{len(str(len(nodes)))}}/{len(nodes)}] {task.hosts[0]} {outcome.rstrip(': ')}")
+        elif task.kind in ("soak", "counters"):
+            if task.state == "failed":
+                self.say(f"  {task.id} {outcome}")
         elif task.kind != "preflight" and (task.kind not in ("pair", "rail") or not task.check or task.check.is_bad):
             self.say(f"  {task.id} {outcome.rstrip(': ')}")

@@ -5,16 +5,39 @@ from collections.abc import Collection, Sequence
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.fleet.running.repairs import note_on_earlier_findings
 from pytest_gpuaccept.record.fleet import RailWrite, Repair, Task
-from pytest_gpuaccept.runs.journal import LAUNCH, RAIL, RAIL_ROUTE, WHOLE_RAIL, Journal
+from pytest_gpuaccept.runs.journal import (
+    LAUNCH,
+    OF_SOAK,
+    OF_SOAK_COUNTERS,
+    RAIL,
+    RAIL_ROUTE,
+    WHOLE_RAIL,
+    Journal,
+    Soaked,
+)
+from pytest_gpuaccept.runs.run import is_failure
 
 
 def _reopen(task: Task) -> None:
     task.state, task.job_id, task.note = "pending", None, ""
 
 
+def _reopen_soak(journal: Journal, host: str) -> None:
+    """What the set-up has kept from being done. That says nothing against the node."""
+    found = journal.findings.get(host, {})
+    for check in [found[key] for key in (OF_SOAK, OF_SOAK_COUNTERS) if key in found]:
+        if check.outcome == "error" and not check.consequence_of and not is_failure(check):
+            del found[check.id]
+            if own := journal.soaked.get(host):
+                own.has_left, own.is_counted = own.has_left and check.id != OF_SOAK, False
+                own.first_signs.pop(check.id, None)
+
+
 def resume(journal: Journal, hosts: Collection[str]) -> None:
     """What was stopped on these hosts, or gave no result there. A node that was judged is not tested again."""
     journal.finished = False
+    for host in hosts:
+        _reopen_soak(journal, host)
     for task in list(journal.tasks.values()):
         if task.kind == "preflight":
             del journal.tasks[task.id]
@@ -43,6 +66,9 @@ def _node_again(journal: Journal, task: Task, repairs: Sequence[Repair], *, whol
     if not note and task.state != "completed":  # The run that was to follow the repair gave no result.
         note = task.repaired or ""
     whole = whole or (not note and (is_anew or any(check.cause == "hardware" for check in found)))
+    if before := journal.soaked.get(host):
+        partners = dict.fromkeys([*before.to_meet, *(fault.partner for fault in before.faults)])
+        journal.soaked[host] = Soaked(is_retested=True, to_meet=list(partners))
     _archive(journal, task)
     journal.tasks[task.id] = Task(task.id, "node", [host], series="" if whole else "retest", repaired=note or None)
 

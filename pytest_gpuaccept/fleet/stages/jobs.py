@@ -18,7 +18,7 @@ from pytest_gpuaccept.loads.model import Result
 from pytest_gpuaccept.loads.rank import RankReport
 from pytest_gpuaccept.parsers.nccl_log import hosts_without_gpudirect, parse_transports, used_mnnvl
 from pytest_gpuaccept.record.fleet import Task
-from pytest_gpuaccept.record.model import Check, Measurement, NicIdentity, RackPlace, Record
+from pytest_gpuaccept.record.model import Check, GpuIdentity, Measurement, NicIdentity, RackPlace, Record
 from pytest_gpuaccept.rules import error_messages, nccl_causes, pod
 from pytest_gpuaccept.runs.journal import Journal
 from pytest_gpuaccept.spec.hosts import fold
@@ -53,6 +53,8 @@ class Member:
     near: Mapping[int | None, tuple[int, ...]] = field(default_factory=dict)  # The CPUs of each NUMA node.
     rack: RackPlace | None = None
     mnnvl_off: bool = False  # By the site's own setting.
+    gpus: Sequence[GpuIdentity] = ()
+    ports: Sequence[NicIdentity] = ()  # Those of the fabric that are up, of any kind.
 
     @property
     def domain(self) -> str | None:
@@ -101,6 +103,8 @@ def member_of(host: str, address: str, record: Record) -> Member:
         near=near,
         rack=node.rack,
         mnnvl_off=node.software.get("NCCL_MNNVL_ENABLE") == "0",
+        gpus=gpus,
+        ports=[nic for nic in node.nics if nic.is_up],
     )
 
 
@@ -170,7 +174,7 @@ class NoResult(Exception):
         self.finding, self.blamed = finding, list(blamed)
 
 
-def _reports(reply: Reply) -> list[RankReport]:
+def reports_in(reply: Reply) -> list[RankReport]:
     try:
         files = (reply.folder / OUT).glob("rank-*.json")
         return sorted((msgspec.json.decode(f.read_bytes(), type=RankReport) for f in files), key=lambda r: r.rank)
@@ -233,7 +237,7 @@ def results_of(load: str, members: Sequence[Member], replies: Mapping[str, Reply
     if found := not_started(replies):
         raise NoResult(found)
     members = by_rank(members)
-    reports = {member.host: _reports(replies[member.host]) for member in members}
+    reports = {member.host: reports_in(replies[member.host]) for member in members}
     if found := _failure(load, replies, reports):
         raise _mismatch(members, replies) or NoResult(found)
     names = [f"{member.host}/{slot}" for member in members for slot in member.slots]

@@ -1,13 +1,15 @@
 """Runs on a node for as long as one order takes, and sends the files home."""
 
+import contextlib
 import os
 import select
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -27,7 +29,9 @@ from pytest_gpuaccept.fleet.transport.order import (
     Ranks,
     decode,
 )
+from pytest_gpuaccept.fleet.transport.readings import Reader
 from pytest_gpuaccept.loads.runner import for_measuring
+from pytest_gpuaccept.probes.local import local_probes
 from pytest_gpuaccept.probes.network import interface_towards, own_address
 from pytest_gpuaccept.probes.pci import read_pci
 from pytest_gpuaccept.probes.sysroot import Sysroot
@@ -95,19 +99,40 @@ def _takes(lock: LoadLock, within_s: float) -> bool:
     return True
 
 
+@contextlib.contextmanager
+def _beating(host: str) -> Iterator[None]:
+    """NVML can take minutes to answer, and the controller would take that silence for a dead node."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(BEAT_S):
+            _say([wire.line(host, "beat")])
+
+    (thread := threading.Thread(target=beat)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 class _Agent:
     def __init__(self, host: str, order: Order, watch_stdin: bool) -> None:
         self.host, self.order, self.watch_stdin = host, order, watch_stdin
         self.cut_short: str | None = None
+        self.reader: Reader | None = None
+        self.started = time.monotonic()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "cut_short", self.cut_short or "it was stopped"))
 
     def _watch(self, process: "subprocess.Popen[bytes]") -> None:
-        started = said = time.monotonic()
+        said = time.monotonic()
         while process.poll() is None and not self.cut_short:
+            if self.reader:
+                self.reader.look()
             if select.select([0] if self.watch_stdin else [], [], [], 0.05)[0] and not os.read(0, 4096):
                 self.cut_short = "it was stopped"
-            elif time.monotonic() - started > self.order.limit_s:
+            elif time.monotonic() - self.started > self.order.limit_s:
                 self.cut_short = f"it had not finished after {duration(self.order.limit_s)}"
             elif time.monotonic() - said > BEAT_S:
                 said = time.monotonic()
@@ -136,6 +161,18 @@ class _Agent:
         (home / LOG).write_text(redact(log.text()), "utf-8")
         return -signal.SIGKILL if process.returncode is None else process.returncode
 
+    def _run_between_readings(self, work: Path, home: Path) -> int:
+        reader = self.reader = Reader(local_probes(home), has_gpus=self.order.counters == "with GPUs")
+        with _beating(self.host):
+            reader.read()
+        code = 0
+        if self.order.ranks:
+            code = self._run(work, home)
+            with _beating(self.host):
+                (reader.read_ports if self.cut_short else reader.read)()
+        reader.save(home / OUT)
+        return code
+
     def serve(self) -> None:
         _say_hello(self.host)
         lock = LoadLock(_parts_to_load(self.order, self.host))
@@ -146,7 +183,11 @@ class _Agent:
             work, home = Path(scratch, "work"), Path(scratch, "home")
             work.mkdir()
             (home / OUT).mkdir(parents=True)
-            code = self._run(work, home) if self.order.arguments or self.order.ranks else 0
+            self.started = time.monotonic()
+            if self.order.counters:
+                code = self._run_between_readings(work, home)
+            else:
+                code = self._run(work, home) if self.order.arguments or self.order.ranks else 0
             lock.release()  # The next job may start as soon as this one has answered.
             _say(wire.closing_lines(self.host, home, code, self.cut_short))
 

@@ -5,7 +5,7 @@ import shlex
 import sys
 import zlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -76,6 +76,7 @@ class Order(Struct):
     ranks: Ranks | None = None
     locked: dict[str, list[str]] = {}  # The hosts whose load lock it takes, with the UUIDs of their GPUs.
     waits_for_lock: bool = False  # Briefly, since an order that was given up may still hold it.
+    counters: Literal["with GPUs", "without GPUs"] | None = None  # Read them before and after the work.
 
 
 class MpiOrder(Struct):

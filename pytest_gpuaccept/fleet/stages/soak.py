@@ -1,0 +1,283 @@
+"""The soak: checked collectives in pairs for a stated time, with new partners in each round. Then the counters again.
+
+A job that has ended leaves the journal at once, and a clean one leaves no logs. So neither grows with the time.
+"""
+
+import math
+import shutil
+from collections import Counter
+from collections.abc import Collection, Sequence
+from datetime import date
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.text import brief, counted, duration
+from pytest_gpuaccept.fleet.running.engine import Engine, Reply, Work
+from pytest_gpuaccept.fleet.stages import fabric, jobs, soak_counters, soak_job, soak_rounds
+from pytest_gpuaccept.fleet.stages.jobs import NodeGroup
+from pytest_gpuaccept.fleet.stages.soak_findings import GO_ON, RETEST, SoakFindings
+from pytest_gpuaccept.fleet.transport.order import OUT, Order
+from pytest_gpuaccept.fleet.transport.readings import Reading, readings_in
+from pytest_gpuaccept.judge.check_builder import check_of
+from pytest_gpuaccept.judge.finding import Finding, error, not_examined, passed, warning
+from pytest_gpuaccept.judge.waivers import waived
+from pytest_gpuaccept.record.fleet import Soak, SoakRound, Task
+from pytest_gpuaccept.record.model import Check, utc
+from pytest_gpuaccept.runs.journal import OF_SOAK, OF_SOAK_COUNTERS, OF_THE_SOAK, OPEN, Soaked, SoakFault
+from pytest_gpuaccept.spec.plan import Plan
+from pytest_gpuaccept.spec.waivers import Waiver
+
+_READING_S = 30
+_READING_LIMIT_S = 600
+_MOST_IN_A_ROW = 3  # Jobs of one node that fail, or that give nothing.
+_ALONE = "Retest it when another node of its SKU passes. Without one, use a plan with `soak: false`."
+_CONSOLE = "Look at its console and its kernel log. Then run `gpuaccept fleet retest`."
+
+
+def usual_s(plan: Plan, nodes: int, done_s: float, at_once: int | None, *, on_gpus: bool) -> float:
+    """For the nodes of one group, if they have had `done_s` already."""
+    round_s = plan.soak_s / soak_rounds.rounds_of(plan.soak_s)
+    rounds = soak_rounds.rounds_for(nodes, math.ceil(round(max(0, plan.soak_s - done_s) / round_s, 6)))
+    waves = math.ceil(nodes // 2 / at_once) if at_once else 1
+    return rounds * waves * (round_s + fabric.usual_s(plan, on_gpus)) + _READING_S
+
+
+class _Soak:
+    def __init__(self, engine: Engine, groups: dict[str, NodeGroup], asked_s: float) -> None:
+        self.engine, self.journal, self.groups = engine, engine.journal, groups
+        self.soak = self.journal.soak = self.journal.soak or Soak(asked_s)
+        self.round_s = asked_s / soak_rounds.rounds_of(asked_s)
+        self.found = SoakFindings(self.journal, self.soak, groups)
+        self.soaked = self.journal.soaked
+        for host in groups:
+            self.soaked.setdefault(host, Soaked())
+        # Each controller starts from readings of its own. While the run was stopped, a cable may have been worked on.
+        self._first: dict[str, Reading] = {}
+        self._boots: dict[str, str] = {}
+        self._lost = Counter[str]()  # By host: its jobs in a row that gave nothing.
+        self._to_ask: set[str] = set()  # Whether they are still there.
+
+    def _present(self) -> list[str]:
+        return [host for host in self.groups if not self.soaked[host].has_left]
+
+    def _take_counters(self, host: str, reply: Reply, number: int, folder: str | None) -> list[str]:
+        """Returns the ids of the parts that went wrong within this very task."""
+        self._notice_a_reboot(host, reply, number)
+        readings, member = readings_in(reply.folder / OUT), self.groups[host].members[host]
+        if not readings.taken:
+            return []
+        before, after = readings.taken[0], readings.taken[-1]
+        first = self._first.setdefault(host, before)
+        within = [seen for seen in soak_counters.growth(member, before, after) if seen.finding.outcome != "passed"]
+        # The growth since the first reading comes last and so stands, unless the counters were cleared meanwhile.
+        for seen in (*within, *(soak_counters.growth(member, first, after) if first is not before else ())):
+            at = readings.changed_at.get(CheckId.parse(seen.check_id).subject, after.at)
+            self.found.of_part(host, seen, utc(at), number, folder)
+        return [seen.check_id for seen in within if seen.finding.outcome == "failed"]
+
+    def _notice_a_reboot(self, host: str, reply: Reply, number: int) -> None:
+        boot = reply.hello.boot_id if reply.hello else None
+        if boot and self._boots.setdefault(host, boot) != boot:
+            self._boots[host] = boot
+            self._first.pop(host, None)
+            if not self.soaked[host].has_left:
+                self._gone(host, "It has rebooted.", utc(), number, None)
+
+    def _gone(self, host: str, what: str, at: str, number: int, folder: str | None) -> Finding:
+        found = replace(error("setup", what, _CONSOLE), no_result=True)
+        self.found.event(at, number, [host], found)
+        self.found.leave(host, replace(found, message=f"At {at}, in round {number}: {what}"), [folder])
+        return found
+
+    def _gave_nothing(self, host: str, found: Finding, folder: str | None) -> None:
+        self._to_ask.add(host)
+        self._lost[host] += 1
+        if self._lost[host] >= _MOST_IN_A_ROW:
+            self.found.leave(host, found, [folder])
+
+    def _credit(self, task: Task, ending: soak_job.Ending) -> None:
+        for host, partner in (task.hosts, task.hosts[::-1]):
+            own, self._lost[host] = self.soaked[host], 0
+            own.load_s += ending.load_s
+            own.gigabytes += ending.load_s * (ending.gb_per_s or 0)
+            own.partners[partner], own.failed_in_a_row = own.partners.get(partner, 0) + 1, 0
+            own.to_meet = [each for each in own.to_meet if each != partner]
+        self.soak.rounds[task.round - 1].add(ending.gb_per_s)
+
+    def _debit(self, task: Task, ending: soak_job.Ending, at: str, broken: dict[str, list[str]]) -> None:
+        """A job that failed is its node's if that node's own counters or logs tell why. If not, it is the pair's."""
+        assert ending.fault
+        found, told = ending.fault, f"At {at}, in round {task.round}: {ending.fault.message}"
+        self.found.event(at, task.round, task.hosts, found)
+        # A link checks its packets, so its errors do not explain a wrong element.
+        explained = {} if found.wrong_answers else {host: ids for host, ids in broken.items() if ids}
+        for host, partner in (task.hosts, task.hosts[::-1]):
+            if host in explained:
+                cause = self.journal.findings[host][explained[host][0]]
+                following = error(cause.cause or "hardware", told, RETEST, cause.fault).blocking()
+                self.found.leave(host, following, [task.folder]).consequence_of = cause.id
+            elif host in ending.blamed:
+                self.found.leave(host, replace(found, message=told), [task.folder])
+            elif not explained and not ending.blamed:
+                own = self.soaked[host]
+                own.faults.append(SoakFault(partner, task.round, at, check_of(OF_SOAK, found), task.folder))
+                own.failed_in_a_row += 1
+                own.to_meet = [each for each in own.to_meet if each != partner]
+
+    def _judge(self, task: Task, replies: dict[str, Reply], order: Order) -> Finding | None:
+        """What went wrong with the job, if anything."""
+        group, number = self.groups[task.hosts[0]], task.round
+        taken = [reading.at for reply in replies.values() for reading in readings_in(reply.folder / OUT).taken]
+        this, at = self.soak.rounds[number - 1], utc(max(taken, default=None))
+        this.started = this.started or utc(min(taken, default=None))
+        broken = {host: self._take_counters(host, reply, number, task.folder) for host, reply in replies.items()}
+        ending = soak_job.ending_of(group, [group.members[host] for host in task.hosts], replies)
+        if not ending.fault:
+            self._credit(task, ending)
+            return None
+        silent = {host: reply.problem for host, reply in replies.items() if reply.problem}
+        ended_by_itself = any(reply.end and not reply.end.cut_short for reply in replies.values())
+        if ending.at:  # The ranks have seen it, whatever became of the job afterwards.
+            self._debit(task, ending, utc(ending.at), broken)
+        elif any(reply.was_stopped for reply in replies.values()):
+            return warning("setup", "It was stopped.")
+        elif refused := jobs.not_started(replies):
+            for host in (host for host, reply in replies.items() if reply.never_started):
+                self._gave_nothing(host, refused, task.folder)
+        elif len(silent) == 1:
+            [(host, problem)] = silent.items()
+            return self._gone(host, f"No result: {problem.sentence}", at, number, task.folder)
+        elif silent or not (ended_by_itself or task.duration_s >= order.limit_s):
+            found = warning("setup", f"The job was ended from outside. {ending.fault.message}")
+            self.found.event(at, number, task.hosts, found)
+            for host in task.hosts:
+                self.soaked[host].interrupted.append(at)
+                self._gave_nothing(host, error("setup", found.message, RETEST), task.folder)
+        else:
+            self._debit(task, ending, at, broken)
+        return ending.fault
+
+    def _close(self, task: Task, wrong: Finding | None) -> None:
+        """Its logs stay only if a finding may need them."""
+        task.state, task.note = ("failed", brief(wrong.message, 200)) if wrong else ("completed", "")
+        del self.journal.tasks[task.id]
+        own = (check for host in task.hosts for check in self.journal.findings.get(host, {}).values())
+        if task.folder and not wrong and not any(task.folder in check.evidence for check in own):
+            shutil.rmtree(self.engine.folder / task.folder, ignore_errors=True)
+
+    def _job(self, task: Task) -> Work:
+        group = self.groups[task.hosts[0]]
+        order = soak_job.order_of(group, [group.members[host] for host in task.hosts], task.round, self.round_s)
+
+        def on_end(replies: dict[str, Reply], _: str) -> None:
+            wrong = self._judge(task, replies, order)
+            self.soak.rounds[task.round - 1].failed += bool(wrong)
+            self._close(task, wrong)
+
+        for host in task.hosts:
+            self.soaked[host].is_counted = False
+        return Work(task, order, on_end)
+
+    def _reading(self, host: str, *, is_last: bool) -> Work:
+        task = self.engine.add_task(Task(f"counters-{host}", "counters", [host]))
+        task.state, own = task.state if task.state in OPEN else "pending", self.soaked[host]
+
+        def on_end(replies: dict[str, Reply], _: str) -> None:
+            reply, number = replies[host], len(self.soak.rounds)
+            taken = readings_in(reply.folder / OUT).taken
+            self._take_counters(host, reply, number, task.folder)
+            if taken and is_last:
+                self._counted(host, taken[-1])
+            elif not (taken or reply.was_stopped or own.has_left):
+                self._unread(host, reply, is_last=is_last)
+            self._close(task, None)
+
+        has_gpus = self.groups[host].members[host].on_gpus
+        return Work(task, Order(_READING_LIMIT_S, counters="with GPUs" if has_gpus else "without GPUs"), on_end)
+
+    def _unread(self, host: str, reply: Reply, *, is_last: bool) -> None:
+        why = reply.problem.sentence if reply.problem else "it sent none."
+        before = self.journal.findings.get(host, {}).get(OF_SOAK_COUNTERS)
+        if is_last:
+            if not (before and before.is_bad):
+                unread = error("setup", f"Its counters could not be read after the soak: {why}", GO_ON)
+                self.found.find(host, OF_SOAK_COUNTERS, unread)
+        elif reply.never_started and not self.soaked[host].interrupted:
+            self.found.leave(host, error("setup", f"No job starts on it: {why}", GO_ON))
+        else:
+            self._gone(host, f"It no longer answers: {why}", utc(), len(self.soak.rounds), None)
+
+    def _counted(self, host: str, last: Reading) -> None:
+        own, member = self.soaked[host], self.groups[host].members[host]
+        own.is_counted = True
+        *_, (_, of_node, _) = soak_counters.growth(member, last, last)
+        before = self.journal.findings.get(host, {}).get(OF_SOAK_COUNTERS)
+        if of_node.outcome == "passed" and (before is None or before.outcome == "passed"):
+            read = passed(f"Its ports, GPUs and kernel log were read again at {utc(last.at)}.")
+            self.found.find(host, OF_SOAK_COUNTERS, replace(read, note=of_node.note))
+
+    def _run_open_jobs(self) -> None:
+        """Also those that an earlier controller left. The time of a job that was dropped is made up."""
+        present = set(self._present())
+        tasks = [task for task in self.journal.tasks.values() if task.kind == "soak"]
+        works = [self._job(task) for task in tasks if task.state in OPEN and present >= set(task.hosts)]
+        try:
+            self.engine.run(works, all_at_once=True)
+        finally:
+            self.found.locate()
+        for task in tasks:
+            self.journal.tasks.pop(task.id, None)
+        asked, self._to_ask = self._to_ask, set()
+        self.engine.run(self._reading(host, is_last=False) for host in self._present() if host in asked)
+
+    def _next_round(self) -> bool:
+        number, asked_s = len(self.soak.rounds) + 1, self.soak.asked_s
+        hosts = [host for host in self._present() if self.soaked[host].failed_in_a_row < _MOST_IN_A_ROW]
+        bad_links, pairs = set(map(frozenset, self.journal.bad_links())), []
+        for suffix in dict.fromkeys(self.groups[host].suffix for host in hosts):
+            own = [host for host in hosts if self.groups[host].suffix == suffix]
+            pairs += soak_rounds.next_pairs(own, self.soaked, asked_s, number, bad_links)
+        if not pairs:
+            return False
+        self.soak.rounds.append(SoakRound(self.round_s, len(pairs)))
+        for a, b in pairs:
+            self.engine.add_task(Task(f"soak-{number}-{a}-{b}", "soak", [a, b], round=number))
+        done_s = min(asked_s, *(self.soaked[host].load_s for pair in pairs for host in pair))
+        self.engine.say(
+            f"soak, round {number}: {counted(len(pairs), 'pair')} for {duration(self.round_s)}, "
+            f"after {duration(done_s)} of {duration(asked_s)}"
+        )
+        return True
+
+    def run(self, failed_before: Sequence[tuple[Check, list[str]]]) -> None:
+        self._run_open_jobs()
+        for _ in range(3 * soak_rounds.rounds_of(self.soak.asked_s) + 4 * _MOST_IN_A_ROW):
+            if not self._next_round():
+                break
+            self._run_open_jobs()
+        if unread := [host for host in self.groups if not self.soaked[host].is_counted]:
+            self.engine.say(f"soak, the counters again: {counted(len(unread), 'node')}")
+            self.engine.run(self._reading(host, is_last=True) for host in unread)
+        self.found.conclude(failed_before)
+
+
+def _is_fit(host: str, found: Collection[Check], waivers: Sequence[Waiver], day: date) -> bool:
+    return not any(waived(check, waivers, host, day).is_bad for check in found if check.name not in OF_THE_SOAK)
+
+
+def run_soak(
+    groups: Sequence[NodeGroup], suspects: Sequence[tuple[Check, list[str]]], waivers: Sequence[Waiver], day: date
+) -> None:
+    """All groups at once. A node that has failed between nodes takes part only if that is waived."""
+    by_host: dict[str, NodeGroup] = {}
+    for group in groups:
+        found = group.journal.findings
+        fit = [host for host in group.members if _is_fit(host, found.get(host, {}).values(), waivers, day)]
+        if len(group.members) > 1:
+            by_host |= dict.fromkeys(fit, group)
+        elif fit and not group.journal.soaked.get(fit[0], Soaked()).is_counted:
+            alone = not_examined("fabric", "it was not soaked: no other node of the same SKU passed.", _ALONE)
+            group.journal.find(fit[0], group.check(OF_SOAK, replace(alone, outcome="error")))
+    if by_host:
+        _Soak(groups[0].engine, by_host, groups[0].plan.soak_s).run(suspects)

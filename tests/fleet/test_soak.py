@@ -1,0 +1,216 @@
+"""The soak of a simulated fleet: who is named, who is not, and what stands afterwards."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from pytest_gpuaccept.fleet.launchers import direct
+from pytest_gpuaccept.fleet.launchers.base import Refused
+from pytest_gpuaccept.fleet.running import control
+from pytest_gpuaccept.fleet.stages import soak_rounds
+from pytest_gpuaccept.record.model import Check
+from pytest_gpuaccept.runs.journal import Soaked, SoakFault
+from pytest_gpuaccept.simulation.fleet import SimulatedFleet, _Finished
+from tests.helpers.cloned_runs import A100, answering_with_clones
+from tests.helpers.fleets import judged
+
+SOAK, COUNTERS, PORT = "fabric.soak[node]", "fabric.soak_counters[node]", "fabric.soak_port[mlx5_ib3]"
+PLAN = str(Path(__file__).parents[1] / "data/plans/soak.yaml")
+WAIVER = "waivers:\n- {{node: {}, check: '{}', reason: known, approver: ops, expires: 2099-01-01}}"
+
+
+@pytest.fixture
+def rehearse(cli, original, monkeypatch):
+    def run(nodes, *faults, more=(), soak_s=None):
+        def change(record):
+            for nic in record.node.nics:
+                nic.cable_serial = f"{record.node.hostname}-{nic.name}"
+            if soak_s:
+                record.effort = type(record.effort)(record.effort.min_time_s, soak_s=soak_s)
+
+        monkeypatch.setattr(direct, "Local", answering_with_clones(original(A100, PLAN), change))
+        Path("plan.yaml").write_text(Path(PLAN).read_text().replace("4 min", f"{soak_s or 240} s"))
+        arguments = (f"--hosts=n[1-{nodes}]", f"--simulate={A100}", "--plan=plan.yaml", "--out=out", *more)
+        return judged(cli("fleet", "run", *arguments, *(f"--fault={fault}" for fault in faults)))
+
+    return run
+
+
+@pytest.fixture
+def in_round(monkeypatch):
+    """Takes a round's number, and what to do in place of starting each job of it."""
+
+    def use(number, instead):
+        start = SimulatedFleet.start
+
+        def starting(self, hosts, order, folder):
+            is_that_round = order.ranks and order.ranks.arguments.get("number") == number
+            return (is_that_round and instead(hosts, folder)) or start(self, hosts, order, folder)
+
+        monkeypatch.setattr(SimulatedFleet, "start", starting)
+
+    return use
+
+
+def named(run):
+    found = {(host, key): check["outcome"] for host in run.nodes for key, check in run.findings(host).items()}
+    return found | {("fleet", key): c["outcome"] for key, c in run.checks.items() if c["outcome"] != "passed"}
+
+
+def own_record(run, host):
+    record = json.loads((run.folder / "nodes" / host / "result.json").read_text())
+    return record["verdict"], {check["id"]: check for check in record["checks"]}
+
+
+def test_of_16_nodes_it_names_the_flapping_cable_and_no_other(rehearse, cli):
+    run = rehearse(16, "n7:flapping-cable")
+    found = run.findings("n7")[PORT]
+
+    assert named(run) == {("n7", PORT): "failed"} and len(run.having("accepted")) == 15
+    assert "link_downed" in found["message"] and "in round 2" in found["message"]
+    assert "cable n7-mlx5_ib3" in found["part"] and "cable n7-mlx5_ib3" in run.fleet["commands"][0]
+    assert all(node["soaked_s"] >= 240 and node["soak_partners"] > 2 for h, node in run.nodes.items() if h != "n7")
+    assert own_record(run, "n7")[0] == "rejected" and own_record(run, "n8")[1][SOAK]["outcome"] == "passed"
+    assert "for the soak" in run.output and "15 of 16 nodes had all of it" in run.output
+    assert 'id="soak"' in (run.folder / "fleet.html").read_text()
+    # Only the job that failed has left its logs, and none its task.
+    assert len(list(run.folder.glob("tasks/soak-*"))) == 1 and not any("soak" in name for name in run.tasks)
+    assert named(judged(cli("fleet", "report", "out"), run.folder)) == named(run)
+
+
+def test_each_kind_of_fault_names_its_own_node_and_the_others_go_on(rehearse):
+    faults = "n1:stalls-in-soak", "n3:corrupts-in-soak", "n5:dies-in-soak", "n7:noisy-cable", "n9:ecc-in-soak"
+    Path("waivers.yaml").write_text(WAIVER.format("n3", SOAK))
+    run = rehearse(11, *faults, more=["--waivers=waivers.yaml"])
+
+    assert named(run) == {
+        ("n1", SOAK): "failed",
+        ("n3", SOAK): "failed",
+        ("n5", SOAK): "error",
+        ("n7", PORT): "failed",
+        ("n9", "fabric.soak_counters[gpu0]"): "failed",
+    }
+    assert run.findings("n3")[SOAK]["wrong_answers"] and run.findings("n5")[SOAK]["cause"] == "setup"
+    assert "Xid 48" in run.findings("n9")["fabric.soak_counters[gpu0]"]["message"]
+    assert all(run.nodes[host]["soaked_s"] >= 240 for host in run.having("accepted"))
+
+
+def test_one_wrong_element_passes_neither_node_and_blames_neither(rehearse, cli):
+    run = rehearse(4, "n2:corrupts-once-in-soak")
+    both = run.having("incomplete")
+
+    assert named(run) == {(host, SOAK): "error" for host in both} and len(both) == 2 and "n2" in both
+    assert all(run.nodes[host]["causes"] == ["setup"] for host in both) and not run.fleet["commands"]
+    again = judged(cli("fleet", "retest", "out", "--fault=n2:none"), run.folder)
+    assert again.code == 0 and named(again) == {(host, "fleet.flaky[node]"): "warning" for host in both}
+
+
+def test_two_nodes_cannot_show_which_is_at_fault(rehearse):
+    run = rehearse(2, "n2:stalls-in-soak")
+    assert named(run) == {("n1", SOAK): "error", ("n2", SOAK): "error"}
+
+
+def test_a_repaired_node_is_soaked_again_for_the_whole_time(rehearse, cli):
+    run = rehearse(3, "n2:flapping-cable")
+    again = judged(cli("fleet", "retest", "out", "--fault=n2:none", "--repaired=n2: new cable"), run.folder)
+
+    assert again.code == 0 and not named(again) and 240 <= again.nodes["n2"]["soaked_s"] < 300
+    assert own_record(again, "n2")[1][PORT]["repaired"] == "new cable"
+
+
+def test_a_shorter_soak_lifts_no_failure(rehearse):
+    rehearse(2, "n2:noisy-cable")
+    shorter = rehearse(2, soak_s=120)
+    assert "it takes a soak of" in shorter.findings("n2")["fleet.retest[node]"]["message"]
+    assert rehearse(2).code == 0
+
+
+def test_a_stopped_soak_accepts_nobody_and_goes_on(rehearse, cli, in_round):
+    def stop(_, folder):
+        control.request(folder.parent.parent, control.EVERYTHING, "stopped")
+        return _Finished("running")
+
+    in_round(3, stop)
+    run = rehearse(2)
+    assert run.code == 2 and own_record(run, "n1")[0] == "incomplete"
+    assert "120 s of 4 min" in run.findings("n1")[SOAK]["message"]
+    again = judged(cli("fleet", "run", "--resume", "--out=out"), run.folder)
+    assert again.code == 0 and not named(again) and own_record(again, "n1")[0] == "accepted"
+    assert 240 <= again.nodes["n1"]["soaked_s"] < 300
+
+
+def test_a_job_that_is_refused_is_made_up_without_a_warning(rehearse, in_round):
+    def refuse(*_):
+        raise Refused("too many jobs")
+
+    in_round(2, refuse)
+    run = rehearse(2)
+    assert run.code == 0 and not named(run) and run.nodes["n1"]["soaked_s"] >= 240
+
+
+def test_a_job_that_vanishes_from_two_living_nodes_is_made_up_and_warns(rehearse, in_round):
+    in_round(2, lambda *_: _Finished())
+    run = rehearse(2)
+    assert named(run) == {("n1", SOAK): "warning", ("n2", SOAK): "warning"} and run.nodes["n1"]["soaked_s"] >= 240
+
+
+def test_a_node_that_failed_in_pairs_is_soaked_only_under_a_waiver(rehearse, cli):
+    run = rehearse(4, "n2:slow-fabric", more=["--rails=off"])
+    assert named(run) == {("n2", "fabric.allreduce[node]"): "failed"} and run.nodes["n2"]["soaked_s"] is None
+    Path("waivers.yaml").write_text(WAIVER.format("n2", "fabric.allreduce[node]"))
+    assert judged(cli("fleet", "report", "out", "--waivers=waivers.yaml"), run.folder).having("incomplete") == ["n2"]
+    again = judged(cli("fleet", "retest", "out"), run.folder)
+    assert again.code == 0 and again.nodes["n2"]["soaked_s"] >= 240
+
+
+@pytest.mark.parametrize(
+    ("nodes", "more", "why", "verdict"),
+    [(1, (), "two nodes", "accepted"), (2, ["--fabric=off"], "off", "partial")],
+)
+def test_it_says_why_there_was_no_soak(rehearse, nodes, more, why, verdict):
+    fleet = rehearse(nodes, more=more).fleet
+    assert fleet["verdict"] == verdict and any("soak" in note and why in note for note in fleet["notes"])
+
+
+@pytest.mark.parametrize("nodes", [2, 3, 7, 16, 255])
+def test_every_node_gets_its_time_in_the_rounds_of_the_estimate(nodes):
+    soaked, number = {f"n{n}": Soaked() for n in range(nodes)}, 0
+    while pairs := soak_rounds.next_pairs(list(soaked), soaked, 36_000, number + 1, ()):
+        number += 1
+        assert max(Counter(host for pair in pairs for host in pair).values()) == 1
+        for a, b in (*pairs, *(pair[::-1] for pair in pairs)):
+            soaked[a].load_s += 1800
+            soaked[a].partners[b] = soaked[a].partners.get(b, 0) + 1
+
+    assert number == soak_rounds.rounds_for(nodes, 20)
+    assert all(own.load_s >= 36_000 and len(own.partners) >= min(19, nodes - 1) - 1 for own in soaked.values())
+
+
+def after_jobs(*jobs):
+    """Each as two letters, with a '!' if it failed."""
+    soaked = {host: Soaked() for job in jobs for host in job[:2]}
+    for number, job in enumerate(jobs):
+        for host, partner in (job[:2], job[1::-1]):
+            own = soaked[host]
+            own.failed_in_a_row = own.failed_in_a_row + 1 if "!" in job else 0
+            if "!" in job:
+                own.faults.append(SoakFault(partner, number, "", Check(SOAK, "node", "failed")))
+            else:
+                own.partners[partner] = 1
+    return soak_rounds.search(soaked)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "bad"),
+    [
+        ("xz xa! xb! az bz", ["x"]),  # It broke after a good round.
+        ("xa! xz xb! xz xc! xz az bz cz", ["x"]),  # Good rounds do not outvote it.
+        ("xa! xz xb! xz az bz", []),  # These may be one fault of a, and one of b.
+        ("az bz xa! xb! az", []),  # b may have broken just now.
+        ("ab! az bz ab! az bz", []),
+    ],
+)
+def test_whom_the_failed_jobs_point_at(jobs, bad):
+    assert after_jobs(*jobs.split()).bad == bad
