@@ -85,7 +85,9 @@ def steps(device: str, results: Path) -> list[Step]:
         # This also runs NCCL and the peer copies where there is only one GPU.
         Step("loads", 50, [*pytest, "tests/loads/test_loads.py", "tests/loads/test_collectives.py", "-k", device]),
         Step("others", 90, others),
-        Step("burn-in", 45, accept("burn-in", "extends: burn-in", "burn_in: 12 s")),
+        # Each kernel, on every kind of input, must give the same bits each time.
+        Step("kernels", 35, [*pytest, "tests/loads/test_kernels.py", "-k", device]),
+        Step("burn-in", 55, accept("burn-in", "extends: burn-in", "burn_in: 30 s")),
         Step("diagnose", 30, diagnose),
         Step("training", 80, training),
         Step("models", 45, [*pytest, "tests/loads/test_training.py", "-k", f"{device} and each_model and -1]"]),
@@ -154,11 +156,20 @@ def print_figures(results: Path) -> None:
     from pytest_gpuaccept.reports import wording
 
     rows = [("STEP", "PART", "METRIC", "MEASURED", "LIMIT", "OUTCOME")]
+    shares = []
     for path in sorted(results.rglob("result.json")):
         step = path.relative_to(results).parts[0]
         for check, entry in read_record(path).measurements:
             rows.append((step, check.component, entry.metric, str(entry), wording.limits(entry), check.status))
+            if "busy" in entry.details:
+                busy, matmul, checking = (entry.details[key] for key in ("busy", "matmul", "checking"))
+                shares.append(
+                    f"{check.component} was busy for {busy:.0f}% of the burn-in: "
+                    f"{matmul:.0f}% in its main matmul, and {checking:.1f}% in checks."
+                )
     print_table(rows)
+    for line in shares:
+        print(line)
 
 
 def run_steps(chosen: Sequence[Step], results: Path, until: float) -> bool:

@@ -15,7 +15,7 @@ from pytest_gpuaccept.loads.burn_in_model import KERNELS, REPEATABLE_ON_CPUS, Bu
 from pytest_gpuaccept.loads.model import CPU_MESSAGE_BYTES, Details, Placement
 from pytest_gpuaccept.spec.metrics import LOADS, PRECISIONS, TRIAD_ARRAY_BYTES
 
-_HEAT_SHARE = 0.78  # Of a round.
+HEAT_SHARE = 0.78  # Of a round.
 _MOST_PRODUCTS, _PRODUCTS_S = 32, 0.1  # Of one input.
 _UNITS = PRECISIONS | {"int8": (7, 5), "fp4": (10, 0)}  # The compute capability from which a GPU has them.
 _ON_CPUS = ("fp64", "fp32", "fp16", "bf16", "int8")
@@ -102,7 +102,7 @@ def run_round(bench: Bench, placements: dict[str, Placement], number: int, secon
         return {name: result for name, result in results.items() if isinstance(result, Burnt)}
 
     started = time.monotonic()
-    heat = run("burn-in", LOADS["burn_in"].function, _HEAT_SHARE * seconds, {n: w.heat for n, w in work.items()})
+    heat = run("burn-in", LOADS["burn_in"].function, HEAT_SHARE * seconds, {n: w.heat for n, w in work.items()})
     if failures := referee.failures(heat):
         return Round({}, failures)
     rest_s = max(0.0, seconds - max(each.elapsed_s for each in heat.values()))

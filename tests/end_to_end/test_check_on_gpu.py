@@ -100,9 +100,11 @@ def test_steps_that_take_all_they_may_leave_the_last_its_share(gpu_check, total_
 
 def test_a_failed_step_stops_no_other_and_one_archive_has_every_figure(gpu_check, tmp_path, monkeypatch, capsys):
     slow = Measurement("matmul.bf16", 400.0, "TFLOPS", min=667.0, warn=745.0, judged=True)
+    hot = Measurement("burn_in.matmul", 600.0, "TFLOPS", details={"busy": 91.2, "matmul": 70.0, "checking": 6.25})
     checks = [
         Check("matmul.rate[gpu0]", "gpu0", "failed", measurements=[slow]),
         Check("gpu.launch[gpu0]", "gpu0", "passed", measurements=[Measurement("gpu.launch.latency", 4.5, "us")]),
+        Check("burn_in.rate[gpu0-matmul]", "gpu0", "passed", measurements=[hot]),
     ]
 
     def steps(_, results):
@@ -121,6 +123,8 @@ def test_a_failed_step_stops_no_other_and_one_archive_has_every_figure(gpu_check
     assert [" ".join(line.split()).partition(" after ")[0] for line in summary.splitlines()[1:]] == [
         "gpus gpu0 matmul.bf16 400 TFLOPS fails below 667, warns below 745 failed",
         "gpus gpu0 gpu.launch.latency 4.5 us no limit passed",
+        "gpus gpu0 burn_in.matmul 600 TFLOPS no limit passed",
+        "gpu0 was busy for 91% of the burn-in: 70% in its main matmul, and 6.2% in checks.",
         "",
         "gpus: exit 1",
         "last: exit 0",
