@@ -52,7 +52,7 @@ class Referee:
         found = wrong_answer(component, f"in {trial}, {how}")
         # On the CPUs the digest depends on the number of threads.
         command = trial.command(gpu, digest if gpu else None)
-        return {component: replace(found, action=f"{found.action} To repeat it: {command}")}
+        return {component: replace(found, action=f"{found.action} To repeat it, run `{command}`.")}
 
     def _wrong_alone(self, group: Results) -> dict[str, Finding]:
         """Results that differ from their own repeats, or from the exact answer."""
@@ -63,22 +63,11 @@ class Referee:
                 again = self._again(group, trial, _SECOND_LOOK_S)
                 unsteady = [name for name in group if name in wrong or (name in again and again[name].failed)]
                 if 2 * len(unsteady) > len(group):
-                    found["node"] = self._of_the_software(trial, unsteady, next(iter(wrong.values())))
+                    found["node"] = _of_the_software(trial, unsteady, next(iter(wrong.values())))
                     continue
             for name, how in wrong.items():
                 found |= self._blamed(name, trial, how)
         return found
-
-    def _of_the_software(self, trial: Trial, gpus: list[str], how: str) -> Finding:
-        message = (
-            f"In {trial}, {how}. That kernel goes wrong on {some(gpus)}. "
-            "So many GPUs are seldom faulty at once, and torch or its libraries are the likelier cause."
-        )
-        action = (
-            "Try it on another node with the same image. If it is right there, have this node's power and baseboard "
-            f"examined; if not, try another release of torch: {trial.command(self.placements[gpus[0]].gpu)}"
-        )
-        return error("image", message, action, "kernel")
 
     def _place(self, name: str, trial: Trial, other: str) -> str:
         """Only digests were kept. So one device saves its result, and the other compares its own with that."""
@@ -124,9 +113,20 @@ class Referee:
         if self.bench.sku.cpu_only:
             return self._blamed(one, trial, f"two processes got different results. {place}")
         message = f"In {trial}, {one} and {other} got different results, and no majority says which is wrong. {place}."
-        command = trial.command(self.placements[one].gpu)
-        action = f"Run this on each GPU, and on a healthy node with the same image, and compare the digests: {command}"
+        action = f"Compare the digests of `{trial.command('0')}` on each GPU, and on a healthy node with this image."
         return {"node": replace(error("hardware", message, action, "disagreement"), wrong_answers=True)}
+
+
+def _of_the_software(trial: Trial, gpus: list[str], how: str) -> Finding:
+    message = (
+        f"In {trial}, {how}. That kernel goes wrong on {some(gpus)}. "
+        "So many GPUs are seldom faulty at once, and torch or its libraries are the likelier cause."
+    )
+    action = (
+        f"Run `{trial.command('0')}` on another node with the same image. If it is right there, "
+        "have this node's power and baseboard examined. If not, try another release of torch."
+    )
+    return error("image", message, action, "kernel")
 
 
 def _refused_by_some(group: Results) -> dict[str, Finding]:

@@ -62,7 +62,7 @@ def test_the_finding_gives_the_gpu_the_kernel_the_seed_the_place_the_bits_and_a_
     )
     assert (check_id, check["outcome"], check["wrong_answers"]) == ("burn_in.gpu_answers[gpu5]", "failed", True)
     assert "matmul.fp32 (seed 1, wide inputs of size 8192)" in check["message"] and FLIPPED_BIT in check["message"]
-    assert check["action"].endswith(command + more) and command + more in run.output
+    assert f"`{command}{more}`" in check["action"] and f"`{command}{more}`" in run.output
 
 
 @pytest.mark.parametrize(("gpus", "wrong"), [(1, [0]), (2, [1]), (8, [1, 2, 6])])
@@ -137,7 +137,7 @@ def test_one_spoilt_element_rejects_this_machine_and_the_command_repeats_it(
         run = gpuaccept(*ANSWERS, sku="cpu-only", plan="burn-in")
         check = run.findings()["burn_in.node_answers[node]"]
         assert run.verdict == "rejected"
-        command = [*shlex.split(check["action"].partition("To repeat it: gpuaccept ")[2]), "--seconds=0"]
+        command = [*shlex.split(re.search("`gpuaccept (.*?)`", check["action"])[1]), "--seconds=0"]
         again = pytester.run(sys.executable, "-m", "pytest_gpuaccept", *command)
     healthy = pytester.run(sys.executable, "-m", "pytest_gpuaccept", *command)
 
