@@ -4,9 +4,10 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.shipped import LOOKING_BACK, SITE_NAMESAKE, shipped_loads
-from pytest_gpuaccept.core.text import some
+from pytest_gpuaccept.core.text import exact_time, some
 from pytest_gpuaccept.judge.measurement import judge
 from pytest_gpuaccept.record.model import Check, Failure, Terms
+from pytest_gpuaccept.runs.journal import OF_THE_SOAK
 from pytest_gpuaccept.runs.run import LOST, OUTLIER, SWAP, Run
 from pytest_gpuaccept.spec.recognise import UNLISTED
 
@@ -48,6 +49,11 @@ def _is_no_longer_asked(failure: Failure, later: Run) -> bool:
     return is_planned and (lacks_clause or (lacks_part and not may_be_missing))
 
 
+def _shorter_burn_in(then: Terms, now: Terms) -> str | None:
+    is_shorter = now.effort.burn_in_s < then.effort.burn_in_s
+    return f"it takes a burn-in of {exact_time(then.effort.burn_in_s)}" if is_shorter else None
+
+
 def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
     """A counter that grew, or a GPU that ran hot, would look well without the loads. So all of them count for it."""
     names = {check.name}
@@ -58,8 +64,10 @@ def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
     suites = {CheckId(name).suite for name in names if name in shipped_loads() or name.startswith("fabric.")}
     if "dcgm" in suites and now.effort.dcgm_level < then.effort.dcgm_level:
         return f"it takes DCGM at level {then.effort.dcgm_level}"
-    if "burn_in" in suites and now.effort.burn_in_s < then.effort.burn_in_s:
-        return f"it takes a burn-in of {then.effort.burn_in_s:g} s"
+    if "burn_in" in suites and (shorter := _shorter_burn_in(then, now)):
+        return shorter
+    if check.name in OF_THE_SOAK and now.effort.soak_s < then.effort.soak_s:
+        return f"it takes a soak of {exact_time(then.effort.soak_s)}"
     if suites.difference(_UNSAMPLED) and now.effort.min_time_s < then.effort.min_time_s:
         return f"it takes a min_time of {then.effort.min_time_s:g} s"
     is_milder = then.effort.siblings == "robust" and now.effort.siblings == "cnp"
@@ -91,7 +99,7 @@ def shortfall(failure: Failure, later: Run) -> str | None:
         return f"it takes {option}"
     if check.name in (LOST, SWAP):
         if later.is_whole and then.plan in ("none", now.plan):
-            return None
+            return _shorter_burn_in(then, now)
         return _less_effort(check, then, now) if then.loads and not later.record.unfinished else "it takes its plan"
     if not later.has_measured(check_id := id_in(later, check, then)):
         is_lifted = then.sku_sha256 != now.sku_sha256 and _is_no_longer_asked(failure, later)
