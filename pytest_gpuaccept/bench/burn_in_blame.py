@@ -52,7 +52,7 @@ class Referee:
         found = wrong_answer(component, f"in {trial}, {how}")
         # On the CPUs the digest depends on the number of threads.
         command = trial.command(gpu, digest if gpu else None)
-        return {component: replace(found, action=f"{found.action} To repeat it, run `{command}`.")}
+        return {component: replace(found, action=f"{found.action} To repeat it, run `{command}`.", command=command)}
 
     def _wrong_alone(self, group: Results) -> dict[str, Finding]:
         """Results that differ from their own repeats, or from the exact answer."""

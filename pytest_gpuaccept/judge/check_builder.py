@@ -88,6 +88,7 @@ class CheckBuilder:
             explanation=final.explanation and printable(final.explanation),
             clauses=list(final.clauses),
             software_of=final.software_of,
+            command=final.command and printable(final.command),
             note=final.note and printable(final.note[:_MAX_MESSAGE]),
         )
 

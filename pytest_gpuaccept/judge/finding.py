@@ -34,6 +34,9 @@ class Finding(Struct, frozen=True):
     clauses: tuple[Judged, ...] = ()
     software_of: SoftwareOf | None = None  # The message says it too.
     note: str | None = None  # To be said beside the verdict.
+    command: str | None = None  # That repeats a wrong answer. The action says it too.
+    subject: str | None = None  # Tells it from others of the same check and fault, such as two sensors.
+    parts: tuple["Finding", ...] = ()  # Those that `worst` made it of.
 
     @property
     def is_bad(self) -> bool:
@@ -42,6 +45,9 @@ class Finding(Struct, frozen=True):
     def blocking(self) -> "Finding":
         """As the reason why another check could not run."""
         return replace(self, blocked=True)
+
+    def about(self, subject: str) -> "Finding":
+        return replace(self, subject=subject)
 
     def citing(self, *evidence: str) -> "Finding":
         return replace(self, evidence=evidence)
@@ -128,4 +134,5 @@ def worst(findings: Iterable[Finding]) -> Finding:
         explanation=next((each.explanation for each in ordered if each.explanation), None),
         note=" ".join(dict.fromkeys(each.note for each in ordered if each.note)) or None,
         clauses=tuple(dict.fromkeys(judged for each in ordered for judged in each.clauses)),
+        parts=tuple(part for each in ordered for part in each.parts or (each,)),
     )

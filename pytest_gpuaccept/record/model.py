@@ -11,6 +11,7 @@ from pytest_gpuaccept import __version__
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.shipped import WEAR_PREFIX, shipped_checks
 from pytest_gpuaccept.core.text import exact_time, figure
+from pytest_gpuaccept.record.burn_in import BurnIn
 from pytest_gpuaccept.record.contract import Clause, Judged
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES
 from pytest_gpuaccept.record.stored import parse_stored, read_stored
@@ -120,6 +121,7 @@ class Check(Struct):
     carried_from: str | None = None  # In a retest that did not repeat it: the start of the run that measured it.
     of_fleet: bool = False  # The node's fleet found it, and entered it after the node's own run.
     software_of: SoftwareOf | None = None  # In a pod: which of the two the cause `image` means.
+    command: str | None = None  # That repeats a wrong answer of the burn-in. The action says it too.
 
     @property
     def name(self) -> str:
@@ -440,6 +442,7 @@ class Record(Struct, kw_only=True):
     limits_for_the_fleet: list[UnusedLimit] = []  # Of jobs across nodes, which are for its fleet to run.
     checks: list[Check] = []
     telemetry: Telemetry | None = None
+    burn_in: BurnIn | None = None
 
     @property
     def findings(self) -> list[Check]:

@@ -33,8 +33,7 @@ def waiver(check: Check) -> str:
 
 def step_width(check: Check, width: int) -> int:
     """A command stays on one line, since half of it would run if it were pasted."""
-    repeats_a_kernel = check.is_bad and check.name in ("burn_in.gpu_answers", "burn_in.node_answers")
-    return sys.maxsize if check.asks_for_a_run or repeats_a_kernel else width
+    return sys.maxsize if check.asks_for_a_run or check.command else width
 
 
 def repair(subject: str, note: str, check_ids: Collection[str]) -> str:

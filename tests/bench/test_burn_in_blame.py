@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -63,6 +64,15 @@ def test_the_finding_gives_the_gpu_the_kernel_the_seed_the_place_the_bits_and_a_
     assert (check_id, check["outcome"], check["wrong_answers"]) == ("burn_in.gpu_answers[gpu5]", "failed", True)
     assert "matmul.fp32 (seed 1, wide inputs of size 8192)" in check["message"] and FLIPPED_BIT in check["message"]
     assert f"`{command}{more}`" in check["action"] and f"`{command}{more}`" in run.output
+
+
+def test_the_vendors_page_has_the_bits_and_the_command(burn, workspace):
+    run = burn("outvoted-when-hot")
+    assert workspace.cli("bundle", run.folder, "--out=claim.tar.gz").code == 0
+
+    with tarfile.open("claim.tar.gz") as archive:
+        [page] = (archive.extractfile(each).read().decode() for each in archive if each.name.endswith("summary.html"))
+    assert FLIPPED_BIT in page and run.checks["burn_in.gpu_answers[gpu3]"]["command"] in page
 
 
 @pytest.mark.parametrize(("gpus", "wrong"), [(1, [0]), (2, [1]), (8, [1, 2, 6])])
