@@ -79,7 +79,7 @@ class Soaked(Struct):
     partners: dict[str, int] = {}  # The number of those jobs.
     faults: list[SoakFault] = []
     failed_in_a_row: int = 0  # Of its latest jobs.
-    interrupted: list[str] = []  # The times at which a job was ended from outside.
+    interrupted: dict[str, str] = {}  # By partner: when a job with it was ended from outside.
     first_signs: dict[str, str] = {}  # By the id of a part's check: when it first showed something.
     has_left: bool = False
     is_counted: bool = False  # Its counters were read after its last job.

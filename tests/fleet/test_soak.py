@@ -13,6 +13,7 @@ from pytest_gpuaccept.fleet.stages import soak_rounds
 from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.runs.journal import Soaked, SoakFault
 from pytest_gpuaccept.simulation.fleet import SimulatedFleet, _Finished
+from pytest_gpuaccept.simulation.soak import SimulatedSoak
 from tests.helpers.cloned_runs import A100, answering_with_clones
 from tests.helpers.fleets import judged
 
@@ -120,6 +121,19 @@ def test_a_repaired_node_is_soaked_again_for_the_whole_time(rehearse, cli):
     assert own_record(again, "n2")[1][PORT]["repaired"] == "new cable"
 
 
+@pytest.mark.parametrize("is_mended", [True, False])
+def test_a_repaired_link_is_soaked_and_its_ends_do_not_run_their_plan_again(rehearse, cli, is_mended):
+    first = rehearse(6, "n1+n2:slow-link", more=["--fabric=pairs"])
+    mending = ["--fault=n1:none"] if is_mended else []
+
+    run = judged(cli("fleet", "retest", "out", *mending, "--repaired=n1+n2: a new cable"))
+
+    partners = json.loads((run.folder / "fleet-run.json").read_text())["soaked"]["n1"]["partners"]
+    assert len(run.fleet["soaks"][0]["rounds"]) == 2 * len(first.fleet["soaks"][0]["rounds"])
+    assert (list(partners) == ["n2"]) if is_mended else "n2" not in partners
+    assert run.code == (0 if is_mended else 1) and {len(node["attempts"]) for node in run.nodes.values()} == {1}
+
+
 def test_a_shorter_soak_lifts_no_failure(rehearse):
     rehearse(2, "n2:noisy-cable")
     shorter = rehearse(2, soak_s=120)
@@ -154,6 +168,17 @@ def test_a_job_that_vanishes_from_two_living_nodes_is_made_up_and_warns(rehearse
     in_round(2, lambda *_: _Finished())
     run = rehearse(2)
     assert named(run) == {("n1", SOAK): "warning", ("n2", SOAK): "warning"} and run.nodes["n1"]["soaked_s"] >= 240
+
+
+def test_a_node_that_takes_its_partners_output_along_leaves_no_mark_on_it(rehearse, in_round, monkeypatch):
+    def crash(hosts, _):
+        if "n2" in hosts:
+            monkeypatch.setattr(SimulatedSoak, "dead", lambda _, hosts: [host for host in hosts if host == "n2"])
+            return _Finished()
+        return None
+
+    in_round(2, crash)
+    assert named(rehearse(4)) == {("n2", SOAK): "error"}
 
 
 def test_a_node_that_failed_in_pairs_is_soaked_only_under_a_waiver(rehearse, cli):
@@ -214,3 +239,14 @@ def after_jobs(*jobs):
 )
 def test_whom_the_failed_jobs_point_at(jobs, bad):
     assert after_jobs(*jobs.split()).bad == bad
+
+
+@pytest.mark.slow
+def test_it_runs_for_real_over_gloo(cli, monkeypatch):
+    monkeypatch.setattr(soak_rounds, "rounds_of", lambda _: 1)  # Each starts torch four times.
+    Path("plan.yaml").write_text("checks: [inventory.cpu]\nsoak: true\nsoak_time: 1 s\n")
+    run = judged(cli("fleet", "run", "--via=local", "--hosts=a,b", "--sku=cpu-only", "--plan=plan.yaml", "--out=out"))
+
+    assert run.code == 0 and all(node["soaked_s"] >= 1 for node in run.nodes.values()), run.output
+    assert run.fleet["soaks"][0]["rounds"][0]["mean_gb_per_s"] > 0
+    assert own_record(run, "a")[1][SOAK]["outcome"] == "passed" and COUNTERS in own_record(run, "a")[1]

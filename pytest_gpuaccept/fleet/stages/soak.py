@@ -88,6 +88,7 @@ class _Soak:
         found = replace(error("setup", what, _CONSOLE), no_result=True)
         self.found.event(at, number, [host], found)
         self.found.leave(host, replace(found, message=f"At {at}, in round {number}: {what}"), [folder])
+        self.found.explain_latest_jobs(host)
         return found
 
     def _gave_nothing(self, host: str, found: Finding, folder: str | None) -> None:
@@ -117,6 +118,7 @@ class _Soak:
                 cause = self.journal.findings[host][explained[host][0]]
                 following = error(cause.cause or "hardware", told, RETEST, cause.fault).blocking()
                 self.found.leave(host, following, [task.folder]).consequence_of = cause.id
+                self.found.explain_latest_jobs(host)
             elif host in ending.blamed:
                 self.found.leave(host, replace(found, message=told), [task.folder])
             elif not explained and not ending.blamed:
@@ -151,8 +153,8 @@ class _Soak:
         elif silent or not (ended_by_itself or task.duration_s >= order.limit_s):
             found = warning("setup", f"The job was ended from outside. {ending.fault.message}")
             self.found.event(at, number, task.hosts, found)
-            for host in task.hosts:
-                self.soaked[host].interrupted.append(at)
+            for host, partner in (task.hosts, task.hosts[::-1]):
+                self.soaked[host].interrupted.setdefault(partner, at)
                 self._gave_nothing(host, error("setup", found.message, RETEST), task.folder)
         else:
             self._debit(task, ending, at, broken)

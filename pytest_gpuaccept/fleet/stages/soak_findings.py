@@ -96,6 +96,25 @@ class SoakFindings:
         message = f"{found.message} It left the soak after {duration(own.load_s)} of {duration(self.soak.asked_s)}."
         return self.find(host, OF_SOAK, replace(found, message=message), evidence=evidence)
 
+    def _clear_partners(self, host: str, faults: Iterable[SoakFault]) -> None:
+        for fault in faults:
+            theirs = self.journal.soaked[fault.partner]
+            before = len(theirs.faults)
+            theirs.faults = [each for each in theirs.faults if (each.partner, each.round) != (host, fault.round)]
+            if len(theirs.faults) == before:  # A retest has forgotten that job.
+                continue
+            theirs.failed_in_a_row = 0
+            if not (theirs.faults or theirs.has_left):
+                self.journal.findings.get(fault.partner, {}).pop(OF_SOAK, None)
+
+    def explain_latest_jobs(self, host: str) -> None:
+        """The node has died, or shown a broken part. What broke its jobs just before was not its partners."""
+        own = self.journal.soaked[host]
+        latest = own.faults[len(own.faults) - own.failed_in_a_row :]
+        self._clear_partners(host, [fault for fault in latest if not fault.check.wrong_answers])
+        for partner in own.interrupted:
+            self.journal.soaked[partner].interrupted.pop(host, None)
+
     def locate(self) -> None:
         """A node that is found leaves the soak, and its partners are cleared of the jobs that failed with it.
 
@@ -110,12 +129,7 @@ class SoakFindings:
             found = replace(finding_of(fault.check), message=message, no_result=True)
             soaked[host].faults, soaked[host].failed_in_a_row = [], 0
             self.leave(host, found, [each.folder for each in faults])
-            for partner in ({each.partner for each in faults} & soaked.keys()) - set(results.bad):
-                theirs = soaked[partner]
-                theirs.faults = [each for each in theirs.faults if each.partner != host]
-                theirs.failed_in_a_row = 0
-                if not (theirs.faults or theirs.has_left):
-                    self.journal.findings.get(partner, {}).pop(OF_SOAK, None)
+            self._clear_partners(host, [each for each in faults if each.partner not in results.bad])
         results = soak_rounds.search(soaked)
         for host in (host for host in self.groups if soaked[host].faults and not soaked[host].has_left):
             folders = [fault.folder for fault in soaked[host].faults]
@@ -145,8 +159,8 @@ class SoakFindings:
         partners = counted(len(own.partners), "partner")
         findings = [passed(f"Soaked for {duration(own.load_s)} with {partners}{rate}. No stall, and no wrong element.")]
         if own.interrupted:
-            message = f"{counted(len(own.interrupted), 'job')} of the soak ended from outside, the first at "
-            message += f"{own.interrupted[0]}. The time was made up."
+            first_at = min(own.interrupted.values())
+            message = f"The soak was interrupted from outside, first at {first_at}. The time was made up."
             findings.append(warning("setup", message, "Look for preemption, a lost connection, or a frozen node."))
         return findings
 

@@ -49,7 +49,8 @@ def next_pairs(
     """A partner for each of `hosts` that is short of its time, or has just failed. The others serve as partners."""
     free = random.Random(number).sample(hosts, len(hosts))
     free.sort(key=lambda host: round(soaked[host].load_s / asked_s * rounds_of(asked_s)))  # The fewest rounds first.
-    again = [*search(soaked).doubtful_links, *((a, b) for a in hosts for b in soaked[a].to_meet)]
+    to_meet = [(a, b) for a in hosts for b in soaked[a].to_meet if frozenset((a, b)) not in avoided]
+    again = [*search(soaked).doubtful_links, *to_meet]
     pairs: list[Pair] = []
     for a, b in again:
         if a in free and b in free and not (soaked[a].failed_in_a_row or soaked[b].failed_in_a_row):
