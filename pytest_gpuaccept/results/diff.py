@@ -146,6 +146,9 @@ def _severity(check: Check | None) -> int:
 def _beyond_its_plan(before: Record, after: Record) -> set[str]:
     """The first run's checks that the second was not meant to do. One that it lacks for a single part is not such."""
     meant = {check.kind for check in after.checks}
+    if is_another_plan(before, after):  # It may skip a variant on every part, as `standard` does of the loopback.
+        done = {check.name for check in after.checks if _was_done(check)}
+        meant = {c.kind for c in after.checks if c.outcome != "skipped" or c.not_examined or c.name not in done}
     left_out = {entry.id for entry in after.left_out if not entry.by_user}
     chosen = {entry.id for entry in after.left_out if entry.by_user}
     return chosen | {check.id for check in before.checks if check.kind not in meant and check.id not in left_out}
@@ -309,7 +312,7 @@ def describe(before: Record, after: Record, found: Comparison) -> Iterator[str]:
     # Between two machines every serial differs.
     hardware = ("hardware", "link", "serial") if before.node.hostname == after.node.hostname else ("hardware", "link")
     held_to = {
-        "plan": (before.plan, after.plan),
+        "plan": (before.plan_title, after.plan_title),
         "SKU": tuple(f"{r.sku.name} ({r.sku.sha256[:8]})" for r in (before, after)),
     }
     sections = {

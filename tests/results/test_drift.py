@@ -140,6 +140,15 @@ def test_common_hides_only_what_the_second_run_was_not_meant_to_measure_alike(ch
     assert compare(before, after, common=True).is_regression == is_regression
 
 
+@pytest.mark.parametrize(("plan", "skipped", "lost"), [("standard", 1, 0), ("delivery", 1, 1), ("standard", 2, 2)])
+def test_common_leaves_out_a_variant_that_only_the_other_plan_skips(plan, skipped, lost):
+    checks = [Check(f"rdma.loopback[ib0-{memory}]", "ib0", "passed") for memory in ("gpu", "host")]
+    before = Record(node=NodeIdentity("n"), plan="delivery", unfinished=None, checks=checks)
+    now = [replace(check, outcome="skipped") for check in checks[:skipped]] + checks[skipped:]
+
+    assert len(compare(before, replace(before, plan=plan, checks=now), common=True).lost) == lost
+
+
 def test_a_serial_that_one_run_could_not_read_and_renumbered_disks_are_no_swaps():
     def node(chassis, guid, *serials):
         disks = [DiskIdentity(f"nvme{n}n1", serial=serial) for n, serial in enumerate(serials)]
