@@ -42,6 +42,8 @@ _COMMANDS: dict[str, tuple[str, ...]] = {
     r"rdma\.allreduce": (f"NCCL_DEBUG=INFO {_OVER_NICS} {_NCCL_TEST} -g {{gpus}}",),
     # Open MPI hands the other node only the variables that -x names.
     r"fabric\.rail\[": (f"{_PERFTEST}  # Here.", f"{_PERFTEST} {{hostname}}  # On a healthy node."),
+    r"fabric\.soak_port": ("ibstat {nic}", "sudo mlxlink -d {nic} -c -m"),
+    r"fabric\.soak_counters": (_QUERY, _KERNEL_LOG),
     r"fabric\.cabling": ("sudo ibnetdiscover -p -C {nic} -P {port}", "lldpctl"),
     r"fabric\.(rail|whole_rail)": (),
     r"fabric\.rack_nvlink": ("nvidia-smi nvlink -e", f"{_MPIRUN} -x NCCL_MNNVL_ENABLE=1 {_NCCL_TEST} -g {{gpus}}"),

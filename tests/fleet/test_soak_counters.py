@@ -18,12 +18,14 @@ XID = "4,{0},{0},-;NVRM: Xid (PCI:{1}): 79, pid=1, GPU has fallen off the bus.\n
 def watched(tmp_path):
     """Takes what is done to the machine's files between two readings. The log has an old Xid, and a port old errors."""
 
-    def watch(change):
+    def watch(change, hidden=()):
         world = world_of(A100, None)[0]
+        world.hidden = hidden
         probes = machine_of(world, tmp_path / "node", tmp_path).probes
         root, reader = probes.root.path, Reader(probes, has_gpus=True, look_every_s=0)
         (root / "dev/kmsg").write_text(XID.format(1, world.gpus[0].address[:-2]))
-        (root / PORT / "counters/symbol_error").write_text("500")
+        for file in root.glob(f"{PORT}/counters/symbol_error"):
+            file.write_text("500")
         reader.read()
         change(root, world)
         reader.look()
@@ -48,6 +50,10 @@ def test_only_what_is_new_counts(watched):
 
     found = {"fabric.soak_port[mlx5_ib3]": "failed", "fabric.soak_counters[gpu5]": "failed"}
     assert watched(change) == (found, ["mlx5_ib3"])
+
+
+def test_a_job_that_is_shown_no_port_blames_no_cable(watched):
+    assert watched(lambda *_: None, ("sys/class/infiniband",))[0] == {"fabric.soak_counters[node]": "error"}
 
 
 def test_what_can_no_longer_be_read_is_not_clean(watched):

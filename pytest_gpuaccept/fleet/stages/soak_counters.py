@@ -23,11 +23,18 @@ class OfPart(NamedTuple):
     label: str = ""
 
 
+def _hides_ports(member: Member, reading: Reading) -> bool:
+    """Not one is there. A job that is shown another sys/ than the node's own run has lost no hardware."""
+    return bool(member.ports) and {port.name for port in member.ports}.isdisjoint(n.name for n in reading.counters.nics)
+
+
 def _ports(member: Member, reading: Reading) -> list[Nic]:
     """Those of the fabric that were up in the node's own run. Without any, the jobs go over plain Ethernet."""
     found = {nic.name: nic for nic in reading.counters.nics}
     if not member.ports:
         return [nic for nic in found.values() if nic.kind == "ethernet" and nic.is_up]
+    if _hides_ports(member, reading):
+        return []
     known = (found.get(port.name) or Nic(port.name, "infiniband") for port in member.ports)
     return [
         replace(nic, state="ACTIVE", pci_address=port.pci_address)
@@ -78,7 +85,7 @@ def _of_gpu(name: str, gpu: parts.Gpu, before: Reading, after: Reading) -> list[
 
 def _of_gpus(member: Member, before: Reading, after: Reading, log: KernelLog) -> Iterator[OfPart]:
     broken = kernel_events.first_broken(log, [each.pci_address for each in member.gpus])
-    is_readable = not (before.counters.driver.problem or after.counters.driver.problem)
+    is_readable = before.counters.driver.gpus and not (before.counters.driver.problem or after.counters.driver.problem)
     for index, known in enumerate(member.gpus):
         status = _listed(before.counters, known.uuid) or GpuStatus(index, uuid=known.uuid)
         gpu = parts.Gpu(index, known.pci_address, replace(status, serial=known.serial))
@@ -101,6 +108,9 @@ def _of_node(member: Member, before: Reading, after: Reading, log: KernelLog) ->
         if member.on_gpus and (driver := reading.counters.driver).problem:
             message = f"The GPUs' counters cannot be read: NVML does not start ({brief(driver.detail, 200)})."
             findings.append(error("setup", message, "Read the kernel log, reboot, and retest the node."))
+    if _hides_ports(member, before) or (member.on_gpus and not before.counters.driver.gpus):
+        message = "The job was shown none of the node's ports or none of its GPUs, so their counters were not read."
+        findings.append(error("setup", message, "Give the jobs across nodes the devices that the node's own run had."))
     if blind := [nic.name for nic in nics if not nic.counters]:
         findings.append(noted(f"Only the state of {some(blind, 4)} was watched: no error counter is readable there."))
     return worst(findings)
