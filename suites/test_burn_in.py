@@ -1,4 +1,8 @@
-"""Matmul, memory traffic and allreduce together, for the time that the plan sets."""
+"""Rounds of load for the time that the plan sets, with every result checked.
+
+A round runs matmul in every precision, attention, norms, softmax and reductions, memory patterns, host copies and
+steps from idle to full load.
+"""
 
 import pytest
 
@@ -14,16 +18,14 @@ pytestmark = pytest.mark.burn_in
 
 @pytest.mark.gpuaccept(load="burn_in")
 def test_gpu_answers(gpu: Gpu, bench: Bench, accept: Accept) -> None:
-    """The GPU stayed up, and every product and triad was right. The first wrong answer ends the burn-in."""
-    burn_in.answers(bench, gpu.name)
-    accept.note("No wrong answer.")
+    """The GPU stayed up, and every kernel, memory pattern and copy was right. A wrong answer ends the burn-in."""
+    accept.finding(burn_in.answers(bench, gpu.name))
 
 
 @pytest.mark.gpuaccept(load="burn_in")
 def test_node_answers(bench: Bench, accept: Accept) -> None:
-    """No process failed, and every allreduce was right."""
-    burn_in.answers(bench, "node")
-    accept.note("No wrong answer.")
+    """No process failed, every allreduce was right, and nothing went wrong that no one GPU answers for."""
+    accept.finding(burn_in.answers(bench, "node"), *burn_in.refusals(bench))
 
 
 @pytest.mark.gpuaccept(load="burn_in")

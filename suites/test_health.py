@@ -1,25 +1,12 @@
 """What the hardware says of itself, before the loads and after them."""
 
-import time
-
 import pytest
 
-from pytest_gpuaccept.bench import host_health
+from pytest_gpuaccept.bench import host_health, looking_back
 from pytest_gpuaccept.bench.accept import Accept
-from pytest_gpuaccept.bench.bench import Bench, afterwards, gpu_wear, kernel_log, status_in
+from pytest_gpuaccept.bench.bench import Bench, afterwards, gpu_wear, status_in
 from pytest_gpuaccept.core.facts import Nic, Node, NvmeController
-from pytest_gpuaccept.judge.finding import Stop, not_required, passed, skipped
-from pytest_gpuaccept.rules import (
-    c2c,
-    clocks,
-    gpu_health,
-    kernel_events,
-    links,
-    pcie_path,
-    peer_traffic,
-    port_settings,
-    wear,
-)
+from pytest_gpuaccept.rules import c2c, clocks, gpu_health, links, pcie_path, peer_traffic, wear
 from pytest_gpuaccept.rules.parts import Gpu, Port
 from pytest_gpuaccept.spec.sku import Sku
 
@@ -148,34 +135,22 @@ def test_under_load(gpu: Gpu, bench: Bench, accept: Accept) -> None:
 @after_the_loads
 def test_gpu_counters(expected_gpu: Gpu, bench: Bench, accept: Accept) -> None:
     """The GPU is still there, and its ECC, PCIe, NVLink and C2C errors did not grow during the run."""
-    gpu = expected_gpu
-    accept.wear(gpu_wear(bench, gpu))
-    if gpu.absence:
-        raise Stop(gpu.absence, blocked=True)
-    after = afterwards(bench)
-    status = status_in(after, gpu)
-    accept.finding(
-        passed("No error counter grew."),
-        *gpu_health.memory_growth(gpu, status),
-        *links.link_growth(gpu, status, (bench.node.pci, after.pci), time.monotonic() - bench.started),
-        *c2c.growth(gpu, status),
-    )
+    accept.wear(gpu_wear(bench, expected_gpu))
+    accept.last_look(looking_back.gpu_counters, expected_gpu)
 
 
 @after_the_loads
 def test_nic_counters(nic: Nic, expected_port: Port, bench: Bench, accept: Accept) -> None:
     """The port stayed up, its errors did not grow during the run, and on RoCE it repeated few packets."""
-    after = next((each for each in afterwards(bench).nics if each.name == nic.name), None)
-    accept.wear(wear.of_port(after or nic))
-    repeated = port_settings.retransmits(expected_port, nic, after, time.monotonic() - bench.started)
-    accept.finding(links.port_growth(nic, after), *repeated)
+    accept.wear(wear.of_port(looking_back.nic_in(afterwards(bench), nic) or nic))
+    accept.last_look(looking_back.nic_counters, expected_port)
 
 
 @after_the_loads
 def test_host_memory(bench: Bench, accept: Accept) -> None:
     """Host memory has no uncorrected error, and corrected ones do not grow (EDAC)."""
     accept.wear(wear.of_host_memory(afterwards(bench).edac))
-    accept.finding(host_health.memory_errors(bench))
+    accept.last_look(host_health.memory_errors)
 
 
 @pytest.mark.gpuaccept(when="last", first_look=host_health.disks_at_first)
@@ -186,60 +161,36 @@ def test_nvme(nvme_controller: NvmeController, bench: Bench, accept: Accept) -> 
 
 
 @pytest.mark.gpuaccept(when="last", first_look=host_health.events_at_first)
-def test_bmc_events(bench: Bench, accept: Accept) -> None:
+def test_bmc_events(accept: Accept) -> None:
     """The BMC logged no fault during the run. A plan without loads asks it only with `require: [bmc]`."""
-    accept.finding(host_health.bmc_events(bench))
+    accept.last_look(host_health.bmc_events)
 
 
 @after_the_loads
-def test_bmc_sensors(bench: Bench, accept: Accept) -> None:
+def test_bmc_sensors(accept: Accept) -> None:
     """No power supply, fan or other sensor of the BMC shows a fault. It is asked in the same runs as for its events."""
-    accept.finding(host_health.bmc_sensors(bench))
-
-
-def _lost_fault(bench: Bench) -> str | None:
-    return next((gpu.absence.fault for gpu in bench.gpus if gpu.absence and gpu.absence.cause == "hardware"), None)
+    accept.last_look(host_health.bmc_sensors)
 
 
 @after_the_loads
-def test_xid(expected_gpu: Gpu, bench: Bench, accept: Accept) -> None:
+def test_xid(expected_gpu: Gpu, accept: Accept) -> None:
     """The kernel log holds no Xid or other fault of this GPU since boot. The Xids of programs are noted."""
-    if expected_gpu.absence and (expected_gpu.withheld or expected_gpu.pci_address is None):
-        raise Stop(expected_gpu.absence, blocked=True)
-    log = kernel_log(bench)
-    if expected_gpu.pci_address is None:
-        raise Stop(skipped("Its PCI address cannot be read, so health.kernel_log reports every Xid."))
-    broken = kernel_events.first_broken(log, [gpu.pci_address for gpu in bench.gpus if not gpu.withheld])
-    accept.finding(kernel_events.of_gpu(log, expected_gpu.name, expected_gpu.pci_address, broken, _lost_fault(bench)))
+    accept.last_look(looking_back.xid, expected_gpu)
 
 
 @after_the_loads
-def test_kernel_log(bench: Bench, accept: Accept) -> None:
+def test_kernel_log(accept: Accept) -> None:
     """The kernel log holds no serious error of an NVSwitch, PCIe, host memory, the driver, or a part that has gone."""
-    gpus = {gpu.pci_address: gpu.name for gpu in bench.gpus}
-    if all(gpu.pci_address for gpu in bench.gpus):  # Or else one of them may be the rented GPU that is missing.
-        gpus |= {address: address for address in bench.neighbours}
-    nics = [port.pci_address for port in bench.ports]
-    absence = next((gpu.absence.fault for gpu in bench.gpus if gpu.absence and gpu.absence.outcome == "failed"), None)
-    accept.finding(kernel_events.of_node(kernel_log(bench), gpus, nics, _lost_fault(bench), absence))
+    accept.last_look(looking_back.node_log)
 
 
 @after_the_loads
-def test_nic_log(expected_port: Port, bench: Bench, accept: Accept) -> None:
+def test_nic_log(expected_port: Port, accept: Accept) -> None:
     """By the kernel log, the adapter's firmware has not hung, and its driver has reported no other error."""
-    port = expected_port
-    if port.nic is None and (port.withheld or port.pci_address is None):
-        raise Stop(port.absence, blocked=True)
-    if port.pci_address is None:
-        raise Stop(skipped("The port is not on the PCI bus."))
-    try:
-        log = kernel_log(bench)
-    except Stop:
-        raise Stop(not_required("kernel-log", "the kernel log cannot be read.")) from None
-    accept.finding(kernel_events.of_nic(log, port.name, port.pci_address, port.absence.fault if port.absence else None))
+    accept.last_look(looking_back.nic_log, expected_port)
 
 
 @after_the_loads
-def test_nic_flaps(nic: Nic, bench: Bench, accept: Accept) -> None:
+def test_nic_flaps(expected_port: Port, accept: Accept) -> None:
     """By the kernel log, the port's link does not go down and up."""
-    accept.finding(kernel_events.flaps(kernel_log(bench), nic.name, nic.interfaces))
+    accept.last_look(looking_back.nic_flaps, expected_port)

@@ -1,13 +1,13 @@
 """The `accept` fixture: records a measurement or a finding, and ends the check if it is bad."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, SupportsFloat
 
 from msgspec.structs import replace
 
 from pytest_gpuaccept.bench import explain
-from pytest_gpuaccept.bench.bench import Bench, Run
+from pytest_gpuaccept.bench.bench import Bench, Run, result_or_finding
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import suggestion
 from pytest_gpuaccept.core.shipped import shipped_checks
@@ -104,6 +104,11 @@ class Accept:
         """Not public: the shipped checks' way to report what a rule concluded."""
         if sum(self._builder.add(found).is_bad for found in findings):
             raise Stop
+
+    def last_look(self, judge: Callable[..., Finding], *parts: object) -> None:
+        """Not public: reports `judge(bench, *parts)`, with what this check has seen during the burn-in."""
+        last = result_or_finding(judge, self._bench, *parts)
+        self.finding(*self._bench.sightings.with_last_look(self._builder.id, last))
 
     def measured(self, measurements: Iterable[Measurement], evidence: Iterable[str]) -> None:
         """Not public: records measurements that a rule has judged already."""

@@ -6,20 +6,22 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 
 from pytest_gpuaccept.bench.machine import Machine
 from pytest_gpuaccept.core.facts import Counters, GpuStatus, Node, PciLink
 from pytest_gpuaccept.judge.finding import Finding, Stop, error
+from pytest_gpuaccept.judge.sightings import Sightings
 from pytest_gpuaccept.loads.model import Details, Series
 from pytest_gpuaccept.parsers.kernel_log import KernelLog
 from pytest_gpuaccept.probes.kernel_log import read_kernel_log
 from pytest_gpuaccept.probes.pci import read_link
 from pytest_gpuaccept.probes.tools import Completed
+from pytest_gpuaccept.record.burn_in import BurnIn
 from pytest_gpuaccept.record.folder import RunFolder
-from pytest_gpuaccept.record.model import Check, Measurement
+from pytest_gpuaccept.record.model import Measurement
 from pytest_gpuaccept.rules import parts, recovery, refusal, wear
 from pytest_gpuaccept.rules.attachment import found_links, usual_host
 from pytest_gpuaccept.rules.clocks import Observed
@@ -65,6 +67,14 @@ class Run:
     lag: Finding | None = None  # How it falls behind its siblings.
 
 
+class SoFar(NamedTuple):
+    """What is to stand if the run ends before its checks have."""
+
+    burn_in: BurnIn
+    findings: dict[str, list[Finding]]  # By the id of the check,
+    measurements: dict[str, list[Measurement]]  # as these are.
+
+
 @dataclass
 class Bench:
     machine: Machine
@@ -75,15 +85,23 @@ class Bench:
     allocation_allowed: bool
     folder: RunFolder
     scratch: Path
-    keep_interim: Callable[[list[Check]], None] = lambda checks: None
     dcgm_host: str | None = None  # The host engine that the user named.
     selected_loads: frozenset[str] = frozenset()  # Those of the selected checks. Set once, after collection.
+    selected_checks: frozenset[str] = frozenset()  # Their ids. Likewise.
+    keep_interim: Callable[[SoFar], None] = lambda so_far: None  # Likewise.
     started: float = field(default_factory=time.monotonic)
+    least_length_s: float = 0  # Up to the end of its burn-in.
+    sightings: Sightings = field(default_factory=Sightings)
     readings: dict[str, dict[str, Observed]] = field(default_factory=lambda: defaultdict(dict))  # By GPU and load.
     bridge_links: dict[str, PciLink] = field(default_factory=dict)  # The best of each, during copies from the host.
     slow_results: list[tuple[str, Finding]] = field(default_factory=list)  # Each failed metric, with its reason.
     groups: list[str] = field(default_factory=list)  # The groups of ranks that have run, in their order.
     done: dict[Hashable, Any] = field(default_factory=dict)  # What `once` remembers.
+
+    @property
+    def length_s(self) -> float:
+        """By which rates of errors are judged. A reading within the burn-in is no stricter than one at its end."""
+        return max(time.monotonic() - self.started, self.least_length_s)
 
     @cached_property
     def gpus(self) -> tuple[Gpu, ...]:
@@ -246,6 +264,10 @@ def status_in(counters: Counters, gpu: Gpu) -> GpuStatus:
     raise Stop(parts.lost(gpu.name, f"it disappeared during the run ({why})"), blocked=True)
 
 
+def events_of(log: KernelLog) -> str:
+    return "".join(f"{event.lines} x {event.line}\n" for event in log.events.values())
+
+
 @once
 def kernel_log(bench: Bench) -> KernelLog:
     failures: list[Completed] = []
@@ -257,7 +279,5 @@ def kernel_log(bench: Bench) -> KernelLog:
             found = refusal.announced(found, broken.complaint)
         raise Stop(found)
     if log.events:
-        bench.folder.keep(
-            "kernel-events.txt", "".join(f"{event.lines} x {event.line}\n" for event in log.events.values())
-        )
+        bench.folder.keep("kernel-events.txt", events_of(log))
     return log

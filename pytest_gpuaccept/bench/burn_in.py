@@ -1,116 +1,178 @@
-"""The burn-in: rounds of load until the time is up, with what has been measured kept after each."""
+"""The burn-in: rounds of load until the time is up, with what has been found kept as it goes."""
 
+import contextlib
 import math
-from dataclasses import dataclass, field, replace
-from statistics import mean, median
+import time
+from dataclasses import replace
+from statistics import median
 
-from pytest_gpuaccept.bench.bench import Bench, Device, Run, once
+from pytest_gpuaccept.bench.bench import Bench, Device, Run, SoFar, once
+from pytest_gpuaccept.bench.burn_in_course import Course
 from pytest_gpuaccept.bench.burn_in_round import placements_of, run_round
+from pytest_gpuaccept.bench.burn_in_watch import Watch
 from pytest_gpuaccept.bench.group_loads import partial_group
 from pytest_gpuaccept.bench.workers import run_of
-from pytest_gpuaccept.core.text import duration
-from pytest_gpuaccept.judge.check_builder import CheckBuilder
-from pytest_gpuaccept.judge.finding import Finding, Stop, error, skipped
+from pytest_gpuaccept.core.text import brief, counted, duration, some
+from pytest_gpuaccept.judge.finding import Finding, Stop, error, noted, passed, skipped
 from pytest_gpuaccept.judge.measurement import measurement
-from pytest_gpuaccept.loads.model import Details, Result, Series
+from pytest_gpuaccept.judge.sightings import with_remark
+from pytest_gpuaccept.loads.model import Details, Placement, Result, Series
+from pytest_gpuaccept.record.burn_in import Mark
+from pytest_gpuaccept.record.model import utc
 from pytest_gpuaccept.rules.clocks import Observed
 from pytest_gpuaccept.rules.parts import Gpu
 
 _ROUND_S, _LEAST_ROUNDS = 10.0, 8
-MOST_POINTS = 360
+_KEEP_EVERY_S = 2.0  # At most, unless there is a new fault.
+_MOST_MARKS = 50
 
 
-@dataclass
-class Trace:
-    """A series of bounded length: when it is full, neighbours merge, and each point covers twice the time."""
-
-    points: list[float] = field(default_factory=list)
-    _pending: list[float] = field(default_factory=list)
-    _stride: int = 1
-
-    def add(self, value: float) -> None:
-        self._pending.append(value)
-        if len(self._pending) == self._stride:
-            self.points.append(mean(self._pending))
-            self._pending.clear()
-        if len(self.points) == MOST_POINTS:
-            self.points = [mean(pair) for pair in zip(self.points[::2], self.points[1::2], strict=True)]
-            self._stride *= 2
+def _check_of(component: str) -> str:
+    return f"burn_in.{'node' if component == 'node' else 'gpu'}_answers[{component}]"
 
 
-Traces = dict[str, dict[str, Trace]]
+class _BurnIn:
+    def __init__(self, bench: Bench, placements: dict[str, Placement]) -> None:
+        self._bench, self._placements = bench, placements
+        self.course = Course(utc(), bench.plan.burn_in_s)
+        self._watch = Watch(bench, self._keep)
+        self._ending: list[tuple[str | None, Mark]] = []
+        self._kept = -math.inf
 
+    def _marks(self) -> list[Mark]:
+        """One for each fault, however many checks have seen it."""
+        first: dict[object, Mark] = {}
+        for fault, mark in sorted((*self._bench.sightings.marks(), *self._ending), key=lambda each: each[1].at_s):
+            first.setdefault(fault or mark, mark)
+        return list(first.values())[:_MOST_MARKS]
 
-def _keep(bench: Bench, traces: Traces, elapsed_s: float) -> None:
-    """Put what there is into the record, to stand if the run goes no further."""
-    checks = []
-    for device in bench.devices:
-        for key, trace in traces.get(device.name, {}).items():
-            if key != "allreduce":
-                builder = CheckBuilder(f"burn_in.rate[{device.name}-{key}]", device.name, part=device.label)
-                message = (
-                    f"The burn-in was cut short after {duration(elapsed_s)} of {duration(bench.plan.burn_in_s)}, "
-                    "with no wrong answer."
-                )
-                builder.add(error("setup", message, "Run it again, to its end.", "burn-in"))
-                builder.measurements.append(measurement(device.metric(f"burn_in.{key}"), [trace.points], None))
-                checks.append(builder.check())
-    bench.keep_interim(checks)
+    def _rates_so_far(self, so_far: SoFar) -> None:
+        course = self.course
+        message = (
+            f"The burn-in was cut short after {duration(course.progress.done_s)} of {duration(course.planned_s)}, "
+            "with no wrong answer."
+        )
+        for device in self._bench.devices:
+            for kind, trace in course.rates.get(device.name, {}).items():
+                if kind != "allreduce":
+                    check_id = f"burn_in.rate[{device.name}-{kind}]"
+                    so_far.findings[check_id] = [error("setup", message, "Run it again, to its end.", "burn-in")]
+                    so_far.measurements[check_id] = [
+                        measurement(device.metric(f"burn_in.{kind}"), [trace.points], None)
+                    ]
+
+    def _keep(self) -> None:
+        """Put what there is into the record, to stand if the run goes no further."""
+        with self._watch.lock:
+            so_far = SoFar(self.course.for_the_record(self._marks()), {}, {})
+            so_far.findings.update({_check_of(name): [found] for name, found in self.course.failures.items()})
+            so_far.findings.update(self._bench.sightings.so_far())
+            if self.course.state == "running":
+                self._rates_so_far(so_far)
+            with contextlib.suppress(OSError):  # A full disk is no reason to end it, and shows at the end of the run.
+                self._bench.keep_interim(so_far)
+            self._kept = time.monotonic()
+
+    def _stop(self, failures: dict[str, Finding]) -> None:
+        """`node` answers for what is no GPU's doing."""
+        gpus = {gpu.name for gpu in self._bench.gpus}
+        with self._watch.lock:
+            moment, self.course.state = self._watch.clock.moment(), "stopped"
+            for name, found in failures.items():
+                component = name if name in gpus else "node"
+                self.course.failures.setdefault(component, with_remark(found, f"That was at {moment}."))
+                self._ending.append((found.fault, Mark(*moment, _check_of(component))))
+
+    def _rounds(self) -> dict[str, Finding]:
+        """Returns what ended them early."""
+        bench, watch = self._bench, self._watch
+        rounds = max(_LEAST_ROUNDS, math.ceil(bench.plan.burn_in_s / _ROUND_S))
+        seconds = bench.plan.burn_in_s / rounds
+        for number in range(1, rounds + 1):
+            bench.machine.before_round((number - 1) / rounds)
+            result = run_round(bench, self._placements, number, seconds)
+            if result.failures:
+                return result.failures
+            watch.after_round(number * seconds)
+            seen = {gpu.name: bench.seen_during("burn-in", gpu) for gpu in bench.gpus if gpu.name in self._placements}
+            with watch.lock:
+                self.course.add(result, seen, number * seconds, watch.clock.now_s)
+            if time.monotonic() - self._kept >= _KEEP_EVERY_S:
+                self._keep()
+        return {}
+
+    def _to_the_end(self) -> None:
+        try:
+            failures = self._rounds()
+        except Stop as stop:
+            assert stop.finding
+            failures = {(stop.finding.fault or "").partition(":")[0]: stop.finding}
+        if failures:
+            self._stop(failures)
+            self._keep()  # The last readings may hang on what has just happened.
+        self._watch.finish()
+        if not failures:
+            self.course.state = "completed"
+
+    def run(self) -> Course:
+        bench, before_s = self._bench, self._bench.length_s
+        bench.least_length_s = before_s + bench.plan.burn_in_s
+        try:
+            self._watch.start()
+            self.course.started = utc()
+            self._keep()
+            self._to_the_end()
+        finally:
+            self._watch.close()
+            self._keep()
+            bench.machine.loads.close(self._placements.values())  # They keep their buffers between rounds.
+        bench.least_length_s = before_s + self.course.progress.done_s
+        return self.course
 
 
 @once
-def _burn(bench: Bench) -> tuple[Traces, dict[str, Finding]]:
-    """The traces by device, and what ended the burn-in early, if anything did."""
-    placements = placements_of(bench)
-    rounds = max(_LEAST_ROUNDS, math.ceil(bench.plan.burn_in_s / _ROUND_S))
-    seconds = bench.plan.burn_in_s / rounds
-    traces: Traces = {}
-    failures: dict[str, Finding] = {}
-    try:
-        for done in range(1, rounds + 1):
-            result = run_round(bench, placements, done, seconds)
-            if failures := result.failures:
-                break
-            for name, rates in result.rates.items():
-                for key, value in rates.items():
-                    traces.setdefault(name, {}).setdefault(key, Trace()).add(value)
-            _keep(bench, traces, done * seconds)
-        else:
-            bench.keep_interim([])  # It was not cut short, whichever of its checks were selected.
-    except Stop as stop:
-        assert stop.finding
-        failures = {(stop.finding.fault or "").partition(":")[0]: stop.finding}
-    finally:
-        bench.machine.loads.close(placements.values())  # They keep their buffers between rounds.
-    return traces, failures
+def _burn(bench: Bench) -> Course:
+    return _BurnIn(bench, placements_of(bench)).run()
 
 
-def answers(bench: Bench, component: str) -> None:
-    """Ends the check if this component ended the burn-in. `node` answers for what is no GPU's doing."""
-    _, failures = _burn(bench)
-    gpus = {gpu.name for gpu in bench.gpus}
-    for name, found in failures.items():
-        if (name if name in gpus else "node") == component:
-            raise Stop(found)
+def _what_ended(course: Course) -> Stop | None:
+    return Stop(next(iter(course.failures.values())), blocked=True) if course.failures else None
+
+
+def answers(bench: Bench, component: str) -> Finding:
+    """A failure, if this GPU or `node` ended the burn-in."""
+    course = _burn(bench)
+    if component in course.failures:
+        return course.failures[component]
+    results, kernels = counted(course.checked.total(), "result"), counted(len(course.checked), "kernel")
+    return passed(f"No wrong answer in {results} of {kernels}{' on each device' if component == 'node' else ''}.")
+
+
+def refusals(bench: Bench) -> list[Finding]:
+    if not (refused := _burn(bench).refused):
+        return []
+    why = brief(next(iter(refused.values())), 150)
+    return [noted(f"This build of torch cannot run {some(refused)} here, so the burn-in went without: {why}")]
 
 
 def rate(bench: Bench, device: Device, key: str) -> Run:
-    traces, failures = _burn(bench)
-    cut_short = Stop(next(iter(failures.values())), blocked=True) if failures else None
-    if key not in traces.get(device.name, {}):
+    course = _burn(bench)
+    cut_short = _what_ended(course)
+    if key not in course.rates.get(device.name, {}):
         raise cut_short or Stop(skipped("It needs two GPUs."))
     compared = None if key == "allreduce" else device.metric(f"burn_in.{key}")
-    results = {name: Result({kind: Series([own[kind].points]) for kind in own}) for name, own in traces.items()}
+    results = {name: Result({key: Series([own[key].points])}) for name, own in course.rates.items()}
     run = run_of(bench, results, device.name, key, compared)
+    if key == "matmul":
+        run = replace(run, details=course.shares(device.name))
     if cut_short:
         return replace(run, not_judged_because="the burn-in was cut short", remark=cut_short.finding, lag=None)
     return replace(run, not_judged_because=partial_group(bench)) if key == "allreduce" else run
 
 
 def clocks_at_the_end(bench: Bench, gpu: Gpu) -> Observed:
-    _, failures = _burn(bench)
-    if failures:
-        raise Stop(next(iter(failures.values())), blocked=True)
+    if cut_short := _what_ended(_burn(bench)):
+        raise cut_short
     return bench.seen_during("burn-in", gpu)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from pytest_gpuaccept.bench.bench import Bench, afterwards, once
+from pytest_gpuaccept.bench.looking_back import ReadCounters
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import NvmeController
 from pytest_gpuaccept.core.shipped import shipped_loads
@@ -18,6 +19,7 @@ from pytest_gpuaccept.record.model import Measurement
 from pytest_gpuaccept.rules import bmc, host, nvme, wear
 
 T = TypeVar("T")
+Keep = Callable[[str, str], str]  # Takes the name and the content of evidence. By default, the run's folder does.
 
 
 class _Asked(NamedTuple):
@@ -80,14 +82,17 @@ def disk_wear(bench: Bench, disk: NvmeController) -> list[Measurement]:
     return wear.of_disk(disk.serial, log)
 
 
-def memory_errors(bench: Bench) -> Finding:
+def memory_errors(bench: Bench, read: ReadCounters = afterwards) -> Finding:
     root = bench.machine.probes.root
-    after = afterwards(bench).edac
+    after = read(bench).edac
     has_uncorrected = any(counts.get("uncorrected") for counts in (bench.node.edac, after) if counts)
-    return host.memory_errors(bench.node.edac, after, read_edac_dimms(root, "ue" if has_uncorrected else "ce"))
+    dimms = read_edac_dimms(root, "ue" if has_uncorrected else "ce")
+    return host.memory_errors(bench.node.edac, after, dimms, bench.length_s)
 
 
-def _listed(bench: Bench, command: str, what: str, file: str, parse: Callable[[str], T]) -> tuple[T, str, str | None]:
+def _listed(
+    bench: Bench, command: str, what: str, file: str, parse: Callable[[str], T], keep: Keep | None = None
+) -> tuple[T, str, str | None]:
     """What was parsed, its evidence, and why the list may be incomplete."""
     if not _asks_bmc(bench):
         raise Stop(skipped("A plan without loads does not wait for the BMC, unless it has `require: [bmc]`."))
@@ -95,7 +100,7 @@ def _listed(bench: Bench, command: str, what: str, file: str, parse: Callable[[s
     if isinstance(done, str):
         raise Stop(bmc.unreadable(what, done))
     output, complaint = f"{done.stdout}\n{done.stderr}", None if done.returncode == 0 else done.complaint
-    evidence = bench.folder.keep(file, output)
+    evidence = (keep or bench.folder.keep)(file, output)
     try:
         return parse(output), evidence, complaint
     except ParseError as error:
@@ -114,14 +119,14 @@ def _unless_cut(found: Finding, what: str, complaint: str | None) -> Finding:
     return bmc.unreadable(what, complaint) if complaint and found.outcome == "passed" else found
 
 
-def bmc_events(bench: Bench) -> Finding:
+def bmc_events(bench: Bench, keep: Keep | None = None) -> Finding:
     before, earlier = events_at_first(bench)
-    after, later, complaint = _listed(bench, "sel", "event log", "bmc-events-after.txt", parse_events)
+    after, later, complaint = _listed(bench, "sel", "event log", "bmc-events-after.txt", parse_events, keep)
     return _unless_cut(bmc.new_events(before, after, _requires_bmc(bench)), "event log", complaint).citing(
         earlier, later
     )
 
 
-def bmc_sensors(bench: Bench) -> Finding:
-    listed, evidence, complaint = _listed(bench, "sdr", "sensors", "bmc-sensors.txt", parse_sensors)
+def bmc_sensors(bench: Bench, keep: Keep | None = None) -> Finding:
+    listed, evidence, complaint = _listed(bench, "sdr", "sensors", "bmc-sensors.txt", parse_sensors, keep)
     return _unless_cut(bmc.sensors(listed, _requires_bmc(bench)), "sensors", complaint).citing(evidence)

@@ -1,6 +1,7 @@
 """A machine as a run uses it: its probes and its load runner. The simulation provides the same two."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,7 @@ class Machine:
     loads: LoadRunner
     sample_interval_s: float = 1.0  # Of the telemetry.
     is_shared: bool = False  # Whether another run could load the same parts.
+    before_round: Callable[[float], None] = lambda share: None  # Is told what share of a burn-in is done.
 
     def close(self) -> None:
         self.loads.close()

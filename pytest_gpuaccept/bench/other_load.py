@@ -15,6 +15,7 @@ from pytest_gpuaccept.rules.parts import Gpu
 from pytest_gpuaccept.spec.metrics import Cpus, OtherWork, family_of
 
 _EVERY_S = 0.5
+MOST_TURNS = 128
 _EXPOSURES: dict[Cpus, Exposure] = {
     "one core": ONE_CORE,
     "memory": MEMORY,
@@ -31,8 +32,24 @@ class _Turn:
     users: dict[str, list[Users]] = field(default_factory=lambda: defaultdict(list))  # By GPU.
 
 
+@dataclass
+class _Turns:
+    """The runs of one load. Of a burn-in's thousands, an even sample is kept."""
+
+    kept: list[_Turn] = field(default_factory=list)
+    _count: int = 0
+    _stride: int = 1
+
+    def add(self, turn: _Turn) -> None:
+        if self._count % self._stride == 0:
+            self.kept.append(turn)
+        self._count += 1
+        if len(self.kept) > MOST_TURNS:
+            self.kept, self._stride = self.kept[::2], 2 * self._stride
+
+
 @once
-def _turns(bench: Bench) -> dict[str, list[_Turn]]:
+def _turns(bench: Bench) -> dict[str, _Turns]:
     return {}
 
 
@@ -47,7 +64,7 @@ class OtherLoadWatch:
 
     def __init__(self, bench: Bench, load: str, processes: int = 1) -> None:
         self._bench, self._turn = bench, _Turn()
-        _turns(bench).setdefault(load, []).append(self._turn)
+        _turns(bench).setdefault(load, _Turns()).add(self._turn)
         # The worker that copies between all pairs keeps its hold on every GPU.
         self._most_own = processes + 1 if has_run(bench, "p2p") else processes
         self._readings: list[Usage] = []
@@ -122,7 +139,7 @@ def of_metric(bench: Bench, metric: str, gpu: Gpu | None) -> Finding | None:
         turn
         for load, each in _turns(bench).items()
         if any(fnmatchcase(load, pattern) for pattern in patterns)
-        for turn in each
+        for turn in each.kept
         if not (gpu and turn.users) or gpu.name in turn.users  # GPUs copy one at a time.
     ]
     found = [each for turn in turns if (each := _during(bench, turn, work, gpu))]

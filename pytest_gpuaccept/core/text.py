@@ -86,6 +86,19 @@ def exact_time(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds % 60 == 0 else f"{seconds:.13g} s"
 
 
+def lapse(seconds: float) -> str:
+    """As exactly as it takes to find a moment in a log."""
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def spoken_time(utc: str) -> str:
+    """A record's time, for a sentence."""
+    return utc.replace("T", " ").replace("Z", " UTC")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
 

@@ -121,6 +121,7 @@ class Entry:
         self._clauses = _shared(tuple(clause.key for clause in record.sku.clauses or ()))
         record.checks = [shortened(check) for check in record.checks if _bears_on_standing(check)]
         record.sku, record.telemetry = replace(record.sku, clauses=None, description="", source=""), None
+        record.burn_in = record.burn_in and record.burn_in.in_brief()
 
     def _add_figures(self, checks: Iterable[Check]) -> None:
         kinds: dict[str, PartKind] = {part.component: part.kind for part in self.parts if part.kind in ("gpu", "nic")}

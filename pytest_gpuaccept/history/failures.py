@@ -21,7 +21,7 @@ from pytest_gpuaccept.history.stays import Stay, Stays
 from pytest_gpuaccept.record.history import Attention, Kind
 from pytest_gpuaccept.record.model import Check, Measurement, Verdict
 from pytest_gpuaccept.runs.parts import of_one_machine
-from pytest_gpuaccept.runs.run import LOST, SWAP, Run, is_failure, loads_among
+from pytest_gpuaccept.runs.run import LOST, REBOOT, SWAP, Run, is_failure, loads_among
 from pytest_gpuaccept.runs.standing import Standing, standing
 
 _ONLY_WHEN_WRONG = ("fleet", "scaling")  # A fleet has these checks of a node only if they find something.
@@ -167,7 +167,9 @@ class Conduct:
         ]
         if wrong and not latest.run.damage:
             return latest, wrong, "Its latest run failed."
-        owed = [(failure, why) for failure, why in self.stands.unsettled if failure.check.name not in (LOST, SWAP)]
+        owed = [
+            (failure, why) for failure, why in self.stands.unsettled if failure.check.name not in (LOST, SWAP, REBOOT)
+        ]
         if not owed:
             return None
         failure, why = owed[-1]

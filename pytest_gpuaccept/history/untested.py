@@ -12,7 +12,7 @@ from pytest_gpuaccept.history.item import LISTED_DAYS, MONTH_DAYS, Item
 from pytest_gpuaccept.history.past import Node, Past, PastRun
 from pytest_gpuaccept.history.stays import Stays
 from pytest_gpuaccept.record.history import Attention
-from pytest_gpuaccept.runs.run import LOST, SWAP, loads_among
+from pytest_gpuaccept.runs.run import LOST, REBOOT, SWAP, loads_among
 
 _FEWEST_DAYS, _TURNS = 14, 3
 
@@ -62,9 +62,9 @@ def _without_a_result(past: Past, node: Node) -> Item | None:
 
 
 def _owed_a_plan(conduct: Conduct) -> Item | None:
-    """After a part was swapped, or a record was lost."""
+    """After a part was swapped, a record was lost, or the node went down under a burn-in."""
     for failure, _ in conduct.stands.unsettled:
-        if failure.check.name in (LOST, SWAP):
+        if failure.check.name in (LOST, SWAP, REBOOT):
             action = f"Run the plan `{failure.terms.plan}` on it."
             attention = Attention(kind="not tested", message=failure.check.message, action=action)
             return Item(attention, [conduct.node]).dated(conduct.node.runs[-1])

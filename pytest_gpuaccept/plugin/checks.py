@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from pytest_gpuaccept.bench.bench import Bench
+from pytest_gpuaccept.bench.bench import Bench, SoFar
 from pytest_gpuaccept.core.secrets import redact, secret_values
 from pytest_gpuaccept.core.text import brief, printable
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
@@ -18,7 +18,7 @@ from pytest_gpuaccept.plugin.collection import Collection, component_of, is_ship
 from pytest_gpuaccept.plugin.fixtures import CHECK_BUILDER
 from pytest_gpuaccept.plugin.run_options import RunOptions
 from pytest_gpuaccept.plugin.secrecy import scrub_report
-from pytest_gpuaccept.plugin.shared_state import SharedState
+from pytest_gpuaccept.plugin.shared_state import Interim, SharedState
 from pytest_gpuaccept.record.model import Cause, Check
 from pytest_gpuaccept.record.scrub import scrub_check
 from pytest_gpuaccept.rules import advice, pod
@@ -38,6 +38,9 @@ class Checks:
         self, config: pytest.Config, bench: Bench, collection: Collection, shared: SharedState, run_options: RunOptions
     ) -> None:
         self.bench, self.collection, self.shared, self.run_options = bench, collection, shared, run_options
+        # An xdist worker has none. The controller then finds what is new within a second.
+        self._controller = config.pluginmanager.get_plugin("gpuaccept-controller")
+        self._items: dict[str, pytest.Item] = {}  # Those that are to run, by the id of their check.
         self.secrets = secret_values()  # The checks of a site may bring more.
         self.strict = config.option.gpuaccept_strict
         self.required = {*bench.plan.declared.require, *bench.sku.declared.require}
@@ -48,18 +51,48 @@ class Checks:
         waivers = unambiguous(self.run_options.waivers, self.collection.ids.values())
         return waived(check, waivers, printable(self.bench.node.hostname), self.run_options.day)
 
-    def pytest_collection_finish(self) -> None:
-        self.shared.loads.write(sorted(self.bench.selected_loads - {"torch"}))  # Starting torch loads nothing.
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+    def _builder(self, item: pytest.Item) -> CheckBuilder:
         docstring = inspect.getdoc(item.function) if hasattr(item, "function") else None
         title, _, action = (docstring or "").partition("\n\n")
         part = component_of(item)
         name, label = (part.name, part.label) if part else ("node", "")
-        item.stash[CHECK_BUILDER] = CheckBuilder(
+        return CheckBuilder(
             self.collection.ids[item], name, brief(title), brief(action), label, self.strict, self.required
         )
+
+    def _check(self, item: pytest.Item, builder: CheckBuilder) -> Check:
+        check = builder.check()
+        if is_shipped(item.path):
+            check.action = advice.fitted(check, self.bench.node, component_of(item))
+            if self.bench.node.image.in_pod:
+                pod.fit(check, self.bench.node, own_dcgm=not self.bench.dcgm_host)
+        check = self._waived(check)
+        scrub_check(check, self.secrets if is_shipped(item.path) else secret_values())
+        return check
+
+    def _keep_interim(self, so_far: SoFar) -> None:
+        checks = []
+        for check_id, findings in so_far.findings.items():
+            if item := self._items.get(check_id):
+                builder = self._builder(item)
+                builder.measurements += so_far.measurements.get(check_id, ())
+                for found in findings:
+                    builder.add(found)
+                checks.append(self._check(item, builder))
+        self.shared.interim.write(Interim(checks, so_far.burn_in))
+        if (
+            self._controller and not so_far.burn_in.progress.done_s
+        ):  # The first load is as likely as any to trip a fuse.
+            self._controller.catch_up()
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._items = {self.collection.ids[item]: item for item in session.items}
+        self.bench.selected_checks, self.bench.keep_interim = frozenset(self._items), self._keep_interim
+        self.shared.loads.write(sorted(self.bench.selected_loads - {"torch"}))  # Starting torch loads nothing.
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        item.stash[CHECK_BUILDER] = self._builder(item)
         item.stash[CHECK_BUILDER].is_waived = lambda check: bool(self._waived(check).waiver)
         if (marker := item.get_closest_marker("cause")) and not _marked_cause(item) and not is_shipped(item.path):
             raise ValueError(f"the marker cause takes one of {', '.join(typing.get_args(Cause))}, not {marker.args}")
@@ -112,13 +145,7 @@ class Checks:
                 replace(found, cause=cause) if found.outcome in ("failed", "warning") and not found.blocked else found
                 for found in builder.findings
             ]
-        check = builder.check()
-        if is_shipped(item.path):
-            check.action = advice.fitted(check, self.bench.node, component_of(item))
-            if self.bench.node.image.in_pod:
-                pod.fit(check, self.bench.node, own_dcgm=not self.bench.dcgm_host)
-        check = self._waived(check)
-        scrub_check(check, self.secrets if is_shipped(item.path) else secret_values())
+        check = self._check(item, builder)
         check.duration_s = round(call.duration, 3)
         report.gpuaccept = msgspec.json.encode(check).decode()  # type: ignore[attr-defined]
         if check.is_bad:

@@ -49,7 +49,7 @@ class Controller:
         self.record = Record(node=NodeIdentity(name), simulated=simulated, strict=options.gpuaccept_strict)
         self.record.plan = printable(Path(options.gpuaccept_plan).stem)
         out = shared.folder / "out" if self.listing else options.gpuaccept_out
-        self._given, self.run_options = OptionFiles(config), RunOptions()
+        self._given, self.run_options = OptionFiles(config, name), RunOptions()
         self.publisher = Publisher(self.record, RunFolder.create(Path(out) if out else None, name), key=self._given.key)
         self.progress = ProgressPrinter()
         config.add_cleanup(self.progress.stop)
@@ -100,8 +100,11 @@ class Controller:
             self.run_options, self.history = self._given.run_options(bench, self.record)
         self.publisher.save_record()
 
+    def catch_up(self) -> None:
+        self.files.catch_up(self.shared.interim.read)
+
     def pytest_sessionstart(self) -> None:
-        self.progress.start(lambda: self.files.catch_up(self.shared.interim.read()))
+        self.progress.start(self.catch_up)
 
     def pytest_report_collectionfinish(self) -> str:
         if self.no_sku:
@@ -116,7 +119,7 @@ class Controller:
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         if not nodeid.startswith(SHIPPED_PREFIX):  # A site's check could end the process.
-            self.files.catch_up(self.shared.interim.read())
+            self.catch_up()
         if not self.telemetry.has_begun:
             self.telemetry.begin(self.bench, with_load=bool(self.shared.loads.read()))
         check_id = self.recorder.check_id_of(nodeid)

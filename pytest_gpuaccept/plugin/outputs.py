@@ -17,8 +17,10 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.secrets import hide, secret_values
 from pytest_gpuaccept.plugin.run_options import path_of
+from pytest_gpuaccept.plugin.shared_state import Interim
 from pytest_gpuaccept.record.folder import JUNIT, REPORT, RUN_FILES, write_named
-from pytest_gpuaccept.record.model import Check
+from pytest_gpuaccept.record.model import Check, Record
+from pytest_gpuaccept.record.verdict import regroup
 from pytest_gpuaccept.reports import terminal
 from pytest_gpuaccept.reports.certificate import render_certificate
 from pytest_gpuaccept.reports.prometheus import render_textfile
@@ -122,9 +124,9 @@ class ResultFiles:
     textfile: Path | None
     before_reports: Callable[[], None]
     _unsaved: bool = False
-    _interim: list[Check] = field(default_factory=list)
+    _interim: Interim = field(default_factory=Interim)
     _reported: float = field(default_factory=time.monotonic)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def drop_clashing_copies(self) -> BadInput | None:
         """If an option names one of the run's own files, no copy is written. Returns the error to raise."""
@@ -146,15 +148,21 @@ class ResultFiles:
         if self.textfile:
             write_named(self.textfile, render_textfile(self.publisher.record))
 
-    def _save(self) -> None:
+    def _with_interim(self) -> Record:
+        record = self.publisher.record
+        done = {check.id for check in record.checks}
+        if not (more := [check for check in self._interim.checks if check.id not in done]):
+            return replace(record, checks=list(record.checks))
+        regroup(record := replace(record, checks=record.checks + more))
+        return record
+
+    def _save(self, *, with_reports: bool = False) -> None:
         """A file that cannot be written now is tried again at the end, where it decides the exit code."""
         with self._lock, contextlib.suppress(OSError):
             self._unsaved = False
-            if reports_are_due := time.monotonic() - self._reported >= _REPORTS_EVERY_S:
+            if reports_are_due := with_reports or time.monotonic() - self._reported >= _REPORTS_EVERY_S:
                 self.before_reports()
-            record = self.publisher.record
-            done = {check.id for check in record.checks}
-            record = replace(record, checks=record.checks + [check for check in self._interim if check.id not in done])
+            record = self._with_interim()
             if reports_are_due:
                 self.publisher.save_all(record)
                 self._reported = time.monotonic()
@@ -167,10 +175,13 @@ class ResultFiles:
         if check.outcome == "failed" or (check.outcome not in ("passed", "skipped") and not check.consequence_of):
             self._save()
 
-    def catch_up(self, interim: list[Check]) -> None:
-        if interim != self._interim or self._unsaved:
-            self._interim = interim
-            self._save()
+    def catch_up(self, read_interim: Callable[[], Interim]) -> None:
+        with self._lock:
+            if (interim := read_interim()) != self._interim:
+                self._interim, self.publisher.record.burn_in = interim, interim.burn_in
+                self._save(with_reports=True)
+            elif self._unsaved:
+                self._save()
 
     def finish(self, exit_code: int | None, html_page: Callable[[], bytes | None]) -> str | None:
         """Returns a note for the user, if some file in the folder was not sealed."""

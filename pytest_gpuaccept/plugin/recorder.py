@@ -140,7 +140,11 @@ class Recorder:
 
     def close(self, bench: Bench, shared: SharedState, run_options: RunOptions, history: History) -> None:
         record = self.record
-        for check in shared.interim.read():
+        interim = shared.interim.read()
+        record.burn_in = interim.burn_in
+        if record.burn_in and record.burn_in.state == "running":
+            record.burn_in.state = "interrupted"
+        for check in interim.checks:
             if all(check.id != other.id for other in record.checks):
                 add_check(record, check)
         record.node.software |= torch_versions(bench.folder)

@@ -21,6 +21,7 @@ from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.record.plain_files import is_plain
 from pytest_gpuaccept.record.seal import sha256_of
 from pytest_gpuaccept.record.signature import check_key
+from pytest_gpuaccept.runs.dated import DatedRuns
 from pytest_gpuaccept.runs.node import History
 from pytest_gpuaccept.runs.retest import Retest
 from pytest_gpuaccept.spec.plan import IN_FLEET, burn_in_length
@@ -83,7 +84,8 @@ class RunOptions:
 class OptionFiles:
     """The options' files. Read before the run's folder is made, which changes what `latest` leads to."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, name: str) -> None:
+        self._dated = None if config.option.gpuaccept_out else DatedRuns(DEFAULT_HOME, name)
         self.key: Path | None = None
         self.problem: BadInput | None = None  # To be raised once there is a record that can say so.
         self._earlier: Path | None = None
@@ -110,7 +112,9 @@ class OptionFiles:
 
     def run_options(self, bench: Bench, record: Record) -> tuple[RunOptions, History]:
         record.repaired = self._repaired
-        history = History.before(record, bench.folder.path, self._earlier)
-        record.follows += self._follows
+        history = History.before(
+            record, bench.folder.path, self._earlier, self._dated.unsettled() if self._dated else ()
+        )
+        record.follows += [digest for digest in self._follows if digest not in record.follows]
         retest = begin_retest(history.attempt, history, bench, record) if history.attempt else None
         return RunOptions(self._waivers, retest), history

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
+from pytest_gpuaccept.record.burn_in import BurnIn
 from pytest_gpuaccept.record.folder import write_whole
 from pytest_gpuaccept.record.model import Check, LeftOut
 
@@ -20,6 +21,13 @@ class Selection(Struct):
     longest_s: float = 0
     misfits: list[str] = []  # Why selected training jobs cannot run here.
     in_rack: bool = False  # The node is a tray of an NVLink domain.
+
+
+class Interim(Struct):
+    """What has been found for checks that have not ended."""
+
+    checks: list[Check] = []
+    burn_in: BurnIn | None = None
 
 
 class Carried(Struct):
@@ -47,5 +55,5 @@ class SharedState:
         self.folder = folder
         self.selection = SharedFile(folder / "selection", Selection)
         self.loads = SharedFile(folder / "loads", list[str])
-        self.interim = SharedFile(folder / "interim", list[Check])  # Findings of a check that is still running.
+        self.interim = SharedFile(folder / "interim", Interim)
         self.carried = SharedFile(folder / "carried", Carried)

@@ -133,7 +133,7 @@ def _bench(
     options = config.option
     level = plan.dcgm_level if options.gpuaccept_dcgm_level is None else options.gpuaccept_dcgm_level
     allocation, dcgm_host = options.gpuaccept_allocation, options.gpuaccept_dcgm_host
-    return Bench(machine, node, sku, plan, level, allocation, folder, shared.folder, shared.interim.write, dcgm_host)
+    return Bench(machine, node, sku, plan, level, allocation, folder, shared.folder, dcgm_host)
 
 
 def _add(config: pytest.Config, **plugins: object) -> None:
@@ -167,6 +167,8 @@ def _start_controller(config: pytest.Config) -> None:
     if config.option.gpuaccept_out and not asks_for_a_listing(config):
         holding.enter_context(sole_writer(Path(config.option.gpuaccept_out)))
     controller = Controller(config, shared)
+    if not config.option.gpuaccept_out:  # So that another run does not take its burn-in for one that was cut off.
+        holding.enter_context(sole_writer(controller.publisher.folder.path))
     with controller.starting():
         refuse_repeated_options(config)
         folder = controller.publisher.folder

@@ -49,10 +49,11 @@ class Probes:
         )
         return replace(gpu, processes=named)
 
-    def counters(self, *, builder_allowed: bool = False) -> Counters:
+    def counters(self, *, builder_allowed: bool = False, under_load: bool = False) -> Counters:
         pci = read_pci(self.root)
         on_builder = builder_allowed and not any(device.is_gpu for device in pci)
-        driver = Driver("not started") if on_builder else self.nvml.read()
+        read = self.nvml.read_again if under_load else self.nvml.read
+        driver = Driver("not started") if on_builder else read()
         driver = replace(driver, gpus=tuple(map(self._with_process_names, driver.gpus)))
         return Counters(driver, pci, read_nics(self.root, pci), host.read_edac(self.root))
 

@@ -22,10 +22,12 @@ class Nvml:
     deadline_s: float = 30
     start_deadline_s: float = 120  # Without persistence mode, starting takes seconds for each GPU.
     _worker: Worker | None = None
+    _last: Driver | None = None  # What `read_again` found at its last fresh start.
 
-    def another(self, log: Path) -> "Nvml":
-        """With a child of its own, for another thread. It gives up sooner, since it only takes samples."""
-        return Nvml(self.environ, log, self.setup, min(self.deadline_s, _SAMPLE_DEADLINE_S), self.start_deadline_s)
+    def another(self, log: Path, *, patient: bool = False) -> "Nvml":
+        """With a child of its own, for another thread. Unless `patient`, it gives up soon, as suits taking samples."""
+        deadline_s = self.deadline_s if patient else min(self.deadline_s, _SAMPLE_DEADLINE_S)
+        return Nvml(self.environ, log, self.setup, deadline_s, self.start_deadline_s)
 
     def _start(self) -> tuple[Driver, int]:
         # The old child stays until then: without persistence mode, the counters go with the last client.
@@ -65,6 +67,15 @@ class Nvml:
                         break
             index += 1
         return replace(driver, gpus=tuple(gpus))
+
+    def read_again(self) -> Driver:
+        """Beside a load: without a fresh start, or a check of the InfoROM. Only `read` may find that a GPU has gone."""
+        if self._last and not self._last.problem:
+            gpus = [self._ask("status", index=index, under_load=True) for index in range(len(self._last.gpus))]
+            if not any(isinstance(each, Failure) or each.lost or not each.uuid for each in gpus):
+                return replace(self._last, gpus=tuple(gpus))
+        self._last = self.read()
+        return self._last
 
     def sample(self, uuids: list[str]) -> dict[str, GpuSample]:
         """Empty once NVML has hung: a load must not wait for it at every tick."""

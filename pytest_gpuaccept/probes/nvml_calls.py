@@ -170,6 +170,7 @@ _STATUS: dict[str, Callable[[Handle], Any]] = {
         lambda: _clock_events(gpu), lambda bits: bits & sum(HARMFUL_CLOCK_EVENTS), lambda old, new: old & new
     ),
 }
+_ONLY_AT_REST = ("inforom_valid", "clock_events")  # The one reads the flash, and the other may wait.
 _SAMPLE: dict[str, Callable[[Handle], Any]] = {
     "temperature_c": _temperature,
     "clock_events": _clock_events,
@@ -202,7 +203,7 @@ def start() -> tuple[Driver, int]:
         return Driver(_START_PROBLEMS.get(error.value, "broken"), str(error)), 0
 
 
-def status(index: int) -> GpuStatus:
+def status(index: int, under_load: bool = False) -> GpuStatus:
     try:
         gpu = get("HandleByIndex", index)
     except pynvml.NVMLError as error:
@@ -210,6 +211,8 @@ def status(index: int) -> GpuStatus:
         return GpuStatus(index, None if gap.kind == "no permission" else str(error), gaps={"uuid": gap})
     readings, gaps, lost = {}, {}, None
     for name, read in _STATUS.items():
+        if under_load and name in _ONLY_AT_REST:
+            continue
         try:
             readings[name] = read(gpu)
         except pynvml.NVMLError as error:

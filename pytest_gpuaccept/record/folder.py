@@ -26,13 +26,30 @@ ATTEMPT_COPY, REJUDGED_COPY, OWN_COPY = "attempt-{}.json", "rejudged-{}.json", "
 RECORD_COPIES = (ATTEMPT_COPY, REJUDGED_COPY, OWN_COPY.format(RESULT))
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """A reader, or a crash, meets the old content or the new, never half. A link is replaced, not followed."""
+def _flush(path: Path) -> None:
+    """A file, or the names in a folder. Some file systems cannot."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def write_whole(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """A reader, or a crash, meets the old content or the new, never half. A link is replaced, not followed.
+
+    With `durable` that holds for a power cut too.
+    """
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         draft.unlink(missing_ok=True)
         draft.write_bytes(content)
+        if durable:
+            _flush(draft)
         draft.replace(path)
+        if durable:
+            _flush(path.parent)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
@@ -76,10 +93,20 @@ def set_aside(folder: Path, names: Iterable[str]) -> Path | None:
     return aside
 
 
+def _in_a_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9._-]", "_", name)[:64]
+
+
+def dated_folders(home: Path, name: str) -> list[Path]:
+    """Those that `dated_folder` has made for that name."""
+    own = re.compile(rf"\d{{8}}T\d{{6}}Z-{re.escape(_in_a_name(name))}(-\d+)?")
+    return [folder for folder in home.glob("*Z-*") if own.fullmatch(folder.name)]
+
+
 def dated_folder(home: Path, name: str) -> Path:
     """A new one, with a `latest` link to it."""
     home.mkdir(parents=True, exist_ok=True)
-    folder = new_folder(home, f"{_stamp()}-{re.sub(r'[^A-Za-z0-9._-]', '_', name)[:64]}")
+    folder = new_folder(home, f"{_stamp()}-{_in_a_name(name)}")
     with contextlib.suppress(OSError):  # Some file systems have no links.
         (link := home / f".latest.{os.getpid()}").symlink_to(folder.name)
         link.replace(home / "latest")
@@ -109,13 +136,21 @@ class RunFolder:
     def evidence(self) -> Path:
         return self.path / EVIDENCE
 
+    def path_of(self, name: str) -> str:
+        """Within the folder, of the evidence that `keep` saves under that name."""
+        return f"{EVIDENCE}/{re.sub(r'[^A-Za-z0-9._-]', '_', redact(name, secret_values()))[:150]}"
+
     def keep(self, name: str, content: str | bytes) -> str:
         """Save raw output, less any secret. Returns its path within the folder."""
-        secrets = secret_values()
-        name = re.sub(r"[^A-Za-z0-9._-]", "_", redact(name, secrets))[:150]
         raw = content.encode(errors="replace") if isinstance(content, str) else content
-        write_whole(self.evidence / name, redact_bytes(raw, secrets))
-        return f"{EVIDENCE}/{name}"
+        write_whole(self.path / (kept := self.path_of(name)), redact_bytes(raw, secret_values()))
+        return kept
+
+    def flush(self) -> None:
+        """So that the folder and its evidence outlast a power cut."""
+        files = (*self.evidence.glob("*"), self.path / SKU_FILE, self.path / PLAN_FILE)
+        for path in (*filter(is_plain, files), self.evidence, self.path, self.path.parent):
+            _flush(path)
 
     def keep_record(self, name: str, content: bytes) -> str:
         """As `keep`, for the copy of a record, which is read again."""

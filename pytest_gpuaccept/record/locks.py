@@ -38,6 +38,20 @@ def _take(lock: Path) -> int:
         os.close(descriptor)
 
 
+def is_being_written(folder: Path) -> bool:
+    try:
+        descriptor = os.open(folder / LOCK, os.O_RDONLY | _SAFELY)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
+
+
 @contextlib.contextmanager
 def sole_writer(out: Path | None) -> Iterator[None]:
     """Makes the folder, and holds it. The kernel frees the lock of a run that was killed. None is for a new folder."""

@@ -75,6 +75,7 @@ def _templates() -> jinja2.Environment:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"figure": text.figure, "size": text.binary_size, "duration": text.duration}
+    environment.filters["lapse"] = text.lapse
     environment.globals |= {"wording": wording, "charts": charts, "brief": text.brief, "some": text.some}
     environment.globals |= {"signing": signing, "findings": findings, "fold": fold}
     return environment
@@ -97,6 +98,8 @@ def render_certificate(record: Record) -> str:
         wear=wear,
         wear_tables=wear.tables(record),
         plots=telemetry.plots(record),
+        burn_in_plots=telemetry.burn_in_plots(record),
+        device_colours=telemetry.device_colours,
         event_colours=telemetry.EVENT_COLOURS,
         states=_states(record),
         by_check=_by_check(record),

@@ -94,8 +94,9 @@ class Frame:
         bands: Sequence[Span] = (),
         least_top: float = 0,
         height: int = 104,
+        marks: Sequence[Span] = (),
     ) -> Markup:
-        """The y axis starts at zero. Every other band is shaded."""
+        """The y axis starts at zero. Every other band is shaded. A mark is an upright line."""
         values = [y for line in lines for y in line.ys if y is not None]
         top = axis_top([least_top, *values, *(limit.value for limit in limits)])
         head, bottom = 18.0, height - 5.0
@@ -106,6 +107,7 @@ class Frame:
             parts += [self._rule(y, GRID), text(figure(tick), self.left - 5, y + 3.5, "end")]
         parts += [self._rule(bottom - limit.value * scale, RED, stroke_dasharray="5 3") for limit in limits]
         parts += [self._path(line, bottom, scale) for line in lines]
+        parts += [self._box(mark, head, bottom - head, mark.colour, 1.5) for mark in marks]
         parts.append(text(title, self.left, 13, colour=INK, font_weight="bold", font_size="12"))
         named = ", ".join(limit.label for limit in limits)
         parts.append(text(named and f"- - {named}", self.width - self.right, 13, "end", RED))

@@ -1,4 +1,4 @@
-"""The certificate's plots of what the GPUs did."""
+"""The certificate's plots of what the GPUs did: in the whole run, and in its burn-in."""
 
 from collections.abc import Iterator
 from itertools import groupby, pairwise
@@ -9,10 +9,12 @@ from markupsafe import Markup
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.facts import HARMFUL_CLOCK_EVENTS, POWER_CAP
 from pytest_gpuaccept.core.text import figure
+from pytest_gpuaccept.record.burn_in import BurnIn
 from pytest_gpuaccept.record.model import GpuTelemetry, Record, Telemetry
 from pytest_gpuaccept.reports.charts import Frame, LimitLine, Line, Span, colour_of
 from pytest_gpuaccept.reports.svg import RED
 
+_PLACES = 200  # On the time axis.
 EVENT_COLOURS = {"none": "#cfe6d8", "power cap": "#f0c674", "slowed by heat or power supply": RED}
 
 
@@ -32,6 +34,8 @@ PANELS = {
     "sm_clock_mhz": Panel("SM clock", "MHz", "maximum"),
     "memory_clock_mhz": Panel("Memory clock", "MHz", "maximum"),
 }
+BURN_IN_PANELS = {"matmul_tflops": Panel("Matmul rate", "TFLOPS")}
+BURN_IN_PANELS |= {quantity: PANELS[quantity] for quantity in ("temperature_c", "power_w")}
 
 
 def time_unit(duration_s: float) -> tuple[str, int]:
@@ -85,3 +89,35 @@ def plots(record: Record) -> list[Markup]:
         charts.append(frame.chart(f"{panel.title} ({panel.unit})", lines, limits, bands, panel.least_top))
     events = frame.strips("Clock events", [(gpu.name, list(_events(telemetry, gpu))) for gpu in telemetry.gpus])
     return [frame.labels("Phases", bands), *charts, events, frame.axis(*time_unit(telemetry.duration_s))]
+
+
+def device_colours(burn_in: BurnIn) -> dict[str, str]:
+    return {name: colour_of(n) for n, name in enumerate(burn_in.series)}
+
+
+def _marks(burn_in: BurnIn, end_s: float) -> Iterator[Span]:
+    """Faults that the plot cannot tell apart share one."""
+    for _, run in groupby(enumerate(burn_in.marks, 1), lambda each: round(_PLACES * each[1].at_s / (end_s or 1))):
+        (first, mark), *others = run
+        yield Span(f"{first}-{others[-1][0]}" if others else str(first), mark.at_s, mark.at_s, RED)
+
+
+def burn_in_plots(record: Record) -> list[Markup]:
+    """Over the whole time that was planned, so that an early end shows. Each fault's line bears its number."""
+    if not (burn_in := record.burn_in) or not burn_in.times_s:
+        return []
+    end_s = max(burn_in.planned_s, *burn_in.times_s, *(mark.at_s for mark in burn_in.marks))
+    frame, colours = Frame(end_s), device_colours(burn_in)
+    marks = list(_marks(burn_in, end_s))
+    charts = [frame.labels("Faults", marks)] if marks else []
+    for quantity, panel in BURN_IN_PANELS.items():
+        lines = [
+            Line(name, burn_in.times_s, own[quantity], colours[name])
+            for name, own in burn_in.series.items()
+            if len(own.get(quantity, ())) == len(burn_in.times_s)
+        ]
+        limits = limits_of(record.telemetry, quantity) if record.telemetry and quantity in PANELS else []
+        if lines:
+            charts.append(frame.chart(f"{panel.title} ({panel.unit})", lines, limits, height=130, marks=marks))
+    unit, per_unit = time_unit(end_s)
+    return [*charts, frame.axis(f"{unit} into the burn-in", per_unit)]

@@ -66,12 +66,13 @@ def new_events(before: Sequence[BmcEvent], after: Sequence[BmcEvent], required: 
     """Older events include the racking, and parts that were replaced since. A cleared log uses its ids again."""
     known = {(event.id, event.when) for event in before}
     new = [event for event in after if (event.id, event.when) not in known]
-    found = [
-        _judged(event.event, f"During the run the BMC logged {_spelled(event)}.", required)
+    faults = [
+        found.about(_spelled(event))
         for event in new
         if event.asserted
+        and (found := _judged(event.event, f"During the run the BMC logged {_spelled(event)}.", required))
     ]
-    if faults := [finding for finding in found if finding]:
+    if faults:
         return worst(faults)
     if after and after[-1].asserted and _says("^log full", after[-1].event):
         action = "Save the log and clear it: `ipmitool sel save FILE`, then `ipmitool sel clear`."
@@ -98,5 +99,5 @@ def sensors(listed: Sequence[BmcSensor], required: bool = False) -> Finding:
     """`ns` is no reading, as of an empty fan header."""
     if not (read := [sensor for sensor in listed if sensor.status != "ns"]):
         return unreadable("sensors", "none has a reading")
-    found = filter(None, (_of_sensor(sensor, required) for sensor in read))
+    found = [fault.about(f"{each.name} {each.entity}") for each in read if (fault := _of_sensor(each, required))]
     return worst([passed(f"{counted(len(read), 'sensor')} read, and no fault."), *found])

@@ -19,6 +19,7 @@ RETIRED_PAGES_WARN, RETIRED_PAGES_FAIL = 10, 63  # Meta's GCM; DCGM, one short o
 BUSY_UTILISATION_PERCENT, BUSY_MEMORY_SHARE = 25, 0.3  # A desktop stays below both.
 MEMORY_TOLERANCE = 0.07  # ECC takes a sixteenth of GDDR memory.
 CORRECTED_ERRORS_WARN = 100
+_HOUR_S = 3600
 FIELD_DIAGNOSTIC = "Have the vendor run NVIDIA's Field Diagnostic, and replace the GPU if it confirms this."
 _VGPU_PROFILE = re.compile(r"-\d+[ABCQ]$")  # As in "NVIDIA A10-8Q".
 _WATCH_THE_COUNT = "Run the burn-in plan, and see whether the count grows."
@@ -306,7 +307,20 @@ def new_errors(what: str, errors: Mapping[str, int]) -> str:
     return f"New {what} during the run: {', '.join(f'{count} {kind}' for kind, count in errors.items())}."
 
 
-def memory_growth(gpu: Gpu, after: GpuStatus) -> list[Finding]:
+def for_each_hour(count: int, seconds: float) -> float:
+    """A limit on corrected errors, for a run of that length."""
+    return count * max(1, seconds / _HOUR_S)
+
+
+def corrected(count: int, seconds: float, found: Finding) -> Finding:
+    """`found` warns of so many corrected errors. Healthy parts have one now and then, which a long run will meet."""
+    if count > seconds // _HOUR_S:
+        return found
+    message = f"{found.message} That is at most one an hour."
+    return Finding("passed", message, fault=found.fault, note=message)
+
+
+def memory_growth(gpu: Gpu, after: GpuStatus, seconds: float = 0) -> list[Finding]:
     """What went wrong in its memory during the run."""
     before = gpu.status
     findings = no_longer_readable(before, after, "uncorrected_errors", "remaps", "retired_pages")
@@ -320,6 +334,8 @@ def memory_growth(gpu: Gpu, after: GpuStatus) -> list[Finding]:
         findings.append(
             _bad_memory(gpu, "A memory row went bad during the run.", f"{reset(gpu)} If it recurs: {FIELD_DIAGNOSTIC}")
         )
-    if (grown := growth(before.corrected_errors, after.corrected_errors)) >= CORRECTED_ERRORS_WARN:
+    if (grown := growth(before.corrected_errors, after.corrected_errors)) >= for_each_hour(
+        CORRECTED_ERRORS_WARN, seconds
+    ):
         findings.append(_doubtful_memory(gpu, f"{grown} corrected ECC errors during the run.", "Run the burn-in plan."))
     return findings

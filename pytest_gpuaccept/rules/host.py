@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pytest_gpuaccept.core.facts import Node, NumaNode
 from pytest_gpuaccept.core.text import binary_size, counted, ranges, some
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, skipped, warning, worst
+from pytest_gpuaccept.rules.gpu_health import corrected
 from pytest_gpuaccept.rules.links import MANY_ERRORS
 from pytest_gpuaccept.rules.parts import NOT_DECLARED, Gpu, NumaSlot, Port
 from pytest_gpuaccept.rules.ports import kinds_of
@@ -221,7 +222,9 @@ def nvme_count(node: Node, sku: Sku) -> Finding:
     return passed(f"{counted(len(node.nvme), 'local NVMe disk')}.").judging("disks.nvme", len(node.nvme))
 
 
-def memory_errors(before: dict[str, int] | None, after: dict[str, int] | None, dimms: Sequence[str] = ()) -> Finding:
+def memory_errors(
+    before: dict[str, int] | None, after: dict[str, int] | None, dimms: Sequence[str] = (), seconds: float = 0
+) -> Finding:
     """`dimms` are those that have errors. Root may reset the counters at any time, which undoes no error."""
     if before is None and after is None:
         return skipped("No memory controller reports errors here (EDAC), as in most VMs.")
@@ -237,6 +240,7 @@ def memory_errors(before: dict[str, int] | None, after: dict[str, int] | None, d
     message = f"{total} corrected errors in host memory since boot, {grown} of them during the run.{where}"
     if grown >= MANY_ERRORS:
         return failed("hardware", message, DIMM_ACTION, HOST_MEMORY)
-    if grown or total >= MANY_ERRORS:
-        return warning("hardware", message, DIMM_ACTION, HOST_MEMORY)
-    return passed(message)
+    doubtful = warning("hardware", message, DIMM_ACTION, HOST_MEMORY)
+    if total >= MANY_ERRORS:
+        return doubtful
+    return corrected(grown, seconds, doubtful) if grown else passed(message)

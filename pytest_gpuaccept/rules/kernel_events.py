@@ -37,6 +37,10 @@ def _code(event: Event) -> Code:
     return XIDS.get(event.code, UNKNOWN_XID)
 
 
+def _subject(event: Event) -> str:
+    return f"{event.kind} {event.code} {event.address}"
+
+
 def _of_xid(event: Event, component: str) -> Finding:
     code = _code(event)
     name = f"SXid {event.code}" if event.kind == "sxid" else f"Xid {event.code}"
@@ -70,7 +74,7 @@ def _of_message(event: Event, fault: str | None, at_worst: Outcome | None = None
     message = f"Logged {counted(event.lines, 'time')}{where}: {row.meaning}."
     if outcome == "passed":
         return passed(message)
-    return Finding(outcome, f'{message} "{event.line}"', row.cause, row.action, fault)
+    return Finding(outcome, f'{message} "{event.line}"', row.cause, row.action, fault).about(_subject(event))
 
 
 def _live_limit(log: KernelLog, event: Event) -> Outcome | None:
@@ -90,7 +94,7 @@ def _failed_start(log: KernelLog, found: Finding) -> Finding:
 def _finding(log: KernelLog, event: Event, component: str) -> Finding:
     """An event of one GPU."""
     if event.kind not in MESSAGES:
-        return _of_xid(event, component)
+        return _of_xid(event, component).about(_subject(event))
     found = _of_message(event, f"{component}:{MESSAGES[event.kind].area or 'xid'}", _live_limit(log, event))
     return _failed_start(log, found) if event.kind == "init" and not log.live else found
 
@@ -111,7 +115,7 @@ def _suspect_sms(log: KernelLog, component: str, address: str | None) -> Iterato
         names = [name for name, sms in programs.items() if sm in sms]
         message = f"Xid 13 on {address}: {len(names)} different programs had an exception on ({sm}): {some(names)}."
         action = "That points to the GPU, not to a program. Run the burn-in plan, and have the GPU examined."
-        yield warning("hardware", message, action, f"{component}:xid")
+        yield warning("hardware", message, action, f"{component}:xid").about(sm)
 
 
 def addresses_of(log: KernelLog, part: Part) -> list[str]:

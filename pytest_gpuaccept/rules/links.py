@@ -11,6 +11,7 @@ from pytest_gpuaccept.core.text import ranges
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, skipped, warning, worst
 from pytest_gpuaccept.rules.clocks import Observed
 from pytest_gpuaccept.rules.gpu_health import (
+    corrected,
     growth,
     growths,
     new_errors,
@@ -161,15 +162,15 @@ def link_growth(
         )
     if aer := growths(aer_totals(gpu.pci_address, buses[0]), aer_totals(gpu.pci_address, buses[1])):
         fails = aer["fatal"] or aer["nonfatal"] or aer["correctable"] > allowed
-        findings.append((failed if fails else warning)("hardware", new_errors("PCIe errors (AER)", aer), _RESEAT, pcie))
+        found = (failed if fails else warning)("hardware", new_errors("PCIe errors (AER)", aer), _RESEAT, pcie)
+        findings.append(found if fails else corrected(aer.total(), seconds, found))
     if after.nvlinks is not None and (down := sum(before.nvlinks or ()) - sum(after.nvlinks)) > 0:
         findings.append(failed("hardware", f"{down} NVLinks went down during the run.", _NVLINK, nvlink))
     if errors := growths(before.nvlink_errors, after.nvlink_errors):
         allowed_crc = NVLINK_CRC_PER_S_FAIL * max(1, seconds)
         fails = any(errors[kind] for kind in _SERIOUS_NVLINK_ERRORS) or errors["crc"] > allowed_crc
-        findings.append(
-            (failed if fails else warning)("hardware", new_errors("NVLink errors", errors), _NVLINK, nvlink)
-        )
+        found = (failed if fails else warning)("hardware", new_errors("NVLink errors", errors), _NVLINK, nvlink)
+        findings.append(found if fails else corrected(errors.total(), seconds, found))
     if after.nvlink_bit_error_rates != before.nvlink_bit_error_rates:
         findings += _bit_errors(gpu, after)
     if after.fabric and after.fabric != before.fabric:
@@ -370,18 +371,19 @@ def port_errors(nic: Nic) -> Finding:
     return passed("The error counters are low.")
 
 
-def _new_errors(before: Nic, after: Nic, fault: str) -> Finding:
+def _new_errors(before: Nic, after: Nic, fault: str, seconds: float) -> Finding:
     """A counter that filled up may have missed any number of errors."""
     if not (grown := growths(before.counters, after.counters)):
         return passed("No new errors.")
     full = _full(after)
     fails = any(name in FLAP_COUNTERS or name in full or count >= MANY_ERRORS for name, count in grown.items())
-    return (failed if fails else warning)(
+    found = (failed if fails else warning)(
         "hardware", f"New errors during the run: {_counts(grown, full)}.", CABLE, fault
     )
+    return found if fails else corrected(grown.total(), seconds, found)
 
 
-def port_growth(before: Nic, after: Nic | None) -> Finding:
+def port_growth(before: Nic, after: Nic | None, seconds: float = 0) -> Finding:
     fault = f"{before.name}:link"
     if after is None or (before.is_up and not after.is_up):
         return failed("hardware", "The port went down during the run.", CABLE, fault)
@@ -390,7 +392,7 @@ def port_growth(before: Nic, after: Nic | None) -> Finding:
     if not before.counters.keys() & after.counters.keys():
         action = "Check the adapter's driver, and run again."
         return error("setup", "Its error counters can no longer be read.", action, fault)
-    found = _new_errors(before, after, fault)
+    found = _new_errors(before, after, fault, seconds)
     if found.is_bad or not (stuck := _full(before)):
         return found
     message = f"new errors cannot show in a counter that was already full: {', '.join(stuck)}."

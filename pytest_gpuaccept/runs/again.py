@@ -8,7 +8,7 @@ from pytest_gpuaccept.core.text import exact_time, some
 from pytest_gpuaccept.judge.measurement import judge
 from pytest_gpuaccept.record.model import Check, Failure, Terms
 from pytest_gpuaccept.runs.journal import OF_THE_SOAK
-from pytest_gpuaccept.runs.run import LOST, OUTLIER, SWAP, Run
+from pytest_gpuaccept.runs.run import BURNT_IN, LOST, OUTLIER, REBOOT, SWAP, Run
 from pytest_gpuaccept.spec.recognise import UNLISTED
 
 _UNSAMPLED = ("dcgm", "burn_in", "toolchain", "models", "cables")  # The plan's min_time does not bear on these suites.
@@ -97,6 +97,8 @@ def shortfall(failure: Failure, later: Run) -> str | None:
         return "the later record is damaged"
     if option := forgotten_sku(then, now):
         return f"it takes {option}"
+    if check.name == REBOOT:
+        return _shorter_burn_in(then, now) if BURNT_IN in now.loads else "it takes a whole burn-in"
     if check.name in (LOST, SWAP):
         if later.is_whole and then.plan in ("none", now.plan):
             return _shorter_burn_in(then, now)
@@ -111,7 +113,7 @@ def shortfall(failure: Failure, later: Run) -> str | None:
 def is_due_to_the_sku(failure: Failure, later: Run) -> bool:
     """Of a run that settles the failure: whether it might not have done so under the same SKU."""
     check, then = failure.check, failure.terms
-    if then.sku_sha256 in ("", later.terms.sku_sha256) or check.name in (LOST, SWAP):
+    if then.sku_sha256 in ("", later.terms.sku_sha256) or check.name in (LOST, SWAP, REBOOT):
         return False
     if not later.has_measured(check_id := id_in(later, check, then)):
         return True

@@ -38,13 +38,13 @@ class History:
     attempt: Run | None = None  # The one that a retest goes on from.
 
     @classmethod
-    def before(cls, record: Record, folder: Path, retest_of: Path | None) -> "History":
+    def before(cls, record: Record, folder: Path, retest_of: Path | None, elsewhere: Sequence[Run] = ()) -> "History":
         """Of a run that has just begun. Its record names them, and owes their failures even if the run is killed."""
         if retest_of and (retest_of / FLEET).exists() and not (retest_of / RESULT).exists():
             raise BadInput(f"{retest_of} holds a fleet. Use `gpuaccept fleet retest`, or name one node's folder.")
         own = folder.resolve() / RESULT
         named = [run for run in runs_at(retest_of) if run.path != own] if retest_of else []
-        found = {run.path: run for run in (*runs_at(own), *named) if run.path != own}
+        found = {run.path: run for run in (*elsewhere, *runs_at(own), *named) if run.path != own}
         history = cls(folder, in_order(list(found.values())))
         if retest_of:
             if not (attempts := [run for run in in_order(named) if _got_somewhere(run)]):

@@ -18,6 +18,8 @@ from pytest_gpuaccept.spec.plan import PLANS, Plan, burn_in_option, load_plan
 
 RETEST, FLEET_RETEST = "run.retest[node]", "fleet.retest"
 FLAKY, OUTLIER, LOST, SWAP = "fleet.flaky", "fleet.outlier", "run.lost", "run.swap"
+REBOOT = "run.reboot"  # The node went down under a burn-in.
+BURNT_IN = "burn_in.rate"  # It is measured only by a burn-in that reached its end.
 XFAIL = "xfail:"  # Begins the fault of a check that is expected to fail.
 _OF_STANDING = (RETEST, f"{FLEET_RETEST}[node]")
 _NO_SITES = ("run", "fleet", "rejudge", "fabric", "scaling")
@@ -150,4 +152,7 @@ class Run:
         )
 
     def failure(self, check: Check) -> Failure:
-        return Failure(replace(unwaived(check), evidence=[]), self.record.started, self.terms)
+        terms = self.terms
+        if self.record.burn_in and self.record.unfinished:  # No check of it has a result, but the node felt it.
+            terms = replace(terms, loads=tuple(sorted({*terms.loads, BURNT_IN})))
+        return Failure(replace(unwaived(check), evidence=[]), self.record.started, terms)

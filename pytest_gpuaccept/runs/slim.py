@@ -68,6 +68,7 @@ class Slimmer:
         known = self._checks.setdefault(record.sku.sha256, {})
         record.checks = [self._slim_check(check, known) for check in _needed(record.checks)]
         record.telemetry = None
+        record.burn_in = record.burn_in and record.burn_in.in_brief()
         if (usual := self._skus.setdefault(record.sku.sha256, record.sku)) == record.sku:
             record.sku = usual
 

@@ -17,10 +17,10 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
 from pytest_gpuaccept.judge.waivers import granted, unambiguous, waived
 from pytest_gpuaccept.record.model import Check, Failure
-from pytest_gpuaccept.runs import parts
+from pytest_gpuaccept.runs import cut_off, parts
 from pytest_gpuaccept.runs.again import id_in, is_due_to_the_sku, shortfall
 from pytest_gpuaccept.runs.late_passes import is_explained, marked_repaired
-from pytest_gpuaccept.runs.run import LOST, SWAP, Run, is_failure
+from pytest_gpuaccept.runs.run import LOST, REBOOT, SWAP, Run, is_failure
 from pytest_gpuaccept.spec.waivers import Waiver
 
 
@@ -39,7 +39,7 @@ class Standing:
             return []
         first, why = self.unsettled[0]
         message = f"{first.check.id} failed in the run of {first.started}, and {why}. {first.check.message}"
-        if first.check.name in (LOST, SWAP):
+        if first.check.name in (LOST, SWAP, REBOOT):
             message = first.check.message
         if others := dict.fromkeys(each.check.id for each, _ in self.unsettled if each.check.id != first.check.id):
             message += f" Not settled either: {some(others, 4)}."
@@ -68,6 +68,8 @@ def _failures(runs: Sequence[Run]) -> Iterator[tuple[Failure, Sequence[Run]]]:
         if not (later := runs[n + 1 :]):
             return
         yield from ((run.failure(check), later) for check in run.checks if is_failure(check))
+        if reboot := cut_off.reboot_under(run, later):
+            yield reboot, later
         plan = run.record.plan
         if run.damage:
             message = f"The record of its run of {run.record.started}, of plan {plan}, is damaged: {run.damage}. "
@@ -160,6 +162,8 @@ def standing(runs: Sequence[Run], waivers: Sequence[Waiver] | None, day: date) -
         else:
             found.unsettled.append((failure, why))
 
+    if not (found.unsettled and found.unsettled[0][0].check.name == REBOOT):  # Or else `to_settle` says it.
+        found.notes += cut_off.notes(runs)
     if lifted:
         still_wrong |= {check.id for check in found.checks if is_failure(check)}
         found.notes += _under_another_sku([each for each in lifted if each.check.id not in still_wrong], latest)

@@ -56,17 +56,18 @@ class Publisher:
     junit_copy: Path | None = None
     html_copy: Path | None = None
     key: Path | None = None
+    is_anothers: bool = False  # The run took place elsewhere.
     _started: float = field(default_factory=time.monotonic)
     _stopped: bool = False
 
     def __post_init__(self) -> None:
         self.record.signer = signer_of(self.key)
-        self._stopped = bool(self.record.rejudged)  # A rejudgement keeps the times of its measurements.
+        self._stopped = bool(self.record.rejudged) or self.is_anothers  # Those keep the times of their measurements.
         if not self._stopped:
             self.record.started = utc()
 
     def _write(self, name: str, content: bytes, copy: Path | None) -> None:
-        write_whole(self.folder.path / name, content)
+        write_whole(self.folder.path / name, content, durable=self.record.burn_in is not None)
         if copy:
             write_named(copy, content)
 
@@ -75,7 +76,7 @@ class Publisher:
         record = record or self.record
         if not self._stopped:
             record.duration_s = round(time.monotonic() - self._started, 3)
-        self._stopped = exit_code is not None or not record.unfinished or bool(record.rejudged)
+        self._stopped = exit_code is not None or not record.unfinished or bool(record.rejudged) or self.is_anothers
         conclude(record, exit_code)
         return record
 
@@ -85,6 +86,8 @@ class Publisher:
         content = msgspec.json.encode(record)
         if exit_code or not record.unfinished:
             content = msgspec.json.format(content, indent=1) + b"\n"
+        if record.burn_in:  # That is when nodes lose power.
+            self.folder.flush()
         self._write(RESULT, content, None)
 
     def save_all(self, record: Record | None = None, exit_code: int | None = None) -> None:

@@ -21,7 +21,7 @@ from pytest_gpuaccept.spec.metrics import BURSTS, LOADS, METRICS
 from pytest_gpuaccept.spec.workloads import Training
 
 _NOISE = 0.004
-_TICKS = 6
+_TICKS, _ROUNDS_READ_IN_FULL = 6, 2
 FLIPPED_BIT = "element [512, 77] is 0x42f60100, not 0x42f60000 (123.001953 for 123): bit 8 differs"
 
 
@@ -36,6 +36,13 @@ def _series(value: float, goal: Goal, seed: str, stutters: bool = False, cycle: 
         return seconds, [value * share * noise.gauss(1, _NOISE)]
 
     return measure_together(step, goal)[0]
+
+
+def _ticks(job: Job) -> int:
+    """How often its GPUs are read. A burn-in has thousands of rounds, and each reading takes milliseconds."""
+    if job.load.startswith("burn_in:") and job.arguments.get("number", 0) > _ROUNDS_READ_IN_FULL:
+        return int(job.load == LOADS["burn_in"].function)
+    return 0 if job.load.startswith("probe:") else _TICKS
 
 
 class SimulatedLoads:
@@ -53,9 +60,9 @@ class SimulatedLoads:
         """There are no processes."""
 
     def run(self, jobs: Sequence[Job], tick: Tick) -> list[Answer]:
-        if jobs and not jobs[0].load.startswith("probe:"):
+        if ticks := _ticks(jobs[0]) if jobs else 0:
             self._tree.enter("loading")
-            for _ in range(_TICKS):
+            for _ in range(ticks):
                 tick(list(jobs))
             self._tree.enter("after")
         answers = [self._answer(job) for job in jobs]

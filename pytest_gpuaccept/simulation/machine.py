@@ -13,6 +13,7 @@ from pytest_gpuaccept.record.folder import RunFolder
 from pytest_gpuaccept.simulation.catalogue import apply_faults
 from pytest_gpuaccept.simulation.kinds import files_of
 from pytest_gpuaccept.simulation.loads import SimulatedLoads
+from pytest_gpuaccept.simulation.midway import Thirds
 from pytest_gpuaccept.simulation.pcie import add_switches, shows_bridges
 from pytest_gpuaccept.simulation.tools import SimulatedTools
 from pytest_gpuaccept.simulation.tree import HOSTNAME, NodeTree
@@ -34,7 +35,7 @@ def machine_of(world: World, home: Path, logs: Path) -> Machine:
     environ = world.environ | {key: os.environ[key] for key in ("GPUACCEPT_HOSTNAME",) if key in os.environ}
     probes = Probes(Sysroot(tree.root), environ, SimulatedTools(world, tree), nvml)
     interval_s = _IN_A_FLEET_S if os.environ.get(IN_FLEET) else _SAMPLE_INTERVAL_S
-    return Machine(probes, SimulatedLoads(world, tree), interval_s)
+    return Machine(probes, SimulatedLoads(world, tree), interval_s, before_round=Thirds(tree).before_round)
 
 
 def world_of(reference: str, gpu_count: int | None) -> tuple[World, Sku | None]:

@@ -39,14 +39,16 @@ def _number(argument: Any) -> Any:
 
 class Library:
     def __init__(self, home: Path) -> None:
-        self._home = home
-        self._spec = json.loads((home / "nvml.json").read_text())
+        self._home, self._edition = home, -1
+        self._counted: dict[tuple[int, int], tuple[int, int]] = {}  # By GPU and number of resets.
+        self._look_at_the_stage()
+
+    def _read_tables(self) -> None:
+        self._spec = json.loads((self._home / "nvml.json").read_text())
         self._by_phase: dict[str, list[dict[str, Any]]] = {
             phase: [{key: value for layer in layers for key, value in gpu[layer].items()} for gpu in self._spec["gpus"]]
             for phase, layers in _LAYERS.items()
         }
-        self._counted: dict[tuple[int, int], tuple[int, int]] = {}  # By GPU and number of resets.
-        self._look_at_the_stage()
 
     def __getattr__(self, symbol: str) -> Callable[..., int | bytes]:
         if symbol in self._spec["lacks"] or not symbol.startswith("nvml"):
@@ -56,6 +58,9 @@ class Library:
 
     def _look_at_the_stage(self) -> None:
         self._timeline = Timeline.load(self._home)
+        if self._timeline.edition != self._edition:
+            self._edition = self._timeline.edition
+            self._read_tables()
         self._tables = self._by_phase[self._timeline.phase]
 
     def _energy_mj(self, index: int, resets_s: list[float]) -> int:

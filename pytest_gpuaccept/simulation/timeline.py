@@ -22,6 +22,7 @@ class Timeline(Struct, frozen=True):
     loaded_s: float = 0  # Both up to `since`.
     idle_s: float = 0
     pids: tuple[int, ...] = ()  # Real processes that NVML lists on every GPU.
+    edition: int = 0  # Rises when NVML's tables are written anew.
 
     @classmethod
     def begin(cls) -> "Timeline":
@@ -42,7 +43,7 @@ class Timeline(Struct, frozen=True):
         )
 
     def entering(self, phase: str) -> "Timeline":
-        return Timeline(phase, time.monotonic(), *self.spent_s(), self.pids)
+        return Timeline(phase, time.monotonic(), *self.spent_s(), self.pids, self.edition)
 
 
 def value_at(reading: Reading, at_s: float) -> float:

@@ -4,9 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.core.text import ranges
 from pytest_gpuaccept.probes.host import AZURE_ASSET_TAG, ORACLE_ASSET_TAG
 from pytest_gpuaccept.probes.processes import TICKS_PER_S
+from pytest_gpuaccept.record.folder import write_whole
 from pytest_gpuaccept.simulation import ports
 from pytest_gpuaccept.simulation.inventory import guid, inventory_files, inventory_links
 from pytest_gpuaccept.simulation.nvml_tables import runs_fabric_manager, shows_switch_on_bus
@@ -168,6 +171,11 @@ def counters(world: World, loads: int) -> Files:
     yield "proc/self/stat", f"{_PID} (pytest)"
 
 
+def _files(world: World) -> dict[str, object]:
+    files = {name: content for part in (_cpus, _memory, _platform, _devices, _verbs) for name, content in part(world)}
+    return files | dict(_image(world) if world.gpus else ()) | world.files
+
+
 class NodeTree:
     """The world on disk. It is written once; an xdist worker finds it there."""
 
@@ -195,10 +203,7 @@ class NodeTree:
 
     def _write_tree(self) -> None:
         world = self.world
-        files = {
-            name: content for part in (_cpus, _memory, _platform, _devices, _verbs) for name, content in part(world)
-        }
-        for name, content in (files | dict(_image(world) if world.gpus else ()) | world.files).items():
+        for name, content in _files(world).items():
             if content is not None:
                 self._write(name, content)
         for name, target in inventory_links(world):
@@ -227,11 +232,22 @@ class NodeTree:
             "start_error": world.start_error if world.gpus else 12,
             "starts_needed": world.starts_needed,
         }
-        (self.home / "nvml.json").write_text(json.dumps(spec))
+        write_whole(self.home / "nvml.json", json.dumps(spec).encode())
 
     def _write_counters(self) -> None:
         for name, content in counters(self.world, self._loads) if self.world.other_cpus else ():
             self._write(name, content)
+
+    def become(self, world: World) -> None:
+        """The same parts, in another state."""
+        before = _files(self.world)
+        vars(self.world).update(vars(world))  # The loads and the tools share it.
+        for name, content in _files(world).items():
+            if content not in (None, before.get(name)):
+                self._write(name, content)
+        self._write_nvml()
+        timeline = Timeline.load(self.home)
+        replace(timeline, edition=timeline.edition + 1).save(self.home)
 
     def enter(self, phase: str) -> None:
         """`loading` or `after`. What a load brings out appears with the first."""

@@ -2,11 +2,11 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.core.errors import BadInput
@@ -66,6 +66,13 @@ class SimulatedGpu(PciPart):
     dcgm_at_first: dict[str, dict[str, Any]] = field(default_factory=dict)  # Likewise, in the first try alone.
 
 
+class Midway(NamedTuple):
+    """A fault that appears during a burn-in."""
+
+    change: Callable[["World"], object]
+    passes: bool
+
+
 @dataclass
 class World:
     sku: Sku
@@ -102,6 +109,7 @@ class World:
     bmc_events: list[str] = field(default_factory=list)  # Sensor, event and direction, as ipmitool prints them.
     bmc_events_after: list[str] = field(default_factory=list)
     bmc_sensors: list[str] = field(default_factory=list)  # Besides the sound ones.
+    midway: list[Midway] = field(default_factory=list)
     transport: str | None = None
     slow_pairs: set[tuple[str, str]] = field(default_factory=set)
 
@@ -118,9 +126,15 @@ class World:
     def figures(self) -> Figures:
         return Figures(self.sku, len(self.numa), self.environ.get("NCCL_NVLS_ENABLE") != "0")
 
+    @cached_property
+    def _healthy(self) -> dict[str, float]:
+        return {}
+
     def figure(self, metric: str, part: Part) -> float:
         """That of one part: a little off the others, and as its faults make it."""
-        value = self.figures.healthy(metric) * random.Random(f"{self.seed}{part.name} {metric}").uniform(0.992, 1.008)
+        if metric not in self._healthy:  # A burn-in asks in each of its rounds.
+            self._healthy[metric] = self.figures.healthy(metric)
+        value = self._healthy[metric] * random.Random(f"{self.seed}{part.name} {metric}").uniform(0.992, 1.008)
         if isinstance(part, SimulatedGpu) and metric.startswith("pcie.") and not self.model.declared.c2c:
             generation, width = designed_link(self.sku)
             link = part.idle | part.loading

@@ -27,15 +27,16 @@ def test_a_tool_is_required_only_by_name_and_the_bmc_stays_out_of_quick(workspac
     assert run.code == (10 if "error" in outcomes else 0)
 
 
-def test_an_uncorrected_error_of_no_dimm_is_not_pinned_on_one_with_a_corrected_error(tmp_path, monkeypatch):
+def test_an_uncorrected_error_of_no_dimm_is_not_pinned_on_one_with_a_corrected_error(tmp_path):
     (dimm := tmp_path / "sys/devices/system/edac/mc/mc1/dimm0").mkdir(parents=True)
     for name, content in {"dimm_label": "CPU1_A1", "dimm_ce_count": "1", "dimm_ue_count": "0"}.items():
         (dimm / name).write_text(content)
 
     def message(uncorrected):
         node = SimpleNamespace(edac={"corrected": 1, "uncorrected": uncorrected})
-        monkeypatch.setattr(host_health, "afterwards", lambda _: node)
         machine = SimpleNamespace(probes=SimpleNamespace(root=Sysroot(tmp_path)))
-        return host_health.memory_errors(SimpleNamespace(node=node, machine=machine)).message
+        return host_health.memory_errors(
+            SimpleNamespace(node=node, machine=machine, length_s=1), lambda _: node
+        ).message
 
     assert "CPU1_A1" in message(0) and "CPU1_A1" not in message(1)

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from pytest_gpuaccept.bench.burn_in import MOST_POINTS, Trace
+from pytest_gpuaccept.bench.burn_in_course import MOST_POINTS, Trace
 from pytest_gpuaccept.core.stats import median_interval
 from pytest_gpuaccept.judge.measurement import judge, measurement
 from pytest_gpuaccept.judge.siblings import outliers

@@ -19,6 +19,7 @@ from pytest_gpuaccept.fleet.transport.order import LOG, MpiOrder, Order
 from pytest_gpuaccept.fleet.transport.wire import End, Hello, HostOutput, Listener
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.folder import new_folder
+from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
 from pytest_gpuaccept.runs.journal import OPEN, TASKS, Journal
 from pytest_gpuaccept.spec.hosts import fold
@@ -46,6 +47,7 @@ class Reply:
     hello: Hello | None = None
     end: End | None = None
     problem: Problem | None = None
+    so_far: Record | None = None  # With a problem: what had arrived of its burn-in.
     never_started: bool = False  # The problem is that the scheduler or the node would not start the work.
     was_stopped: bool = False  # On the user's request.
 
@@ -254,6 +256,7 @@ class Engine:
         for host in set(task.hosts) - set(arrived):
             said = listener.outputs[host]
             replies[host].problem = active.refusal or _problem_with(host, said, output, self.launcher, active.given_up)
+            replies[host].so_far = said.so_far.record()
             replies[host].never_started = bool(said.trouble or (active.refusal and not active.request))
         was_stopped = bool(active.request) and not _ran_to_its_end(listener)
         for reply in replies.values():

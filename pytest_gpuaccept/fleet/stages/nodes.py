@@ -71,6 +71,12 @@ def _to_retest_from(file: Path) -> bytes | None:
     return msgspec.json.encode(own) if own.replaces else file.read_bytes()
 
 
+def _was_cut_off(file: Path) -> bool:
+    """Then the node is told of that run, so that its own page says so. It still repeats everything."""
+    burn_in = read_run(file).record.burn_in if file.exists() else None
+    return bool(burn_in and burn_in.is_cut_off)
+
+
 @dataclass
 class NodeStage:
     engine: Engine
@@ -121,7 +127,17 @@ class NodeStage:
         record.unfinished = None
         Publisher(record, RunFolder.create(self._home(host), host)).finish()
 
+    def _cut_off(self, task: Task, problem: Problem, record: Record) -> None:
+        """It went away in its burn-in. Its record stands as it last arrived."""
+        [host] = task.hosts
+        task.state, task.note = "failed", f"{problem.sentence} {problem.fix}"
+        Publisher(record, RunFolder.create(self._home(host), host), is_anothers=True).finish()
+        found = error("setup", f"Its burn-in was cut off: {problem.sentence}", problem.fix)
+        self.engine.journal.find(host, check_of(LAUNCH, found))
+
     def _arrive(self, task: Task, reply: Reply) -> None:
+        if reply.problem and reply.so_far:
+            return self._cut_off(task, reply.problem, reply.so_far)
         if reply.problem or not reply.end:
             return self._without_a_record(task, reply.problem or Problem("it sent nothing", "Try again."))
         try:
@@ -154,7 +170,7 @@ class NodeStage:
         limit_s = self.engine.journal.settings.timeout_s or node_limit_s(longest_s, self.plan)
         order = replace(self._order, limit_s=limit_s)
         file = self.engine.folder / NODES / task.hosts[0] / RESULT
-        if task.series == "retest" and (earlier := _to_retest_from(file)):
+        if (task.series == "retest" or _was_cut_off(file)) and (earlier := _to_retest_from(file)):
             order.files = order.files | {f"earlier/{RESULT}": earlier}
             order.arguments = [*order.arguments, "--gpuaccept-retest=earlier"]
         if task.repaired:

@@ -30,11 +30,13 @@ from pytest_gpuaccept.fleet.transport.order import (
     decode,
 )
 from pytest_gpuaccept.fleet.transport.readings import Reader
+from pytest_gpuaccept.fleet.transport.so_far import Sender
 from pytest_gpuaccept.loads.runner import for_measuring
 from pytest_gpuaccept.probes.local import local_probes
 from pytest_gpuaccept.probes.network import interface_towards, own_address
 from pytest_gpuaccept.probes.pci import read_pci
 from pytest_gpuaccept.probes.sysroot import Sysroot
+from pytest_gpuaccept.record.folder import RESULT
 
 BEAT_S = 2.0
 _GRACE_S = 15  # For pytest to stop DCGM and write its reports.
@@ -125,7 +127,7 @@ class _Agent:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: setattr(self, "cut_short", self.cut_short or "it was stopped"))
 
-    def _watch(self, process: "subprocess.Popen[bytes]") -> None:
+    def _watch(self, process: "subprocess.Popen[bytes]", so_far: Sender) -> None:
         said = time.monotonic()
         while process.poll() is None and not self.cut_short:
             if self.reader:
@@ -136,7 +138,8 @@ class _Agent:
                 self.cut_short = f"it had not finished after {duration(self.order.limit_s)}"
             elif time.monotonic() - said > BEAT_S:
                 said = time.monotonic()
-                if not _say([wire.line(self.host, "beat")]):
+                news = [wire.line(self.host, "so-far", text) for text in so_far.texts()]
+                if not _say([wire.line(self.host, "beat"), *news]):
                     self.cut_short = "the controller had gone"
 
     def _run(self, work: Path, home: Path) -> int:
@@ -154,7 +157,7 @@ class _Agent:
         process = children.spawn([sys.executable, *arguments], env, subprocess.PIPE, stderr=subprocess.STDOUT, cwd=cwd)
         log = children.Tail(process.stdout, _LOG_BYTES)
         try:
-            self._watch(process)
+            self._watch(process, Sender(out / RESULT))
         finally:
             children.stop(process, min(_GRACE_S, order.limit_s / 2))
             children.kill_leftovers(process)

@@ -20,8 +20,10 @@ from typing import IO
 import msgspec
 from msgspec import Struct
 
+from pytest_gpuaccept.fleet.transport.so_far import Receiver
+
 TAG = "@gpuaccept"
-_LINE = re.compile(rf"{TAG} (\S+) (hello|beat|data|end|trouble) ?(.*)".encode())
+_LINE = re.compile(rf"{TAG} (\S+) (hello|beat|so-far|data|end|trouble) ?(.*)".encode())
 ENDED_WELL = ' end {"code":0,'  # By which a shell can tell it from the last line.
 _BYTES_IN_A_LINE = 510  # srun breaks lines at 1 KiB, and the name of the host takes up to 253 characters.
 _OTHER_LINES_KEPT = 20_000
@@ -64,6 +66,7 @@ class HostOutput:
     hello: Hello | None = None
     end: End | None = None
     trouble: str | None = None  # Why our agent could not start there.
+    so_far: Receiver = field(default_factory=Receiver)
     heard: float = field(default_factory=time.monotonic)
     packed: IO[bytes] = field(default_factory=lambda: tempfile.SpooledTemporaryFile(1 << 20))  # noqa: SIM115
 
@@ -115,6 +118,8 @@ class Listener:
         try:
             if found[2] == b"hello":
                 said.hello = msgspec.json.decode(found[3], type=Hello)
+            elif found[2] == b"so-far":
+                said.so_far.take(found[3].decode(errors="replace"))
             elif found[2] == b"data":
                 said.packed.write(base64.b64decode(found[3]))
             elif found[2] == b"end":
