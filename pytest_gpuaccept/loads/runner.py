@@ -18,6 +18,8 @@ _GROUP_GRACE_S = 3  # For the other ranks to say what they saw.
 # These would change what is measured, and the result would be blamed on the hardware.
 MISLEADING = (
     "CUDA_LAUNCH_BLOCKING",
+    "CUBLAS_EMULATE_DOUBLE_PRECISION",
+    "CUBLAS_EMULATE_SINGLE_PRECISION",
     "CUBLAS_WORKSPACE_CONFIG",
     "NCCL_DEBUG_FILE",
     "NVIDIA_TF32_OVERRIDE",
