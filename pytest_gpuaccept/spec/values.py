@@ -33,7 +33,12 @@ class Seconds(Amount):
 
     @classmethod
     def parse(cls, typed: str) -> Amount:
-        return super().parse(units.with_time_symbol(typed))
+        try:
+            return super().parse(units.with_time_symbol(typed))
+        except ValueError:
+            if "," in typed or typed.startswith("-"):  # Those have advice of their own.
+                raise
+            raise ValueError(f"'{typed}' is not a time. Write a number and its unit, like '30 s' or '8 h'.") from None
 
 
 class NicRate(Amount):

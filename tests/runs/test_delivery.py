@@ -105,6 +105,7 @@ def test_the_lengths_of_a_plan_and_of_its_copy(own_plan, text, option_s, lengths
         ("extends: full\nsoak_time: 1 h", None, "ours.yaml:2: soak_time is set, but the plan has no soak"),
         ("extends: delivery\nsoak: false\nsoak_time: 1 h", None, "has no soak"),
         ("extends: full\nburn_in: 1 h", None, "ours.yaml:2: 'burn_in' is set, but the plan has no burn-in"),
+        ("extends: delivery\nsoak_time: overnight", None, "ours.yaml:2: soak_time: 'overnight' is not a time"),
         ("extends: full", 60, "has no burn-in whose length could be set"),
         ("extends: full\nsoak: true\nsoak_time: 1 h", 60, "change its soak_time"),
     ],

@@ -23,7 +23,7 @@ def read_repair(typed: str, journal: Journal) -> Repair:
         raise BadInput(f"--repaired: {fold(unknown)} took no part in this run.")
     every = (*journal.tasks.values(), *journal.earlier_tasks)
     pairs = [set(task.hosts) for task in every if task.kind in ("pair", "rail")]
-    if "+" in named and set(hosts) not in pairs:
+    if "+" in named and (len(hosts) != 2 or set(hosts) not in pairs):
         raise BadInput(f"--repaired: {named.strip()} is no pair that this run tested. Name the hosts with commas.")
     return Repair(hosts, repair_note(note, "--repaired"), utc(), is_link="+" in named)
 

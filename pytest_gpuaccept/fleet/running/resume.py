@@ -103,6 +103,16 @@ def _rails_again(journal: Journal, hosts: Collection[str], links: list[set[str]]
             _archive(journal, task)
 
 
+def _soak_again(journal: Journal, link: Repair) -> None:
+    """A new cable has had no soak. Its ends begin with each other, and their own runs stand."""
+    for host, other in (link.hosts, link.hosts[::-1]):
+        if (own := journal.soaked.get(host)) and not own.has_left:
+            own.load_s, own.gigabytes, own.partners = 0, 0, {}
+            own.to_meet = list(dict.fromkeys([other, *own.to_meet]))
+            if (before := journal.findings.get(host, {}).get(OF_SOAK)) and not before.is_bad:
+                del journal.findings[host][OF_SOAK]
+
+
 def retest(
     journal: Journal, hosts: Collection[str], *, whole: bool, repairs: Sequence[Repair] = (), anew: Collection[str] = ()
 ) -> None:
@@ -129,3 +139,5 @@ def retest(
                 _archive(journal, task)
     for repair in repairs:
         note_on_earlier_findings(journal, repair)
+        if repair.is_link:
+            _soak_again(journal, repair)
