@@ -275,14 +275,14 @@ def test_a_task_that_ended_by_the_schedulers_signal_has_not_completed(tmp_path, 
     assert (first.state, second.state) == (state, "stopped")
 
 
-def test_an_agent_does_not_forget_a_signal_that_comes_just_before_a_beat(monkeypatch):
+def test_an_agent_does_not_forget_a_signal_that_comes_just_before_a_beat(monkeypatch, tmp_path):
     monkeypatch.setattr(agent.signal, "signal", lambda *_: None)
     monkeypatch.setattr(agent, "BEAT_S", 0)
     monkeypatch.setattr(agent, "_say", lambda _: True)
     own, polls = agent._Agent("n1", Order(60), watch_stdin=False), iter([None, 0])
     monkeypatch.setattr(agent.select, "select", lambda *_: setattr(own, "cut_short", "it was stopped") or ([],))
 
-    own._watch(SimpleNamespace(poll=lambda: next(polls)))
+    own._watch(SimpleNamespace(poll=lambda: next(polls)), agent.Sender(tmp_path / "result.json"))
 
     assert own.cut_short == "it was stopped"
 

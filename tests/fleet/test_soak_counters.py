@@ -36,7 +36,7 @@ def watched(tmp_path):
         gpus = [GpuIdentity(f"gpu{gpu.index}", pci_address=gpu.pci_address, uuid=gpu.uuid) for gpu in seen]
         ports = [NicIdentity(nic.name, pci_address=nic.address) for nic in world.nics]
         member = Member("n1", "n1", A100, None, None, {"gpu0": Slot()}, 0, 1, True, gpus=gpus, ports=ports)
-        found = {each.check_id: each.finding.outcome for each in growth(member, *readings.taken)}
+        found = {each.check_id: each.finding.outcome for each in growth(member, *readings.taken, 10 * 3600)}
         return {key: outcome for key, outcome in found.items() if outcome != "passed"}, list(readings.changed_at)
 
     return watch
@@ -54,6 +54,11 @@ def test_only_what_is_new_counts(watched):
 
 def test_a_job_that_is_shown_no_port_blames_no_cable(watched):
     assert watched(lambda *_: None, ("sys/class/infiniband",))[0] == {"fabric.soak_counters[node]": "error"}
+
+
+@pytest.mark.parametrize(("count", "found"), [(503, {}), (530, {"fabric.soak_port[mlx5_ib3]": "warning"})])
+def test_a_few_errors_in_ten_hours_are_no_warning(watched, count, found):
+    assert watched(lambda root, _: (root / PORT / "counters/symbol_error").write_text(str(count)))[0] == found
 
 
 def test_what_can_no_longer_be_read_is_not_clean(watched):

@@ -69,9 +69,10 @@ class _Soak:
             return []
         before, after = readings.taken[0], readings.taken[-1]
         first = self._first.setdefault(host, before)
-        within = [seen for seen in soak_counters.growth(member, before, after) if seen.finding.outcome != "passed"]
+        within = list(soak_counters.growth(member, before, after, self.soak.asked_s))
+        since = soak_counters.growth(member, first, after, self.soak.asked_s) if first is not before else ()
         # The growth since the first reading comes last and so stands, unless the counters were cleared meanwhile.
-        for seen in (*within, *(soak_counters.growth(member, first, after) if first is not before else ())):
+        for seen in (*within, *since):
             at = readings.changed_at.get(CheckId.parse(seen.check_id).subject, after.at)
             self.found.of_part(host, seen, utc(at), number, folder)
         return [seen.check_id for seen in within if seen.finding.outcome == "failed"]

@@ -57,9 +57,9 @@ def _new_events(before: Reading, after: Reading) -> KernelLog:
     return log
 
 
-def _of_port(before: Nic, after: Reading, log: KernelLog) -> Finding:
+def _of_port(before: Nic, after: Reading, log: KernelLog, whole_s: float) -> Finding:
     now = next((nic for nic in after.counters.nics if nic.name == before.name), None)
-    findings = [links.port_growth(before, now), kernel_events.of_nic(log, before.name, before.pci_address)]
+    findings = [links.port_growth(before, now, whole_s), kernel_events.of_nic(log, before.name, before.pci_address)]
     if now and now.is_up and 0 < (now.rate_gbit_per_s or 0) < (before.rate_gbit_per_s or 0):
         message = f"The link fell from {before.rate_gbit_per_s:g} to {now.rate_gbit_per_s:g} Gb/s."
         findings.append(failed("hardware", message, links.CABLE))
@@ -70,38 +70,40 @@ def _listed(counters: Counters, uuid: str | None) -> GpuStatus | None:
     return next((status for status in counters.driver.gpus if status.uuid == uuid), None)
 
 
-def _of_gpu(name: str, gpu: parts.Gpu, before: Reading, after: Reading) -> list[Finding]:
+def _of_gpu(name: str, gpu: parts.Gpu, before: Reading, after: Reading, whole_s: float) -> list[Finding]:
     status, driver = _listed(after.counters, gpu.uuid), after.counters.driver
     if not status or status.lost:
         return [parts.lost(name, f"it disappeared during the soak ({status.lost if status else 'NVML lacks it'})")]
     asked = None if recovery.follows_a_loss(status, driver) else recovery.asked_for(name, status)
+    buses = before.counters.pci, after.counters.pci
+    too_fast = [found for found in links.link_growth(gpu, status, buses, after.at - before.at) if found.is_bad]
     return [
         *filter(None, [asked]),
-        *gpu_health.memory_growth(gpu, status),
-        *links.link_growth(gpu, status, (before.counters.pci, after.counters.pci), after.at - before.at),
-        *c2c.growth(gpu, status),
+        *gpu_health.memory_growth(gpu, status, whole_s),
+        *(too_fast or links.link_growth(gpu, status, buses, whole_s)),
+        *c2c.growth(gpu, status, whole_s),
     ]
 
 
-def _of_gpus(member: Member, before: Reading, after: Reading, log: KernelLog) -> Iterator[OfPart]:
+def _of_gpus(member: Member, before: Reading, after: Reading, log: KernelLog, whole_s: float) -> Iterator[OfPart]:
     broken = kernel_events.first_broken(log, [each.pci_address for each in member.gpus])
     is_readable = before.counters.driver.gpus and not (before.counters.driver.problem or after.counters.driver.problem)
     for index, known in enumerate(member.gpus):
         status = _listed(before.counters, known.uuid) or GpuStatus(index, uuid=known.uuid)
         gpu = parts.Gpu(index, known.pci_address, replace(status, serial=known.serial))
         findings = [kernel_events.of_gpu(log, known.name, known.pci_address, broken)]
-        findings += _of_gpu(known.name, gpu, before, after) if is_readable else []
+        findings += _of_gpu(known.name, gpu, before, after, whole_s) if is_readable else []
         yield OfPart(str(CheckId(SOAK_COUNTERS, known.name)), worst(findings), gpu.label)
 
 
-def _of_node(member: Member, before: Reading, after: Reading, log: KernelLog) -> Finding:
+def _of_node(member: Member, before: Reading, after: Reading, log: KernelLog, whole_s: float) -> Finding:
     gpus, nics = {gpu.pci_address: gpu.name for gpu in member.gpus}, _ports(member, before)
     logged = kernel_events.of_node(log, gpus, [nic.pci_address for nic in nics])
     findings = [passed("No error counter grew.")]
     if logged.outcome != "passed":
         findings.append(logged)
     if before.counters.edac != after.counters.edac:
-        findings.append(host.memory_errors(before.counters.edac, after.counters.edac))
+        findings.append(host.memory_errors(before.counters.edac, after.counters.edac, seconds=whole_s))
     for reading in (before, after):
         if isinstance(reading.events, str):
             findings.append(kernel_events.unreadable(reading.events))
@@ -116,11 +118,11 @@ def _of_node(member: Member, before: Reading, after: Reading, log: KernelLog) ->
     return worst(findings)
 
 
-def growth(member: Member, before: Reading, after: Reading) -> Iterator[OfPart]:
-    """For each port, for each GPU, and for the rest of the node."""
-    log = _new_events(before, after)
+def growth(member: Member, before: Reading, after: Reading, soak_s: float = 0) -> Iterator[OfPart]:
+    """For each port, for each GPU, and for the rest of the node. A stray error is held against the whole `soak_s`."""
+    log, whole_s = _new_events(before, after), max(soak_s, after.at - before.at)
     for nic in _ports(member, before):
-        yield OfPart(str(CheckId(SOAK_PORT, nic.name)), _of_port(nic, after, log), nic.pci_address or "")
+        yield OfPart(str(CheckId(SOAK_PORT, nic.name)), _of_port(nic, after, log, whole_s), nic.pci_address or "")
     if not (before.only_ports or after.only_ports):
-        yield from _of_gpus(member, before, after, log)
-        yield OfPart(OF_SOAK_COUNTERS, _of_node(member, before, after, log))
+        yield from _of_gpus(member, before, after, log, whole_s)
+        yield OfPart(OF_SOAK_COUNTERS, _of_node(member, before, after, log, whole_s))

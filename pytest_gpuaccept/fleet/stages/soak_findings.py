@@ -139,7 +139,9 @@ class SoakFindings:
         """One of the two is healthy, or both are. So neither passes, and the hardware of neither is blamed."""
         faults = self.journal.soaked[host].faults
         fault, partners = _gravest(faults), {each.partner for each in faults}
-        if any({host, fault.partner} == set(pair) for pair in results.bad_links):
+        ends = {host, fault.partner}
+        pass_with_others = all(self.journal.soaked[end].partners.keys() - ends for end in ends)
+        if pass_with_others and ends in map(set, results.bad_links):
             why, action = "both pass with other nodes and failed twice with each other, so suspect the route", _ROUTE
         elif host in results.good:
             why = f"{counted(len(faults), 'job')} failed, with {brief(fold(partners), 120)}, and its other jobs passed"
