@@ -1,11 +1,11 @@
 import argparse
 import sys
 
-from benchmarks import burn_in, fleet, history, imports, loads, rails, runs, telemetry, training
+from benchmarks import burn_in, fleet, history, imports, loads, long_burn_in, rails, runs, telemetry, training
 from benchmarks.harness import Missing
 from pytest_gpuaccept.cli.table import print_table
 
-_MODULES = (loads, burn_in, runs, imports, telemetry, training, fleet, history, rails)
+_MODULES = (loads, burn_in, long_burn_in, runs, imports, telemetry, training, fleet, history, rails)
 BENCHMARKS = {each.__name__: each for module in _MODULES for each in module.ALL}
 
 

@@ -25,7 +25,7 @@ def test_gpu_answers(gpu: Gpu, bench: Bench, accept: Accept) -> None:
 @pytest.mark.gpuaccept(load="burn_in")
 def test_node_answers(bench: Bench, accept: Accept) -> None:
     """No process failed, every allreduce was right, and nothing went wrong that no one GPU answers for."""
-    accept.finding(burn_in.answers(bench, "node"), *burn_in.refusals(bench))
+    accept.finding(burn_in.answers(bench, "node"), *burn_in.gaps(bench))
 
 
 @pytest.mark.gpuaccept(load="burn_in")

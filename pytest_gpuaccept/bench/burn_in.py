@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import median
 
@@ -111,6 +112,7 @@ class _BurnIn:
             self._stop(failures)
             self._keep()  # The last readings may hang on what has just happened.
         self._watch.finish()
+        self.course.watch_broke = self._watch.broke
         if not failures:
             self.course.state = "completed"
 
@@ -148,11 +150,15 @@ def answers(bench: Bench, component: str) -> Finding:
     return passed(f"No wrong answer in {results} of {kernels}{' on each device' if component == 'node' else ''}.")
 
 
-def refusals(bench: Bench) -> list[Finding]:
-    if not (refused := _burn(bench).refused):
-        return []
-    why = brief(next(iter(refused.values())), 150)
-    return [noted(f"This build of torch cannot run {some(refused)} here, so the burn-in went without: {why}")]
+def gaps(bench: Bench) -> Iterator[Finding]:
+    """What the burn-in went without."""
+    course = _burn(bench)
+    if course.refused:
+        why = brief(next(iter(course.refused.values())), 150)
+        yield noted(f"This build of torch cannot run {some(course.refused)} here, so the burn-in went without: {why}")
+    if course.watch_broke:
+        message = f"The readings during the burn-in broke off: {brief(course.watch_broke)}"
+        yield error("setup", message, "Run it again. If it recurs, report it as a bug.")
 
 
 def rate(bench: Bench, device: Device, key: str) -> Run:

@@ -57,6 +57,7 @@ class Course:
     failures: dict[str, Finding] = field(default_factory=dict)  # What ended it early: by GPU, or "node".
     checked: Counter[str] = field(default_factory=Counter)
     refused: dict[str, str] = field(default_factory=dict)
+    watch_broke: str | None = None
     _rounds: int = 0
     _times: Trace = field(default_factory=Trace)
     _heat: dict[str, dict[str, Trace]] = field(default_factory=_traces)  # By GPU and quantity.

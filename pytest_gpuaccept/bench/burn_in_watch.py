@@ -53,7 +53,7 @@ class Watch:
         self._readers = [_Reader(source, min(source.every_s, longest_s)) for source in sources(bench)]
         self.lock, self.clock = threading.Condition(), Clock()
         self._is_ending = self._is_closed = False
-        self._broke: Exception | None = None
+        self.broke: str | None = None  # Why a source was not read to the end.
 
     def _read(self, reader: _Reader, probes: Probes) -> None:
         source = reader.source
@@ -90,8 +90,8 @@ class Watch:
                         break
                     self._await_turn(reader)
                     is_last = self._is_ending
-        except Exception as error:  # noqa: BLE001 - raised again in the burn-in's own thread
-            self._broke = error
+        except Exception as error:  # noqa: BLE001 - a check reports it, and the load goes on
+            self.broke = f"{type(error).__name__}: {error}"
         finally:
             nvml.close()
             with self.lock:
@@ -103,8 +103,6 @@ class Watch:
         with self.lock:
             self.lock.notify_all()
             self.lock.wait_for(lambda: all(each.has_ended or is_ready(each) for each in self._readers), most_s)
-        if self._broke:
-            raise self._broke
 
     def start(self) -> None:
         """Returns after a first look, so that no older fault is given a time within the burn-in."""

@@ -36,7 +36,7 @@ class Finding(Struct, frozen=True):
     note: str | None = None  # To be said beside the verdict.
     command: str | None = None  # That repeats a wrong answer. The action says it too.
     subject: str | None = None  # Tells it from others of the same check and fault, such as two sensors.
-    parts: tuple["Finding", ...] = ()  # Those that `worst` made it of.
+    parts: tuple["Finding", ...] = ()  # Those that `worst` made it of, without the plain passes.
 
     @property
     def is_bad(self) -> bool:
@@ -126,6 +126,8 @@ def worst(findings: Iterable[Finding]) -> Finding:
     floor = min(SEVERITY[ordered[0].outcome], SEVERITY["warning"])
     messages = list(dict.fromkeys(each.message for each in ordered if SEVERITY[each.outcome] >= floor and each.message))
     more = f" And {len(messages) - 12} more." if len(messages) > 12 else ""
+    odd = (each for each in ordered if each.outcome != "passed" or each.note)
+    parts = tuple(part for each in odd for part in each.parts or (each,))
     return replace(
         ordered[0],
         message=" ".join(messages[:12]) + more,
@@ -134,5 +136,5 @@ def worst(findings: Iterable[Finding]) -> Finding:
         explanation=next((each.explanation for each in ordered if each.explanation), None),
         note=" ".join(dict.fromkeys(each.note for each in ordered if each.note)) or None,
         clauses=tuple(dict.fromkeys(judged for each in ordered for judged in each.clauses)),
-        parts=tuple(part for each in ordered for part in each.parts or (each,)),
+        parts=() if parts == (ordered[0],) else parts,
     )

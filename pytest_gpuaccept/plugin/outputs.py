@@ -1,6 +1,7 @@
 """Writes the run's files, and makes pytest's own outputs show the record: the terminal, --junitxml and --html."""
 
 import contextlib
+import gc
 import html
 import json
 import re
@@ -180,6 +181,7 @@ class ResultFiles:
             if (interim := read_interim()) != self._interim:
                 self._interim, self.publisher.record.burn_in = interim, interim.burn_in
                 self._save(with_reports=True)
+                gc.collect(1)  # Each page leaves its record in a cycle, and a run seldom searches for those.
             elif self._unsaved:
                 self._save()
 

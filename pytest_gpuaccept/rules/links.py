@@ -377,9 +377,8 @@ def _new_errors(before: Nic, after: Nic, fault: str, seconds: float) -> Finding:
         return passed("No new errors.")
     full = _full(after)
     fails = any(name in FLAP_COUNTERS or name in full or count >= MANY_ERRORS for name, count in grown.items())
-    found = (failed if fails else warning)(
-        "hardware", f"New errors during the run: {_counts(grown, full)}.", CABLE, fault
-    )
+    message = f"New errors during the run: {_counts(grown, full)}."
+    found = (failed if fails else warning)("hardware", message, CABLE, fault)
     return found if fails else corrected(grown.total(), seconds, found)
 
 

@@ -1,6 +1,7 @@
 """Runs in dated folders start afresh, but for a burn-in that was cut off. This finds the run to go on from."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +20,7 @@ def _last_written(home: Path, name: str) -> Iterator[Path]:
     for folder in dated_folders(home, name):
         with contextlib.suppress(OSError):
             written[folder / RESULT] = (folder / RESULT).lstat().st_mtime
-    latest, now = (home / "latest" / RESULT).resolve(), time.time() + _CLOCKS_DIFFER_S
+    latest, now = Path(os.path.realpath(home / "latest" / RESULT)), time.time() + _CLOCKS_DIFFER_S
     if latest in written and any(at > now for at in written.values()):  # The clock was set back.
         yield latest
     yield from sorted(written, key=written.__getitem__, reverse=True)

@@ -152,7 +152,7 @@ class Run:
         )
 
     def failure(self, check: Check) -> Failure:
-        terms = self.terms
-        if self.record.burn_in and self.record.unfinished:  # No check of it has a result, but the node felt it.
+        terms, burn_in = self.terms, self.record.burn_in
+        if burn_in and (burn_in.is_cut_off or self.record.unfinished):  # Its checks have no result, but it loaded.
             terms = replace(terms, loads=tuple(sorted({*terms.loads, BURNT_IN})))
         return Failure(replace(unwaived(check), evidence=[]), self.record.started, terms)
