@@ -12,8 +12,10 @@ import pytest
 import yaml
 
 from pytest_gpuaccept.cli import main
+from pytest_gpuaccept.fleet.launchers import direct
 from pytest_gpuaccept.rules.image import install_line
 from pytest_gpuaccept.spec.sku import load_sku_file
+from tests.helpers.cloned_runs import answering_in_this_process
 from tests.helpers.docs import blocks
 from tests.helpers.services import program
 
@@ -87,14 +89,16 @@ def test_the_gate_of_an_image_catches_the_regression(pytester, capsys):
 
 
 @pytest.mark.slow
-def test_the_walk_from_a_contract_ends_in_a_signed_delivery(pytester, example_files, chromium, capsys):
-    """With five nodes, and with plans that hold little more than the contract needs."""
+def test_the_walk_from_a_contract_ends_in_a_signed_delivery(pytester, example_files, chromium, capsys, monkeypatch):
+    """With five nodes, a shorter burn-in, and plans that hold little more than the contract needs."""
     needed = "inventory.gpu_count, pcie.host_to_device, matmul.rate"
     large = f"extends: delivery\nchecks: [{needed}, nccl.allreduce, burn_in.gpu_answers]"
     pytester.makefile(".yaml", large=large, small=f"checks: [{needed}]")
-    walk = "".join(blocks("delivery.md", "sh")).replace("01-16", "01-05")
+    *walk, later = (block.replace("01-16", "01-05") for block in blocks("delivery.md", "sh"))
 
-    said = walk_through(walk.replace("plan delivery", "plan large.yaml").replace("standard", "small.yaml"), capsys)
+    said = walk_through("".join(walk).replace("plan delivery", "plan large.yaml").replace("2min", "20s"), capsys)
+    monkeypatch.setattr(direct, "Local", answering_in_this_process(pytester))  # Quicker than five more Pythons.
+    said += walk_through(later.replace("standard", "small.yaml"), capsys)
     with tarfile.open("claim.tar.gz") as archive:
         summaries = [archive.extractfile(each).read().decode() for each in archive if each.name.endswith("summary.txt")]
         logs = [name for name in archive.getnames() if "between_the_nodes/fleet/tasks/pair-" in name]
@@ -108,7 +112,7 @@ def test_the_walk_from_a_contract_ends_in_a_signed_delivery(pytester, example_fi
     assert re.search(r"gpu05.*matmul.bf16|matmul.bf16.*gpu05", said.partition("NOT VERIFIED")[2])
     with chromium(pytester.path / "delivery/fleet.html") as page:
         assert page.inner_text("h1") == "ACCEPTED with 1 waiver"
-        assert "plan large (burn-in 2 min)" in page.inner_text("header")
+        assert "plan large (burn-in 20 s)" in page.inner_text("header")
         assert page.inner_text(".contract tr.is-waived").endswith("gpu04 gpu3\twaived")
         page.pdf(path="fleet.pdf", format="A4")
     printed = subprocess.run([program("pdftotext"), "fleet.pdf", "-"], capture_output=True, text=True, check=True)
