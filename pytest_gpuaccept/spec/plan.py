@@ -273,11 +273,6 @@ class Plan:
             for check in (CHECK_OF[need] for need in needs if need in CHECK_OF and stated.file == self.tree.file):
                 if not self.includes(check):
                     raise stated.error(f"'{key}' asks for {check}, which is not in the plan. Add it to 'checks'.")
-        # A run's copy extends nothing, and holds the time even if it was only inherited.
-        is_own = self.declared.extends and self.tree.find("burn_in").file == self.tree.file
-        if self.declared.burn_in and is_own and not self.takes_a_length:
-            message = "'burn_in' is set, but the plan has no burn-in. Extend delivery, or add burn_in to 'checks'."
-            raise self.tree.find("burn_in").error(message)
 
 
 def burn_in_length(typed: str, option: str) -> float:

@@ -104,7 +104,6 @@ def test_the_lengths_of_a_plan_and_of_its_copy(own_plan, text, option_s, lengths
     [
         ("extends: full\nsoak_time: 1 h", None, "ours.yaml:2: soak_time is set, but the plan has no soak"),
         ("extends: delivery\nsoak: false\nsoak_time: 1 h", None, "has no soak"),
-        ("extends: full\nburn_in: 1 h", None, "ours.yaml:2: 'burn_in' is set, but the plan has no burn-in"),
         ("extends: delivery\nsoak_time: overnight", None, "ours.yaml:2: soak_time: 'overnight' is not a time"),
         ("extends: full", 60, "has no burn-in whose length could be set"),
         ("extends: full\nsoak: true\nsoak_time: 1 h", 60, "change its soak_time"),
@@ -248,6 +247,12 @@ def test_the_command_that_repeats_a_run_has_no_length_if_that_is_the_plans_own(t
     record = replace(record_of(load_plan("delivery")), effort=Effort(burn_in_s=HOUR))
 
     assert run_of(record, tmp_path / "result.json").terms.command == "pytest --gpuaccept --gpuaccept-plan=delivery"
+
+
+def test_a_plan_with_a_length_and_no_burn_in_opens_and_says_that_it_has_none(own_plan):
+    [note] = own_plan("extends: full\nburn_in: 1 h").notes
+
+    assert note.startswith("There was no burn-in")
 
 
 FLEET = ("fleet", "run", "--hosts=n[1-3]", f"--simulate={NODE}", "--out=out")
