@@ -32,7 +32,9 @@ class Referee:
             alike[kinds.get(name), result.processors][name] = result
         found: dict[str, Finding] = {}
         for group in alike.values():
-            found |= self._wrong_alone(group) or self._outvoted(group) or _refused_by_some(group)
+            alone = self._wrong_alone(group)
+            voters = {name: result for name, result in group.items() if name not in alone}
+            found |= alone if "node" in alone else alone | self._outvoted(voters) | _refused_by_some(voters)
         if not found and any(result.wrong_sums for result in results.values()):
             message = "Wrong answers: an allreduce gave wrong sums."
             found["node"] = wrong_answers(message, "Take the node out of service.", "node:answers")
@@ -61,9 +63,9 @@ class Referee:
             wrong = {name: str(result.wrong) for name, result in group.items() if result.failed == trial}
             if len(group) > 1 and not self.bench.sku.cpu_only and trial.kernel not in MOVES:
                 again = self._again(group, trial, _SECOND_LOOK_S)
-                unsteady = [name for name in group if name in wrong or (name in again and again[name].failed)]
-                if 2 * len(unsteady) > len(group):
-                    found["node"] = _of_the_software(trial, unsteady, next(iter(wrong.values())))
+                wrong |= {name: each.wrong for name, each in again.items() if each.wrong and name not in wrong}
+                if 2 * len(wrong) > len(group):
+                    found["node"] = _of_the_software(trial, sorted(wrong), next(iter(wrong.values())))
                     continue
             for name, how in wrong.items():
                 found |= self._blamed(name, trial, how)
@@ -111,7 +113,8 @@ class Referee:
         other = next(name for name, digest in digests.items() if digest != digests[one])
         place = self._place(one, trial, other)
         if self.bench.sku.cpu_only:
-            return self._blamed(one, trial, f"two processes got different results. {place}")
+            found = self._blamed(one, trial, f"two processes got different results. {place}")["node"]
+            return {"node": replace(found, action=f"{found.action} Compare its digest with that of a healthy node.")}
         message = f"In {trial}, {one} and {other} got different results, and no majority says which is wrong. {place}."
         action = f"Compare the digests of `{trial.command('0')}` on each GPU, and on a healthy node with this image."
         return {"node": replace(error("hardware", message, action, "disagreement"), wrong_answers=True)}

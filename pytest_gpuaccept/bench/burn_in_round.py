@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.burn_in_blame import Referee
-from pytest_gpuaccept.bench.gpu_loads import matmul_size, peak_tflops
+from pytest_gpuaccept.bench.gpu_loads import matmul_size, no_room, peak_tflops
 from pytest_gpuaccept.bench.group_loads import members, run_group
 from pytest_gpuaccept.bench.workers import unread_capability
 from pytest_gpuaccept.judge.finding import Finding, Stop
@@ -105,6 +105,8 @@ def run_round(bench: Bench, placements: dict[str, Placement], number: int, secon
     heat = run("burn-in", LOADS["burn_in"].function, HEAT_SHARE * seconds, {n: w.heat for n, w in work.items()})
     if failures := referee.failures(heat):
         return Round({}, failures)
+    if any(each.details["size"] != work[name].full_load["size"] for name, each in heat.items()):
+        raise Stop(no_room(), blocked=True)
     rest_s = max(0.0, seconds - max(each.elapsed_s for each in heat.values()))
     variety = run("burn-in.variety", "burn_in:variety", rest_s, {name: own.variety for name, own in work.items()})
     round_s = time.monotonic() - started

@@ -119,11 +119,14 @@ def _require(device: Device, precision: str) -> None:
         raise Stop(skipped(f"This {'GPU has no units for' if device.gpu else 'node has no GPU for'} {precision}."))
 
 
-def _cramped(run: Run) -> Run:
+def no_room() -> Finding:
     """Small matrices are slow on a healthy GPU."""
     action = "Free the GPU's memory. On a Grace module, `sync; sudo sysctl vm.drop_caches=1` frees the page cache."
-    remark = error("setup", "Too little of the GPU's memory is free for matrices of full size.", action, "no-room")
-    return replace(run, not_judged_because="the matrices had to be smaller", remark=remark, lag=None)
+    return error("setup", "Too little of the GPU's memory is free for matrices of full size.", action, "no-room")
+
+
+def _cramped(run: Run) -> Run:
+    return replace(run, not_judged_because="the matrices had to be smaller", remark=no_room(), lag=None)
 
 
 def matmul(bench: Bench, device: Device, precision: str) -> Run:

@@ -1,5 +1,6 @@
 """The two parts of a round of the burn-in, and the repeat of one trial. All ranks run the same trials."""
 
+import gc
 import itertools
 import math
 import time
@@ -22,29 +23,42 @@ from pytest_gpuaccept.loads.trials import LEAST_REPEATS, Trials, mismatch
 _SEEDS = 100_000  # For each round. The second half is for its variety.
 _TRIALS_IN_A_CYCLE, _TRIADS = 8, 8  # A cycle is mostly matmul, which draws the most power.
 _RESTS = (0.008, 0.04, 0.16)  # Before each step to full load, as shares of the variety's time.
+_STEPS_SHARE = 0.3  # Of the same: those rests, and the load after each.
 _TRANSFERS = 4
 _MEMORY_SHARE = 0.8  # Of what is free.
 _SPARE_MATRICES, _MATRICES_OF_A_REPEAT = 8, 4  # For the inputs and the checks; and the most outputs of a kernel.
 _SMALLEST = 256
 
 
-def _fitting(device: TorchDevice, kernel: str, size: int, matrices: int) -> int:
+def _latest(device: TorchDevice, ranks: int, seconds: float) -> float:
+    return collectives.slowest(device, seconds) if ranks > 1 else seconds
+
+
+def _room(device: TorchDevice, ranks: int) -> float:
+    """The bytes that every rank can take. With other sizes, they could not outvote each other."""
+    return -_MEMORY_SHARE * _latest(device, ranks, -device.free_bytes())
+
+
+def _fitting(room: float, kernel: str, size: int, matrices: int) -> int:
     width = 8 if kernel.endswith("fp64") else 4
-    while size > _SMALLEST and matrices * size * size * width > _MEMORY_SHARE * device.free_bytes():
+    while size > _SMALLEST and matrices * size * size * width > room:
         size //= 2
     return size
 
 
-def _full_load(device: TorchDevice, precision: str, size: int, repeats: int) -> tuple[Trial, int]:
-    """With little free memory there are fewer products at a time, and only then smaller ones."""
+def _full_load(room: float, precision: str, size: int, repeats: int) -> tuple[Trial, int]:
+    """With little room there are fewer products at a time, and only then smaller ones."""
     kernel = f"matmul.{precision}"
-    size = _fitting(device, kernel, size, _SPARE_MATRICES)
-    room = int(device.free_bytes() / 2 / (size * size * dtype_of(precision).itemsize))
-    return Trial(kernel, size, 0), max(LEAST_REPEATS, min(repeats, room))
+    size = _fitting(room, kernel, size, _SPARE_MATRICES)
+    most = int(room / 2 / (size * size * dtype_of(precision).itemsize))
+    return Trial(kernel, size, 0), max(LEAST_REPEATS, min(repeats, most))
 
 
-def _latest(device: TorchDevice, ranks: int, seconds: float) -> float:
-    return collectives.slowest(device, seconds) if ranks > 1 else seconds
+@cache
+def _freeze_garbage() -> None:
+    """Or the GPU would idle while Python searches torch's modules, each time that memory is given back."""
+    gc.collect()
+    gc.freeze()
 
 
 def _is_over(trials: Trials, ranks: int, seconds: float) -> bool:
@@ -74,10 +88,13 @@ def heat(
     """Matmul without a pause, with a triad and an allreduce now and then. A series has one sample: its median."""
     if ranks > 1:
         collectives.join(device, store, rank, ranks)
+    _freeze_garbage()
     allreduce = collectives.Collective(device, "allreduce", array_bytes) if ranks > 1 else None
     triad = Triad(device, array_bytes)
-    load, repeats = _full_load(device, precision, size, repeats)
+    load, repeats = _full_load(_room(device, ranks), precision, size, repeats)
     seeds = itertools.count(number * _SEEDS)
+    if allreduce and number == 1:
+        allreduce.timed(1)  # NCCL connects the GPUs for a large message only when it meets one.
     trials = Trials(device)
     trials.run(load._replace(seed=next(seeds)), repeats, "matmul")  # The first pays for its buffers.
     wait_for_the_others()
@@ -158,9 +175,10 @@ def variety(
         collectives.join(device, store, rank, ranks)
     seeds = itertools.count(number * _SEEDS + _SEEDS // 2)
     step_seeds = [next(seeds) for _ in _RESTS]
-    load, repeats = _full_load(device, precision, size, repeats)
+    room = _room(device, ranks)
+    load, repeats = _full_load(room, precision, size, repeats)
     matrices = _SPARE_MATRICES + LEAST_REPEATS * _MATRICES_OF_A_REPEAT
-    sizes = {kernel: _fitting(device, kernel, wanted, matrices) for kernel, wanted in sizes.items()}
+    sizes = {kernel: _fitting(room, kernel, wanted, matrices) for kernel, wanted in sizes.items()}
     wait_for_the_others()
     trials = Trials(device)
     _move(trials, Trial(PATTERNS, min(pattern_mib, int(_MEMORY_SHARE * device.free_bytes()) >> 20), number))
@@ -168,12 +186,21 @@ def variety(
     for turn in itertools.count(number):
         for trial in _tour(sizes, seeds, turn):
             trials.run_if_built(trial)
-        if _is_over(trials, ranks, seconds * (1 - 2 * sum(_RESTS))):
+        if _is_over(trials, ranks, seconds * (1 - _STEPS_SHARE)):
             break
     device.give_back_memory()
     for seed, rest in zip(step_seeds, _RESTS, strict=True):
         trials.run(load._replace(seed=seed), repeats, "matmul", partial(_rest_together, device, ranks, rest * seconds))
     return trials.result()
+
+
+def _run_with_files(trials: Trials, trial: Trial, save: str | None, against: str | None) -> None:
+    outputs, _ = trials.run(trial)
+    if save:
+        torch.save(outputs, save)
+    if against:
+        theirs = torch.load(against, trials.device.torch, weights_only=True)
+        trials.enter(trial, 0, mismatch(outputs, theirs, "theirs"))
 
 
 @on_device
@@ -188,12 +215,9 @@ def repeat(
         if trial.kernel in MOVES:
             _move(trials, trial)
         else:
-            outputs, _ = trials.run(trial)
-            if save:
-                torch.save(outputs, save)
-            if against:
-                theirs = torch.load(against, device.torch, weights_only=True)
-                trials.enter(trial, 0, mismatch(outputs, theirs, "theirs"))
+            if count:  # Or the buffers would hold the right result already.
+                Trials(device).run(trial._replace(seed=trial.seed ^ 1))
+            _run_with_files(trials, trial, save, against)
         so_far = trials.result()
         digests.update(so_far.digests.values())
         if len(digests) > 1:

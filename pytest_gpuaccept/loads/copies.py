@@ -56,11 +56,11 @@ class HostLink:
         self._last = -1  # The number of the latest transfer.
         self.damaged: set[str] = set()
 
-    def _transfer(self, direction: str) -> float:
+    def _transfer(self, direction: str, *, together: bool = True) -> float:
         """The seconds of one transfer, which is then checked."""
         self._last = number = self._last + 1
         from_host, from_device = self._on_host.window(number), self._on_device.window(number)
-        if direction != "h2d":
+        if together and direction != "h2d":
             # The check pauses this direction. GPUs that share an uplink compete only if they start together.
             wait_for_the_others()
         self._device_target.zero_()  # Also keeps the GPU busy while the transfer is being queued.
@@ -105,7 +105,7 @@ class HostLink:
     def wrong_in(self, transfers: int) -> str | None:
         """So many in each direction, without timing them."""
         for direction in ("h2d", "d2h") * transfers:
-            self._transfer(direction)
+            self._transfer(direction, together=False)
             if self.damaged:
                 place = difference(self._device_target, self._on_device.window(self._last))
                 return f"data changed on its way ({direction}): {place}"

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import gc
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Concatenate, ParamSpec
 
 import torch
@@ -13,7 +13,6 @@ from pytest_gpuaccept.loads.model import Result
 
 P = ParamSpec("P")
 _CPU_BYTES = 1 << 30  # What a load may take of host memory.
-_DIGEST_AT_ONCE = 1 << 24
 
 
 class TorchDevice:
@@ -99,17 +98,3 @@ def on_device(load: Callable[Concatenate[TorchDevice, P], Result]) -> Callable[.
         return result
 
     return run
-
-
-def digest(tensors: Iterable[torch.Tensor]) -> str:
-    """Of rows of integers. Each counts with an odd weight for its place, so a changed or a moved one shows.
-
-    The sum wraps, so it is exact however the device orders the additions.
-    """
-    sums, weight = [], 1
-    for tensor in tensors:
-        for part in tensor.split(_DIGEST_AT_ONCE):
-            weights = torch.arange(weight, weight + 2 * len(part), 2, device=part.device)
-            sums.append(weights.mul_(part).sum())
-            weight += 2 * len(part)
-    return f"{int(torch.stack(sums).sum().item()) % 2**64:016x}"

@@ -1,6 +1,7 @@
 """The burn-in's kernels. docs/burn-in.md says how we know that each is deterministic."""
 
 import contextlib
+import random
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -24,7 +25,7 @@ class Kernel(NamedTuple):
     """With its inputs, ready to run."""
 
     run: Callable[[], Outputs]
-    exact: Callable[[], Outputs] = dict  # The right outputs, of those that the host can work out.
+    exact: Callable[[], Outputs] | None = None  # Where the arithmetic has no rounding.
 
 
 def _fp4_product(a: Tensor, b: Tensor) -> Callable[[], Tensor]:
@@ -117,7 +118,7 @@ def prepared(device: torch.device, trial: Trial) -> Kernel:
     query, key, value, gradient = (
         each.view(1, -1, trial.size // 4, _HEAD) for each in (normal(), normal(), x, gradient)
     )
-    attention = partial(_fused_attention, causal=trial.seed % 2 == 0)
+    attention = partial(_fused_attention, causal=random.Random(trial.seed).random() < 0.5)
     return _both_ways(attention, gradient, query=query, key=key, value=value)
 
 

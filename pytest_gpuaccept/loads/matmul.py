@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 
 from pytest_gpuaccept.core.children import wait_for_the_others
-from pytest_gpuaccept.loads.bits import words
-from pytest_gpuaccept.loads.device import TorchDevice, digest, on_device
+from pytest_gpuaccept.loads.bits import digest, words
+from pytest_gpuaccept.loads.device import TorchDevice, on_device
 from pytest_gpuaccept.loads.exact import IntegerFactors
 from pytest_gpuaccept.loads.model import Details, Goal, Result, Series
 from pytest_gpuaccept.loads.sampling import measure_rate
@@ -101,7 +101,7 @@ class Products:
         if precision == "fp8":
             a, b = a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn)
             self._scale = torch.ones((), device=device.torch)
-        self.inputs = digest([words(a), words(b)])
+        self.inputs = digest([a, b])
         self._operands = [(a, b.t()), (b, a.t())] if transposed or precision == "fp8" else [(a, b), (b, a)]
         self.product = device.empty(size, size, dtype=dtype)
         self.count = self.differing = 0
@@ -110,7 +110,7 @@ class Products:
             self.multiply()
             self._expected.append(_page_sums(self.product))
             self._errors.append(self.checksum_error())
-            digests.append(digest([words(self.product)]))
+            digests.append(digest([self.product]))
         self.first = _combined(digests)
 
     def multiply(self) -> None:

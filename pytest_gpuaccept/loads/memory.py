@@ -83,7 +83,7 @@ class Patterns:
 
     def __init__(self, device: TorchDevice, room: int) -> None:
         chunk_bytes = max(8, min(_CHUNK_BYTES, room // 4) // 8 * 8)
-        self._numbers = torch.arange(chunk_bytes // 8, device=device.torch)
+        self._numbers = torch.arange(chunk_bytes // 8, device=device.torch).mul_(_ODD)
         self._expected = torch.empty_like(self._numbers)
         self._chunks = _take_all(device, max(0, room - 2 * chunk_bytes), chunk_bytes)
         if not self._chunks or room < 1024:
@@ -93,8 +93,8 @@ class Patterns:
     def _prepare(self, n: int, constant: int, by_address: bool) -> torch.Tensor:
         # Words that depend on their address show a write that lands in the wrong place.
         if by_address:
-            torch.add(self._numbers, n * len(self._numbers), out=self._expected)
-            return self._expected.mul_(_ODD).bitwise_xor_(constant)
+            of_chunk = n * len(self._numbers) * _ODD % 2**63
+            return torch.bitwise_xor(self._numbers, of_chunk ^ constant, out=self._expected)
         return self._expected.fill_(constant)
 
     def wrong_words(self, constant: int, by_address: bool) -> torch.Tensor:
@@ -109,14 +109,14 @@ class Patterns:
         )
 
     def wrong_with(self, seed: int) -> str | None:
-        """Tries one of the constant patterns, and one of this seed's own."""
-        for constant, by_address in ((_CONSTANTS[seed % len(_CONSTANTS)], False), (seed * _ODD % 2**63, True)):
-            counts = self.wrong_words(constant, by_address)
-            if count := int(counts.sum().item()):
-                n = int(counts.bool().byte().argmax().item())
-                place = difference(self._chunks[n], self._prepare(n, constant, by_address), n * len(self._numbers))
-                return f"{count} {_NOT_KEPT}: {place}"
-        return None
+        """An even seed takes one of the constant patterns, and an odd one a pattern of its own."""
+        pattern = (seed * _ODD % 2**63, True) if seed % 2 else (_CONSTANTS[seed // 2 % len(_CONSTANTS)], False)
+        counts = self.wrong_words(*pattern)
+        if not (count := int(counts.sum().item())):
+            return None
+        n = int(counts.bool().byte().argmax().item())
+        place = difference(self._chunks[n], self._prepare(n, *pattern), n * len(self._numbers))
+        return f"{count} {_NOT_KEPT}: {place}"
 
 
 @on_device

@@ -7,7 +7,6 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pytest_gpuaccept.core.children import wait_for_the_others
 from pytest_gpuaccept.loads import collectives, networks
-from pytest_gpuaccept.loads.device import TorchDevice, digest, on_device
+from pytest_gpuaccept.loads.bits import digest
+from pytest_gpuaccept.loads.device import TorchDevice, on_device
 from pytest_gpuaccept.loads.model import Details, Result, Series
 from pytest_gpuaccept.loads.stopwatch import Stopwatch
 
@@ -117,13 +117,9 @@ class Trainer:
     def digests(self) -> Details:
         """Of the weights that this rank keeps, and of the whole network as it reaches this rank."""
         weights: list[Any] = list(self.network.parameters())
-        own = _digest(each.to_local() if self.is_sharded else each for each in weights)
-        whole = _digest(each.full_tensor() for each in weights) if self.is_sharded else own
+        own = digest(each.to_local() if self.is_sharded else each for each in weights)
+        whole = digest(each.full_tensor() for each in weights) if self.is_sharded else own
         return {"own_digest": own, "whole_digest": whole}
-
-
-def _digest(tensors: Iterable[Tensor]) -> str:
-    return digest(each.reshape(-1).view(torch.int32) for each in tensors)
 
 
 def energy_j(device: TorchDevice) -> float | None:

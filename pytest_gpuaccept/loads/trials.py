@@ -4,15 +4,16 @@ import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from statistics import mode
 from typing import Any
 
 import torch
 
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.loads import kernels
-from pytest_gpuaccept.loads.bits import difference, same, words
+from pytest_gpuaccept.loads.bits import difference, digest, same
 from pytest_gpuaccept.loads.burn_in_model import Burnt, Trial
-from pytest_gpuaccept.loads.device import TorchDevice, digest
+from pytest_gpuaccept.loads.device import TorchDevice
 from pytest_gpuaccept.loads.kernels import Outputs
 
 LEAST_REPEATS = 3  # So that two outvote the third.
@@ -29,13 +30,14 @@ def mismatch(found: Outputs, expected: Outputs, of: str) -> str | None:
 
 
 def _odd_one(results: list[Outputs]) -> str | None:
-    first, second, third = results[:LEAST_REPEATS]
-    for number, result in enumerate(results[1:], 2):
-        if how := mismatch(result, first, "that of its repeats"):
-            if result is second and not mismatch(second, third, ""):
-                number, how = 1, mismatch(first, second, "that of its repeats") or how
+    if all(same(each[name], first) for each in results[1:] for name, first in results[0].items()):
+        return None
+    digests = [digest(each.values()) for each in results]
+    right = results[digests.index(mode(digests))]
+    for number, result in enumerate(results, 1):
+        if how := mismatch(result, right, "that of its repeats"):
             return f"in run {number} of {len(results)}, {how}"
-    return None
+    return "its results differed, and were equal when they were read again"
 
 
 class Trials:
@@ -70,7 +72,7 @@ class Trials:
             self.failed, self.wrong = trial, wrong
 
     def run(
-        self, trial: Trial, repeats: int = LEAST_REPEATS, kind: str = "kernels", when_ready: Callable[[], object] = dict
+        self, trial: Trial, repeats: int = LEAST_REPEATS, kind: str = "kernels", rest: Callable[[], None] | None = None
     ) -> tuple[Outputs, float]:
         """The first result, and the seconds of all, which run back to back.
 
@@ -78,14 +80,17 @@ class Trials:
         """
         with self.spending("inputs"):
             kernel = kernels.prepared(self.device.torch, trial)
-        when_ready()
+        if rest:
+            rest()
         with kernels.deterministic(trial), self.spending(kind):
             results = [kernel.run() for _ in range(repeats)]
         _, start, end = self._spans[-1]
         with self.spending("checking"):
-            wrong = _odd_one(results) or mismatch(results[0], kernel.exact(), "the exact answer")
+            wrong = _odd_one(results)
+            if kernel.exact and not wrong:
+                wrong = mismatch(results[0], kernel.exact(), "the exact answer")
             if not wrong:
-                self._digests[trial] = digest(map(words, results[0].values()))
+                self._digests[trial] = digest(results[0].values())
         self.enter(trial, repeats, wrong)
         return results[0], self.device.seconds(start, end)
 

@@ -22,7 +22,7 @@ from pytest_gpuaccept.spec.workloads import Training
 
 _NOISE = 0.004
 _TICKS, _ROUNDS_READ_IN_FULL = 6, 2
-FLIPPED_BIT = "element [512, 77] is 0x42f60100, not 0x42f60000 (123.001953 for 123): bit 8 differs"
+FLIPPED_BIT = "element [512, 77] is 0x42f60100, not 0x42f60000 (123.001953125 for 123.0): bit 8 differs"
 
 
 def _series(value: float, goal: Goal, seed: str, stutters: bool = False, cycle: PowerCycle | None = None) -> Series:
@@ -232,7 +232,7 @@ class SimulatedLoads:
             series[kind] = Series([[figure * noise.gauss(sag if kind == "matmul" else 1, _NOISE)]])
         kernel = f"matmul.{job.arguments['precision']}"
         checked = {kernel: int(series["matmul"].median * seconds / (2 * size**3 / 1e12))}
-        return Burnt(series, checked=checked, elapsed_s=seconds)
+        return Burnt(series, {"size": size}, checked=checked, elapsed_s=seconds)
 
     def _burn_in_variety(
         self, job: Job, part: Part, number: int, seconds: float, sizes: dict[str, int], **_: Any

@@ -49,6 +49,10 @@ def amend(monkeypatch, load, change):
     monkeypatch.setattr(SimulatedLoads, f"_burn_in_{load}", amended)
 
 
+def unsteady(result):
+    return replace(result, wrong="it differs", failed=result.failed or next(iter(result.digests)))
+
+
 def with_digest(result, digest):
     return replace(result, digests=dict.fromkeys(result.digests, digest))
 
@@ -84,11 +88,25 @@ def test_gpus_that_go_wrong_while_most_siblings_do_not_are_blamed(burn, gpus, wr
 
 def test_a_kernel_that_differs_on_most_gpus_blames_none_of_them(burn, monkeypatch):
     """Even if only one of them showed it at first."""
-    amend(monkeypatch, "repeat", lambda _, result: replace(result, failed=result.failed or next(iter(result.digests))))
+    amend(monkeypatch, "repeat", lambda _, result: unsteady(result))
     run = burn("wrong-when-hot=1", 4)
 
     [(check_id, check)] = run.findings().items()
     assert (run.verdict, check_id, check["cause"]) == ("incomplete", "burn_in.node_answers[node]", "image")
+
+
+def test_one_wrong_gpu_hides_neither_one_that_is_outvoted_nor_one_that_fails_the_second_look(burn, monkeypatch):
+    amend(monkeypatch, "repeat", lambda name, result: unsteady(result) if name == "gpu3" else result)
+    run = burn("wrong-when-hot=0,outvoted-when-hot=5")
+
+    assert list(run.findings("failed")) == [f"burn_in.gpu_answers[gpu{n}]" for n in (0, 3, 5)]
+
+
+def test_a_gpu_without_room_for_the_full_load_is_not_called_slow_or_burnt_in(burn, monkeypatch):
+    amend(monkeypatch, "heat", lambda _, result: replace(result, details={"size": 2048}))
+    run = burn()
+
+    assert (run.verdict, [check["fault"] for check in run.findings().values()]) == ("incomplete", ["no-room"])
 
 
 def test_two_gpus_that_disagree_are_not_accepted_and_neither_is_named(burn):
@@ -138,9 +156,7 @@ def test_each_device_gets_every_precision_that_it_has(capability, lacks):
 
 
 @pytest.mark.slow
-def test_one_spoilt_element_rejects_this_machine_and_the_command_repeats_it(
-    gpuaccept, pytester, monkeypatch
-):
+def test_one_spoilt_element_rejects_this_machine_and_the_command_repeats_it(gpuaccept, pytester, monkeypatch):
     (site := pytester.mkdir("site")).joinpath("sitecustomize.py").write_text(SPOIL)
     with monkeypatch.context() as patch:
         patch.setenv("PYTHONPATH", os.pathsep.join((str(site), str(Path(__file__).parents[2]))))

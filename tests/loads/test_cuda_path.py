@@ -184,8 +184,8 @@ def test_the_burn_ins_heat_takes_fewer_products_at_a_time_before_it_takes_smalle
 
     result = burn_in.heat(GPU, "", 0, 1, 1, 0, "fp16", 8192, 32, 1 << 26)
 
-    assert result.checked["matmul.fp16"] == 2 * 12
-    assert result.series["matmul"].samples == pytest.approx([12 * 2 * 8192**3 / 0.002 / 1e12])
+    assert result.checked["matmul.fp16"] == 2 * 9
+    assert result.series["matmul"].samples == pytest.approx([9 * 2 * 8192**3 / 0.002 / 1e12])
 
 
 def test_the_burn_ins_patterns_take_most_of_the_free_memory(calls):

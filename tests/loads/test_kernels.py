@@ -1,5 +1,6 @@
 """The burn-in's real kernels, on the CPU and on a GPU where there is one (scripts/check-on-gpu)."""
 
+import itertools
 import math
 import re
 
@@ -122,6 +123,17 @@ def test_eight_rounds_give_each_kernel_every_kind_of_input_and_no_seed_twice(dev
     assert len({each.seed for each in done}) == len(done)
 
 
+def test_each_precision_gets_attention_both_causal_and_not(monkeypatch):
+    seen = set()
+    monkeypatch.setattr(kernels, "_both_ways", lambda run, x, **_: seen.add((x.dtype, run.keywords["causal"])))
+    for number in range(1, 9):
+        for trial in burn_in._tour(dict.fromkeys(KERNELS, 256), itertools.count(number * 100_000 + 50_003), number):
+            if trial.operation == "attention":
+                kernels.prepared(torch.device("cpu"), trial)
+
+    assert len(seen) == 6
+
+
 def test_each_step_to_full_load_follows_a_rest_with_its_inputs_ready(monkeypatch):
     events, prepared, matmul = [], kernels.prepared, torch.matmul
     monkeypatch.setattr(burn_in.time, "sleep", lambda seconds: events.append("rest"))
@@ -143,9 +155,9 @@ def test_a_word_of_hot_memory_that_changes_is_named(device, monkeypatch):
         return prepare(self, *pattern)
 
     monkeypatch.setattr(memory.Patterns, "_prepare", decaying)
-    result = variety(device)
+    result = variety(device, number=2)
 
-    assert result.failed == Trial("memory-patterns", 4, 1)
+    assert result.failed == Trial("memory-patterns", 4, 2)
     assert f"element [{2**17 + 512}] is 0xfffffffffffffffe, not 0xffffffffffffffff: bit 0 differs" in result.wrong
 
 
@@ -161,6 +173,7 @@ def test_damage_to_any_hot_copy_is_caught(device, at, monkeypatch):
             flip_lowest_bit(target)
 
     monkeypatch.setattr(copies, "_send", spoilt)
+    monkeypatch.setattr(copies, "wait_for_the_others", lambda: pytest.fail("a rank that stops would hang its siblings"))
     result = variety(device, names=())
 
     assert result.failed.kernel == "host-copies"
@@ -229,5 +242,5 @@ def test_bits_are_compared_and_not_values():
 
     assert same(nan, nan.clone()) and not same(signed, zeros)
     assert difference(signed, zeros) == (
-        "element [1, 2] is 0x80000000, not 0x00000000 (-0 for 0): bit 31 differs, and 1 more is wrong"
+        "element [1, 2] is 0x80000000, not 0x00000000 (-0.0 for 0.0): bit 31 differs, and 1 more is wrong"
     )

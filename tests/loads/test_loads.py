@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from pytest_gpuaccept.loads import copies, lu, matmul, memory, probe
-from pytest_gpuaccept.loads.device import TorchDevice, digest
+from pytest_gpuaccept.loads.bits import digest
+from pytest_gpuaccept.loads.device import TorchDevice
 from pytest_gpuaccept.loads.exact import IntegerFactors
 from pytest_gpuaccept.loads.model import Goal, Job, Placement
 from pytest_gpuaccept.loads.runner import ProcessRunner
@@ -115,10 +116,22 @@ def test_a_product_that_was_not_written_is_caught(device, monkeypatch):
 def test_a_digest_shows_what_changed_or_moved(device, damage):
     words = torch.arange(4096, device=device)
     before = digest([words])
-    assert digest(words.split(1000)) == before
+    assert digest(words.split(1024)) == before
     damage(words)
 
     assert digest([words]) != before
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
+def test_wrong_signs_at_regular_places_do_not_cancel_in_a_digest(device, dtype):
+    right = torch.tensor([1, -1, -1, 1], dtype=dtype, device=device).repeat_interleave(4).repeat(1000)
+    digests = {digest([right])}
+    for count in (2, 4, 32, 4000):
+        wrong = right.clone()
+        wrong[3 : 4 * count : 4] *= -1
+        digests.add(digest([wrong]))
+
+    assert len(digests) == 5
 
 
 def cut(values, leading):
