@@ -146,6 +146,8 @@ def answers(bench: Bench, component: str) -> Finding:
     course = _burn(bench)
     if component in course.failures:
         return course.failures[component]
+    if cut_short := _what_ended(course):  # So it has not been through all of it.
+        raise cut_short
     results, kernels = counted(course.checked.total(), "result"), counted(len(course.checked), "kernel")
     return passed(f"No wrong answer in {results} of {kernels}{' on each device' if component == 'node' else ''}.")
 

@@ -19,9 +19,9 @@ def gpu_counters(bench: Bench, gpu: Gpu, read: ReadCounters = afterwards) -> Fin
     after = read(bench)
     status = status_in(after, gpu)
     found = [
-        *gpu_health.memory_growth(gpu, status, bench.length_s),
+        *gpu_health.memory_growth(gpu, status),
         *links.link_growth(gpu, status, (bench.node.pci, after.pci), bench.length_s),
-        *c2c.growth(gpu, status, bench.length_s),
+        *c2c.growth(gpu, status),
     ]
     return worst(found if any(each.note for each in found) else [passed("No error counter grew."), *found])
 

@@ -5,15 +5,7 @@ from collections.abc import Sequence
 from pytest_gpuaccept.core.facts import GpuStatus
 from pytest_gpuaccept.core.text import counted, ranges
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, warning, worst
-from pytest_gpuaccept.rules.gpu_health import (
-    for_each_hour,
-    growths,
-    new_errors,
-    no_longer_readable,
-    reading,
-    rule,
-    unread,
-)
+from pytest_gpuaccept.rules.gpu_health import growths, new_errors, no_longer_readable, reading, rule, unread
 from pytest_gpuaccept.rules.links import MANY_ERRORS
 from pytest_gpuaccept.rules.parts import Gpu
 
@@ -57,7 +49,7 @@ def links(gpu: Gpu, gpus: Sequence[Gpu]) -> Finding:
     return worst(findings)
 
 
-def growth(gpu: Gpu, after: GpuStatus, seconds: float = 0) -> list[Finding]:
+def growth(gpu: Gpu, after: GpuStatus) -> list[Finding]:
     """The link corrects its errors by replay, and NVIDIA gives no limit for them. So many of them only warn."""
     before = gpu.status
     findings = no_longer_readable(before, after, "c2c_links", "c2c_errors")
@@ -65,7 +57,7 @@ def growth(gpu: Gpu, after: GpuStatus, seconds: float = 0) -> list[Finding]:
         message = f"{counted(down, 'C2C link')} went down during the run."
         findings.append(failed("hardware", message, _ACTION, _fault(gpu)))
     errors = growths(before.c2c_errors, after.c2c_errors)
-    if max(errors.values(), default=0) >= for_each_hour(MANY_ERRORS, seconds):
+    if max(errors.values(), default=0) >= MANY_ERRORS:
         message = new_errors("C2C errors", errors)
         findings.append(
             warning("hardware", message, "Run the burn-in plan, and see whether the errors continue.", _fault(gpu))

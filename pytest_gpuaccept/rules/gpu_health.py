@@ -307,11 +307,6 @@ def new_errors(what: str, errors: Mapping[str, int]) -> str:
     return f"New {what} during the run: {', '.join(f'{count} {kind}' for kind, count in errors.items())}."
 
 
-def for_each_hour(count: int, seconds: float) -> float:
-    """A limit on corrected errors, for a run of that length."""
-    return count * max(1, seconds / _HOUR_S)
-
-
 def corrected(count: int, seconds: float, found: Finding) -> Finding:
     """`found` warns of so many corrected errors. Healthy parts have one now and then, which a long run will meet."""
     if count > seconds // _HOUR_S:
@@ -320,7 +315,7 @@ def corrected(count: int, seconds: float, found: Finding) -> Finding:
     return Finding("passed", message, fault=found.fault, note=message)
 
 
-def memory_growth(gpu: Gpu, after: GpuStatus, seconds: float = 0) -> list[Finding]:
+def memory_growth(gpu: Gpu, after: GpuStatus) -> list[Finding]:
     """What went wrong in its memory during the run."""
     before = gpu.status
     findings = no_longer_readable(before, after, "uncorrected_errors", "remaps", "retired_pages")
@@ -334,8 +329,6 @@ def memory_growth(gpu: Gpu, after: GpuStatus, seconds: float = 0) -> list[Findin
         findings.append(
             _bad_memory(gpu, "A memory row went bad during the run.", f"{reset(gpu)} If it recurs: {FIELD_DIAGNOSTIC}")
         )
-    if (grown := growth(before.corrected_errors, after.corrected_errors)) >= for_each_hour(
-        CORRECTED_ERRORS_WARN, seconds
-    ):
+    if (grown := growth(before.corrected_errors, after.corrected_errors)) >= CORRECTED_ERRORS_WARN:
         findings.append(_doubtful_memory(gpu, f"{grown} corrected ECC errors during the run.", "Run the burn-in plan."))
     return findings

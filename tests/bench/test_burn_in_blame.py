@@ -109,6 +109,15 @@ def test_a_gpu_without_room_for_the_full_load_is_not_called_slow_or_burnt_in(bur
     assert (run.verdict, [check["fault"] for check in run.findings().values()]) == ("incomplete", ["no-room"])
 
 
+def test_a_burn_in_that_ends_early_for_another_reason_lifts_no_wrong_answer(burn, gpuaccept, monkeypatch):
+    burn("wrong-when-hot=1", 2)
+    amend(monkeypatch, "heat", lambda _, result: replace(result, details={"size": 2048}))
+    burn(gpus=2)
+    run = gpuaccept(simulate="node.yaml", plan="quick")
+
+    assert run.verdict == "incomplete" and "burn_in.gpu_answers[gpu1]" in run.checks["run.retest[node]"]["message"]
+
+
 def test_two_gpus_that_disagree_are_not_accepted_and_neither_is_named(burn):
     run = burn("outvoted-when-hot=0", 2)
 
