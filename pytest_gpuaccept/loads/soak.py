@@ -31,13 +31,14 @@ def run(
         is_wrong = slowest(device, collective.wrong_elements)
         goes_on = slowest(device, loaded_s < seconds)
         took_s, last = (now := time.monotonic()) - last, now
+        is_warm = step >= len(collectives)  # NCCL makes its connections in the first call of each.
+        if is_warm and took_s > longest_s:
+            longest_s, longest_at = took_s, time.time() - took_s
         if is_wrong or not goes_on:
             break
-        if step < len(collectives):  # NCCL makes its connections in the first call of each.
+        if not is_warm:
             continue
         loaded_s += took_s
-        if took_s > longest_s:
-            longest_s, longest_at = took_s, time.time() - took_s
         if len(steps_s) < _STEPS_FOR_THE_USUAL:
             steps_s.append(took_s)
         if name == "allreduce":

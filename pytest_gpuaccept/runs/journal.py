@@ -69,22 +69,37 @@ class SoakFault(Struct):
     at: str
     check: Check
     folder: str | None = None
+    is_fabric_wide: bool = False  # Every other job of its round failed too.
+
+
+class SoakJob(Struct, array_like=True):
+    """A job of the soak that passed."""
+
+    round: int
+    partner: str
+    gb_per_s: float
 
 
 class Soaked(Struct):
     """One node's part in the soak."""
 
     load_s: float = 0  # In jobs that passed.
-    gigabytes: float = 0  # Their rates times their seconds.
-    partners: dict[str, int] = {}  # The number of those jobs.
+    jobs: list[SoakJob] = []  # Those of them that gave a rate.
+    partners: dict[str, int] = {}  # The number of jobs that passed with each.
     faults: list[SoakFault] = []
     failed_in_a_row: int = 0  # Of its latest jobs.
     interrupted: dict[str, str] = {}  # By partner: when a job with it was ended from outside.
     first_signs: dict[str, str] = {}  # By the id of a part's check: when it first showed something.
     has_left: bool = False
+    came_back_at: str | None = None  # After its connection was lost.
     is_counted: bool = False  # Its counters were read after its last job.
     is_retested: bool = False
     to_meet: list[str] = []  # In a retest: the partners with which it had failed, since the route may be at fault.
+
+    @property
+    def latest_faults(self) -> list[SoakFault]:
+        """Those since its last job that passed."""
+        return self.faults[len(self.faults) - self.failed_in_a_row :]
 
     @property
     def is_in_doubt(self) -> bool:

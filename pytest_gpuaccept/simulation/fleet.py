@@ -50,6 +50,7 @@ FLEET_FAULTS = {
     "flapping-cable=N": "In the soak, the link of NIC number N goes down and up, which stalls the node's jobs.",
     "noisy-cable=N": "In the soak, NIC number N collects symbol errors.",
     "stalls-in-soak": "From its second round on, the node's jobs of the soak pause for 45 s.",
+    "slows-in-soak": "From its second round on, the node's jobs of the soak run at a tenth of the rate.",
     "corrupts-in-soak": "From its second round on, an element comes out wrong in the node's jobs of the soak.",
     "corrupts-once-in-soak": "An element comes out wrong in the node's second round of the soak, and never again.",
     "ecc-in-soak": "In the soak, gpu0 has uncorrectable ECC errors and logs Xid 48.",

@@ -67,6 +67,8 @@ class SimulatedSoak:
         if self._having("corrupts-in-soak", hosts) or self._having("corrupts-once-in-soak", hosts, once=True):
             return Result({}, details | {"ended_at": self._midway}, "1 of the allreduce's elements arrived wrong")
         rate = gb_per_s * random.Random(f"{hosts} {self._number}").uniform(0.98, 1.01)
+        if self._having("slows-in-soak", hosts):
+            rate /= 10
         return Result({"rate": Series([[rate]])}, details)
 
     def _reading(self, host: str, node: NodeIdentity, jobs: int, at: float) -> Reading:

@@ -9,9 +9,9 @@ import pytest
 from pytest_gpuaccept.fleet.launchers import direct
 from pytest_gpuaccept.fleet.launchers.base import Refused
 from pytest_gpuaccept.fleet.running import control
-from pytest_gpuaccept.fleet.stages import soak_rounds
+from pytest_gpuaccept.fleet.stages import soak_rates, soak_rounds
 from pytest_gpuaccept.record.model import Check
-from pytest_gpuaccept.runs.journal import Soaked, SoakFault
+from pytest_gpuaccept.runs.journal import Soaked, SoakFault, SoakJob
 from pytest_gpuaccept.simulation.fleet import SimulatedFleet, _Finished
 from pytest_gpuaccept.simulation.soak import SimulatedSoak
 from tests.helpers.cloned_runs import A100, answering_with_clones
@@ -181,6 +181,46 @@ def test_a_node_that_takes_its_partners_output_along_leaves_no_mark_on_it(rehear
     assert named(rehearse(4)) == {("n2", SOAK): "error"}
 
 
+def test_a_node_that_becomes_slow_is_named_and_a_retest_leaves_no_mark_on_its_partners(rehearse, cli):
+    run = rehearse(3, "n2:slows-in-soak")
+    assert named(run) == {("n2", SOAK): "failed"} and "is usual" in run.findings("n2")[SOAK]["message"]
+    again = judged(cli("fleet", "retest", "out", "--fault=n2:none", "--repaired=n2: new NIC"), run.folder)
+    assert again.code == 0 and not named(again)
+
+
+@pytest.mark.parametrize(
+    ("rounds", "found"),
+    [([1], {("n2", SOAK): "warning"}), ([1, 2], {("n1", SOAK): "error", ("n2", SOAK): "error"})],
+)
+def test_one_lost_connection_is_made_up_and_a_second_is_not(rehearse, monkeypatch, rounds, found):
+    def lost(soak, hosts):
+        return ["n2"] if len(hosts) == 2 and soak._number in rounds else []
+
+    monkeypatch.setattr(SimulatedSoak, "dead", lost)
+    assert named(rehearse(2, soak_s=120)) == found
+
+
+def test_stalls_of_the_whole_fabric_blame_no_node(rehearse, monkeypatch):
+    def stalls(soak, fault, hosts, **_):
+        return list(hosts) if fault == "stalls-in-soak" and soak._number in (1, 2) else []
+
+    monkeypatch.setattr(SimulatedSoak, "_having", stalls)
+    run = rehearse(5, soak_s=120)
+    assert set(named(run).values()) == {"error"} and "all pairs failed at once" in run.findings("n1")[SOAK]["message"]
+
+
+@pytest.mark.parametrize(("other_sku", "outcome"), [(A100, "error"), ("another", "warning")])
+def test_a_node_without_a_partner_waits_only_if_one_may_come(cli, original, monkeypatch, other_sku, outcome):
+    def change(record):
+        if record.node.hostname == "n2":
+            record.sku.name, record.checks[0].outcome = other_sku, "failed"
+
+    monkeypatch.setattr(direct, "Local", answering_with_clones(original(A100, PLAN), change))
+    run = judged(cli("fleet", "run", "--hosts=n[1-2]", f"--simulate={A100}", f"--plan={PLAN}", "--out=out"))
+    assert run.findings("n1")[SOAK]["outcome"] == outcome
+    assert run.having("accepted") == (["n1"] if outcome == "warning" else [])
+
+
 def test_a_node_that_failed_in_pairs_is_soaked_only_under_a_waiver(rehearse, cli):
     run = rehearse(4, "n2:slow-fabric", more=["--rails=off"])
     assert named(run) == {("n2", "fabric.allreduce[node]"): "failed"} and run.nodes["n2"]["soaked_s"] is None
@@ -239,6 +279,37 @@ def after_jobs(*jobs):
 )
 def test_whom_the_failed_jobs_point_at(jobs, bad):
     assert after_jobs(*jobs.split()).bad == bad
+
+
+def test_a_node_that_stalls_does_not_clear_its_partner_of_a_wrong_element(rehearse, monkeypatch):
+    def having(soak, fault, hosts, **_):
+        is_due = fault == ("corrupts-in-soak" if soak._number == 1 else "stalls-in-soak")
+        return ["n2"] if is_due and "n2" in hosts else []
+
+    monkeypatch.setattr(SimulatedSoak, "_having", having)
+    run = rehearse(4, soak_s=120)
+    assert run.having("rejected") == ["n2"] and len(run.having("incomplete")) == 1
+
+
+@pytest.mark.parametrize(
+    ("rounds", "found"),
+    [
+        ("ab100 cd100, ac10 bd100, ad10 bc100", {"a": "failed"}),
+        ("ab100 cd100, ac50 bd100, ad50 bc100, ab50 cd100", {"a": "warning"}),
+        ("ab100 cd100, ac30 bd30, ad30 bc30, ab100 cd100", {}),  # Far partners share uplinks.
+        ("ab100 cd100, ac10 bd10, ad10 bc10, ab100 cd100", dict.fromkeys("abcd", "warning")),  # So does other traffic.
+        ("ab100 cd100, ac10 bd100", {"a": "error", "c": "error"}),
+        ("ab100, ab10, ab10", {"a": "error", "b": "error"}),
+        ("ab20 cd20 ef20, ac20 be20 df20, af100", {}),  # A pair that runs alone is no measure for the others.
+    ],
+)
+def test_whom_the_rates_point_at(rounds, found):
+    jobs = {}
+    for number, pairs in enumerate(rounds.split(",")):
+        for a, b, *rate in pairs.split():
+            jobs.setdefault(a, []).append(SoakJob(number, b, float("".join(rate))))
+            jobs.setdefault(b, []).append(SoakJob(number, a, float("".join(rate))))
+    assert {host: own[0].outcome for host, own in soak_rates.findings_of(jobs, ()).items() if own} == found
 
 
 @pytest.mark.slow

@@ -2,10 +2,11 @@
 
 import pytest
 
+from pytest_gpuaccept.core.facts import Counters, Nic
 from pytest_gpuaccept.fleet.stages.jobs import Member
 from pytest_gpuaccept.fleet.stages.soak_counters import growth
 from pytest_gpuaccept.fleet.transport.order import Slot
-from pytest_gpuaccept.fleet.transport.readings import Reader, readings_in
+from pytest_gpuaccept.fleet.transport.readings import Reader, Reading, readings_in
 from pytest_gpuaccept.record.model import GpuIdentity, NicIdentity
 from pytest_gpuaccept.simulation.machine import machine_of, world_of
 from tests.helpers.cloned_runs import A100
@@ -50,6 +51,20 @@ def test_only_what_is_new_counts(watched):
 
     found = {"fabric.soak_port[mlx5_ib3]": "failed", "fabric.soak_counters[gpu5]": "failed"}
     assert watched(change) == (found, ["mlx5_ib3"])
+
+
+def test_a_pod_that_gets_other_virtual_functions_has_lost_no_port():
+    def reading(*names, **counters):
+        nics = (Nic(name, "roce", state="ACTIVE", counters={"link_downed": counters.get(name, 0)}) for name in names)
+        return Reading(0, Counters(nics=tuple(nics)), only_ports=True)
+
+    def failed(before, after):
+        return [each.check_id for each in growth(member, before, after) if each.finding.is_bad]
+
+    member = Member("n1", "n1", A100, None, None, {}, 0, 1, True, ports=[NicIdentity("a"), NicIdentity("b")])
+    assert failed(reading("a", "b"), reading("a", "c")) == []
+    assert failed(reading("a", "c"), reading("a", "c", c=1)) == ["fabric.soak_port[c]"]
+    assert failed(reading("a"), reading("a")) == ["fabric.soak_port[b]"]
 
 
 def test_a_job_that_is_shown_no_port_blames_no_cable(watched):

@@ -107,7 +107,7 @@ def _soak_again(journal: Journal, link: Repair) -> None:
     """A new cable has had no soak. Its ends begin with each other, and their own runs stand."""
     for host, other in (link.hosts, link.hosts[::-1]):
         if (own := journal.soaked.get(host)) and not own.has_left:
-            own.load_s, own.gigabytes, own.partners = 0, 0, {}
+            own.load_s, own.jobs, own.partners = 0, [], {}
             own.to_meet = list(dict.fromkeys([other, *own.to_meet]))
             if (before := journal.findings.get(host, {}).get(OF_SOAK)) and not before.is_bad:
                 del journal.findings[host][OF_SOAK]

@@ -1,21 +1,25 @@
 """The soak: checked collectives in pairs for a stated time, with new partners in each round. Then the counters again.
 
-A job that has ended leaves the journal at once, and a clean one leaves no logs. So neither grows with the time.
+A job that has ended leaves only its rate in the journal, and a clean one leaves no logs.
 """
 
 import math
 import shutil
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date
+from typing import Literal
 
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, counted, duration
+from pytest_gpuaccept.fleet.launchers.base import Problem
 from pytest_gpuaccept.fleet.running.engine import Engine, Reply, Work
-from pytest_gpuaccept.fleet.stages import fabric, jobs, soak_counters, soak_job, soak_rounds
+from pytest_gpuaccept.fleet.stages import fabric, jobs, soak_counters, soak_job, soak_rates, soak_rounds
 from pytest_gpuaccept.fleet.stages.jobs import NodeGroup
+from pytest_gpuaccept.fleet.stages.locate import Pair
 from pytest_gpuaccept.fleet.stages.soak_findings import GO_ON, RETEST, SoakFindings
 from pytest_gpuaccept.fleet.transport.order import OUT, Order
 from pytest_gpuaccept.fleet.transport.readings import Reading, readings_in
@@ -23,15 +27,25 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import Finding, error, not_examined, passed, warning
 from pytest_gpuaccept.judge.waivers import waived
 from pytest_gpuaccept.record.fleet import Soak, SoakRound, Task
-from pytest_gpuaccept.record.model import Check, utc
-from pytest_gpuaccept.runs.journal import OF_SOAK, OF_SOAK_COUNTERS, OF_THE_SOAK, OPEN, Soaked, SoakFault
+from pytest_gpuaccept.record.folder import RESULT
+from pytest_gpuaccept.record.model import Check, read_record, utc
+from pytest_gpuaccept.runs.journal import (
+    NODES,
+    OF_SOAK,
+    OF_SOAK_COUNTERS,
+    OF_THE_SOAK,
+    OPEN,
+    Soaked,
+    SoakFault,
+    SoakJob,
+)
 from pytest_gpuaccept.spec.plan import Plan
 from pytest_gpuaccept.spec.waivers import Waiver
 
 _READING_S = 30
 _READING_LIMIT_S = 600
 _MOST_IN_A_ROW = 3  # Jobs of one node that fail, or that give nothing.
-_ALONE = "Retest it when another node of its SKU passes. Without one, use a plan with `soak: false`."
+_DECIDING_ROUNDS = 3  # After the time is up, to find which node of a slow pair is at fault.
 _CONSOLE = "Look at its console and its kernel log. Then run `gpuaccept fleet retest`."
 
 
@@ -40,7 +54,7 @@ def usual_s(plan: Plan, nodes: int, done_s: float, at_once: int | None, *, on_gp
     round_s = plan.soak_s / soak_rounds.rounds_of(plan.soak_s)
     rounds = soak_rounds.rounds_for(nodes, math.ceil(round(max(0, plan.soak_s - done_s) / round_s, 6)))
     waves = math.ceil(nodes // 2 / at_once) if at_once else 1
-    return rounds * waves * (round_s + fabric.usual_s(plan, on_gpus)) + _READING_S
+    return rounds * waves * (round_s + fabric.usual_s(plan, on_gpus)) + 2 * _READING_S
 
 
 class _Soak:
@@ -57,6 +71,7 @@ class _Soak:
         self._boots: dict[str, str] = {}
         self._lost = Counter[str]()  # By host: its jobs in a row that gave nothing.
         self._to_ask: set[str] = set()  # Whether they are still there.
+        self._may_return: set[str] = set()  # They have left, but perhaps only their connection was lost.
 
     def _present(self) -> list[str]:
         return [host for host in self.groups if not self.soaked[host].has_left]
@@ -92,6 +107,18 @@ class _Soak:
         self.found.explain_latest_jobs(host)
         return found
 
+    def _went_away(self, host: str, problem: Problem, task: Task, at: str) -> Finding:
+        """A batch job needs no connection. And without an earlier reading, what its counters showed is lost."""
+        own = self.soaked[host]
+        if not (task.job_id or own.has_left or own.faults or own.came_back_at) and host in self._first:
+            self._may_return.add(host)
+        return self._gone(host, f"No result: {problem.sentence}", at, task.round, task.folder)
+
+    def _take_back(self, host: str, reply: Reply) -> None:
+        if reply.hello and reply.hello.boot_id and reply.hello.boot_id == self._boots.get(host):
+            self.soaked[host].has_left, self.soaked[host].came_back_at = False, utc()
+            del self.journal.findings[host][OF_SOAK]
+
     def _gave_nothing(self, host: str, found: Finding, folder: str | None) -> None:
         self._to_ask.add(host)
         self._lost[host] += 1
@@ -102,7 +129,8 @@ class _Soak:
         for host, partner in (task.hosts, task.hosts[::-1]):
             own, self._lost[host] = self.soaked[host], 0
             own.load_s += ending.load_s
-            own.gigabytes += ending.load_s * (ending.gb_per_s or 0)
+            if ending.gb_per_s:
+                own.jobs.append(SoakJob(task.round, partner, round(ending.gb_per_s, 6)))
             own.partners[partner], own.failed_in_a_row = own.partners.get(partner, 0) + 1, 0
             own.to_meet = [each for each in own.to_meet if each != partner]
         self.soak.rounds[task.round - 1].add(ending.gb_per_s)
@@ -150,7 +178,7 @@ class _Soak:
                 self._gave_nothing(host, refused, task.folder)
         elif len(silent) == 1:
             [(host, problem)] = silent.items()
-            return self._gone(host, f"No result: {problem.sentence}", at, number, task.folder)
+            return self._went_away(host, problem, task, at)
         elif silent or not (ended_by_itself or task.duration_s >= order.limit_s):
             found = warning("setup", f"The job was ended from outside. {ending.fault.message}")
             self.found.event(at, number, task.hosts, found)
@@ -182,18 +210,21 @@ class _Soak:
             self.soaked[host].is_counted = False
         return Work(task, order, on_end)
 
-    def _reading(self, host: str, *, is_last: bool) -> Work:
+    def _reading(self, host: str, when: Literal["first", "between", "last"]) -> Work:
         task = self.engine.add_task(Task(f"counters-{host}", "counters", [host]))
         task.state, own = task.state if task.state in OPEN else "pending", self.soaked[host]
 
         def on_end(replies: dict[str, Reply], _: str) -> None:
             reply, number = replies[host], len(self.soak.rounds)
             taken = readings_in(reply.folder / OUT).taken
-            self._take_counters(host, reply, number, task.folder)
-            if taken and is_last:
+            if taken and host in self._may_return:
+                self._take_back(host, reply)
+            self._may_return.discard(host)
+            self._take_counters(host, reply, max(1, number), task.folder)
+            if taken and when == "last":
                 self._counted(host, taken[-1])
-            elif not (taken or reply.was_stopped or own.has_left):
-                self._unread(host, reply, is_last=is_last)
+            elif when != "first" and not (taken or reply.was_stopped or own.has_left):
+                self._unread(host, reply, is_last=when == "last")
             self._close(task, None)
 
         has_gpus = self.groups[host].members[host].on_gpus
@@ -216,7 +247,7 @@ class _Soak:
         own.is_counted = True
         *_, (_, of_node, _) = soak_counters.growth(member, last, last)
         before = self.journal.findings.get(host, {}).get(OF_SOAK_COUNTERS)
-        if of_node.outcome == "passed" and (before is None or before.outcome == "passed"):
+        if of_node.outcome == "passed" and (before is None or before.outcome in ("passed", "skipped")):
             read = passed(f"Its ports, GPUs and kernel log were read again at {utc(last.at)}.")
             self.found.find(host, OF_SOAK_COUNTERS, replace(read, note=of_node.note))
 
@@ -231,18 +262,34 @@ class _Soak:
             self.found.locate()
         for task in tasks:
             self.journal.tasks.pop(task.id, None)
-        asked, self._to_ask = self._to_ask, set()
-        self.engine.run(self._reading(host, is_last=False) for host in self._present() if host in asked)
+        asked, self._to_ask = self._to_ask.intersection(self._present()) | self._may_return, set()
+        self.engine.run(self._reading(host, "between") for host in sorted(asked))
 
-    def _next_round(self) -> bool:
+    def _due_pairs(self) -> list[Pair]:
+        fit = {host for host in self._present() if self.soaked[host].failed_in_a_row < _MOST_IN_A_ROW}
+        number, bad_links, pairs = len(self.soak.rounds) + 1, set(map(frozenset, self.journal.bad_links())), []
+        for kind in self.found.by_kind():
+            hosts = [host for host in kind if host in fit]
+            pairs += soak_rounds.next_pairs(hosts, self.soaked, self.soak.asked_s, number, bad_links)
+        return pairs
+
+    def _deciding_pairs(self) -> list[Pair]:
+        broken, bad_links, pairs = self.found.broken(), set(map(frozenset, self.journal.bad_links())), []
+        for kind in self.found.by_kind():
+            pairs += soak_rates.deciding_pairs({host: self.soaked[host].jobs for host in kind}, broken, bad_links)
+        return pairs
+
+    def _run_rounds(self, next_pairs: Callable[[], list[Pair]], most: int) -> None:
+        for _ in range(most):
+            if not (pairs := next_pairs()):
+                return
+            self._add_round(pairs)
+            self._run_open_jobs()
+
+    def _add_round(self, pairs: Sequence[Pair]) -> None:
         number, asked_s = len(self.soak.rounds) + 1, self.soak.asked_s
-        hosts = [host for host in self._present() if self.soaked[host].failed_in_a_row < _MOST_IN_A_ROW]
-        bad_links, pairs = set(map(frozenset, self.journal.bad_links())), []
-        for suffix in dict.fromkeys(self.groups[host].suffix for host in hosts):
-            own = [host for host in hosts if self.groups[host].suffix == suffix]
-            pairs += soak_rounds.next_pairs(own, self.soaked, asked_s, number, bad_links)
-        if not pairs:
-            return False
+        # A job that is lost takes its readings along, so each node has one before its first job.
+        self.engine.run(self._reading(host, "first") for pair in pairs for host in pair if host not in self._first)
         self.soak.rounds.append(SoakRound(self.round_s, len(pairs)))
         for a, b in pairs:
             self.engine.add_task(Task(f"soak-{number}-{a}-{b}", "soak", [a, b], round=number))
@@ -251,17 +298,14 @@ class _Soak:
             f"soak, round {number}: {counted(len(pairs), 'pair')} for {duration(self.round_s)}, "
             f"after {duration(done_s)} of {duration(asked_s)}"
         )
-        return True
 
     def run(self, failed_before: Sequence[tuple[Check, list[str]]]) -> None:
         self._run_open_jobs()
-        for _ in range(3 * soak_rounds.rounds_of(self.soak.asked_s) + 4 * _MOST_IN_A_ROW):
-            if not self._next_round():
-                break
-            self._run_open_jobs()
+        self._run_rounds(self._due_pairs, 3 * soak_rounds.rounds_of(self.soak.asked_s) + 4 * _MOST_IN_A_ROW)
+        self._run_rounds(self._deciding_pairs, _DECIDING_ROUNDS)
         if unread := [host for host in self.groups if not self.soaked[host].is_counted]:
             self.engine.say(f"soak, the counters again: {counted(len(unread), 'node')}")
-            self.engine.run(self._reading(host, is_last=True) for host in unread)
+            self.engine.run(self._reading(host, "last") for host in unread)
         self.found.conclude(failed_before)
 
 
@@ -269,18 +313,37 @@ def _is_fit(host: str, found: Collection[Check], waivers: Sequence[Waiver], day:
     return not any(waived(check, waivers, host, day).is_bad for check in found if check.name not in OF_THE_SOAK)
 
 
+def _may_be_alike(group: NodeGroup, host: str) -> bool:
+    try:
+        return read_record(group.engine.folder / NODES / host / RESULT).sku.name == group.any.sku
+    except BadInput:
+        return True
+
+
+def _find_alone(group: NodeGroup, left_out: Collection[str]) -> None:
+    """It waits if a retest may bring it a partner. If not, it is like a fleet of one."""
+    host = group.any.host
+    if not any(_may_be_alike(group, other) for other in left_out):
+        alone = not_examined("fabric", "it was not soaked: no other node has its SKU.", "Test it with one.")
+        group.journal.find(host, group.check(OF_SOAK_COUNTERS, replace(alone, outcome="skipped")))
+    else:
+        action = "Run `gpuaccept fleet retest` when the other nodes are mended."
+        alone = error("setup", "It was not soaked: no other node of the same SKU passed.", action)
+    group.journal.find(host, group.check(OF_SOAK, alone))
+
+
 def run_soak(
     groups: Sequence[NodeGroup], suspects: Sequence[tuple[Check, list[str]]], waivers: Sequence[Waiver], day: date
 ) -> None:
     """All groups at once. A node that has failed between nodes takes part only if that is waived."""
     by_host: dict[str, NodeGroup] = {}
+    passed_alone = {host for group in groups for host in group.members}
     for group in groups:
         found = group.journal.findings
         fit = [host for host in group.members if _is_fit(host, found.get(host, {}).values(), waivers, day)]
         if len(group.members) > 1:
             by_host |= dict.fromkeys(fit, group)
         elif fit and not group.journal.soaked.get(fit[0], Soaked()).is_counted:
-            alone = not_examined("fabric", "it was not soaked: no other node of the same SKU passed.", _ALONE)
-            group.journal.find(fit[0], group.check(OF_SOAK, replace(alone, outcome="error")))
+            _find_alone(group, set(group.journal.settings.hosts) - passed_alone)
     if by_host:
         _Soak(groups[0].engine, by_host, groups[0].plan.soak_s).run(suspects)

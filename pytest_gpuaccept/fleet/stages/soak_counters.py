@@ -23,21 +23,35 @@ class OfPart(NamedTuple):
     label: str = ""
 
 
+def _names(reading: Reading) -> set[str]:
+    return {nic.name for nic in reading.counters.nics}
+
+
+def _has_other_ports(member: Member, reading: Reading) -> bool:
+    """As many as in the node's own run, but not the same. With SR-IOV, each pod gets whichever are free."""
+    rdma = [nic for nic in reading.counters.nics if nic.kind != "ethernet"]
+    return len(rdma) == len(member.ports) and not _names(reading).issuperset(port.name for port in member.ports)
+
+
 def _hides_ports(member: Member, reading: Reading) -> bool:
     """Not one is there. A job that is shown another sys/ than the node's own run has lost no hardware."""
-    return bool(member.ports) and {port.name for port in member.ports}.isdisjoint(n.name for n in reading.counters.nics)
+    if not member.ports or _has_other_ports(member, reading):
+        return False
+    return _names(reading).isdisjoint(port.name for port in member.ports)
 
 
-def _ports(member: Member, reading: Reading) -> list[Nic]:
+def _ports(member: Member, before: Reading, after: Reading) -> list[Nic]:
     """Those of the fabric that were up in the node's own run. Without any, the jobs go over plain Ethernet."""
-    found = {nic.name: nic for nic in reading.counters.nics}
+    found = {nic.name: nic for nic in before.counters.nics}
     if not member.ports:
         return [nic for nic in found.values() if nic.kind == "ethernet" and nic.is_up]
-    if _hides_ports(member, reading):
+    if _hides_ports(member, before):
         return []
+    if _has_other_ports(member, before) or _has_other_ports(member, after):
+        return [nic for nic in found.values() if nic.kind != "ethernet" and nic.name in _names(after)]
     known = (found.get(port.name) or Nic(port.name, "infiniband") for port in member.ports)
     return [
-        replace(nic, state="ACTIVE", pci_address=port.pci_address)
+        replace(nic, state="ACTIVE", pci_address=port.pci_address, rate_gbit_per_s=port.rate_gbit_per_s)
         for nic, port in zip(known, member.ports, strict=True)
     ]
 
@@ -79,9 +93,9 @@ def _of_gpu(name: str, gpu: parts.Gpu, before: Reading, after: Reading, whole_s:
     too_fast = [found for found in links.link_growth(gpu, status, buses, after.at - before.at) if found.is_bad]
     return [
         *filter(None, [asked]),
-        *gpu_health.memory_growth(gpu, status, whole_s),
+        *gpu_health.memory_growth(gpu, status),
         *(too_fast or links.link_growth(gpu, status, buses, whole_s)),
-        *c2c.growth(gpu, status, whole_s),
+        *c2c.growth(gpu, status),
     ]
 
 
@@ -97,7 +111,7 @@ def _of_gpus(member: Member, before: Reading, after: Reading, log: KernelLog, wh
 
 
 def _of_node(member: Member, before: Reading, after: Reading, log: KernelLog, whole_s: float) -> Finding:
-    gpus, nics = {gpu.pci_address: gpu.name for gpu in member.gpus}, _ports(member, before)
+    gpus, nics = {gpu.pci_address: gpu.name for gpu in member.gpus}, _ports(member, before, after)
     logged = kernel_events.of_node(log, gpus, [nic.pci_address for nic in nics])
     findings = [passed("No error counter grew.")]
     if logged.outcome != "passed":
@@ -121,7 +135,7 @@ def _of_node(member: Member, before: Reading, after: Reading, log: KernelLog, wh
 def growth(member: Member, before: Reading, after: Reading, soak_s: float = 0) -> Iterator[OfPart]:
     """For each port, for each GPU, and for the rest of the node. A stray error is held against the whole `soak_s`."""
     log, whole_s = _new_events(before, after), max(soak_s, after.at - before.at)
-    for nic in _ports(member, before):
+    for nic in _ports(member, before, after):
         yield OfPart(str(CheckId(SOAK_PORT, nic.name)), _of_port(nic, after, log, whole_s), nic.pci_address or "")
     if not (before.only_ports or after.only_ports):
         yield from _of_gpus(member, before, after, log, whole_s)

@@ -1,13 +1,15 @@
 """What the soak has shown of each node. It goes into the journal as it happens, so that a resumed run has it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import mean
 
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.text import brief, counted, duration, figure
-from pytest_gpuaccept.fleet.stages import soak_rounds
+from pytest_gpuaccept.fleet.stages import soak_rates, soak_rounds
 from pytest_gpuaccept.fleet.stages.jobs import NodeGroup
 from pytest_gpuaccept.fleet.stages.locate import PairResults
 from pytest_gpuaccept.fleet.stages.rail_findings import where
@@ -22,6 +24,7 @@ RETEST = "Run `gpuaccept fleet retest`, which soaks it again with healthy partne
 GO_ON = "When that is mended, go on with `gpuaccept fleet run --resume`."
 _MOST_EVENTS = 300
 _ROUTE = "Trace the route between them (`ibtracert`), and read the counters of the switches on it. Then retest."
+_FABRIC = "Read the logs of the switches and of the subnet manager at that time. Then run `gpuaccept fleet retest`."
 _TITLES = {
     OF_SOAK: "Checked collectives with changing partners run for the plan's time, without a stall or a wrong element.",
     OF_SOAK_COUNTERS: "After the soak, the counters of the ports and the GPUs and the kernel log show nothing new.",
@@ -110,10 +113,30 @@ class SoakFindings:
     def explain_latest_jobs(self, host: str) -> None:
         """The node has died, or shown a broken part. What broke its jobs just before was not its partners."""
         own = self.journal.soaked[host]
-        latest = own.faults[len(own.faults) - own.failed_in_a_row :]
-        self._clear_partners(host, [fault for fault in latest if not fault.check.wrong_answers])
+        self._clear_partners(host, [fault for fault in own.latest_faults if not fault.check.wrong_answers])
         for partner in own.interrupted:
             self.journal.soaked[partner].interrupted.pop(host, None)
+
+    def _mark_fabric_wide_faults(self) -> None:
+        """A switch that restarts stalls all pairs, which says nothing of any node. It spoils no element, though."""
+        faults = [each for own in self.journal.soaked.values() for each in own.faults if not each.check.wrong_answers]
+        nodes_by_round = Counter(fault.round for fault in faults)
+        for fault in faults:
+            pairs = self.soak.rounds[fault.round - 1].pairs
+            if pairs > 1 and nodes_by_round[fault.round] == 2 * pairs:
+                fault.is_fabric_wide = True
+
+    def _name(self, host: str, results: PairResults) -> None:
+        """A single wrong element may still be the partner's, whatever else is wrong with this node."""
+        own = self.journal.soaked[host]
+        faults, fault = own.faults, _gravest(own.faults)
+        partners = brief(fold(results.good_partners(host)), 120)
+        message = f"It fails with {partners}, which pass with other nodes. {_told(fault)}"
+        own.faults, own.failed_in_a_row = [], 0
+        self.leave(host, replace(finding_of(fault.check), message=message, no_result=True), [f.folder for f in faults])
+        corrupts = len({each.partner for each in faults if each.check.wrong_answers}) > 1
+        explained = [each for each in faults if corrupts or not each.check.wrong_answers]
+        self._clear_partners(host, [each for each in explained if each.partner not in results.bad])
 
     def locate(self) -> None:
         """A node that is found leaves the soak, and its partners are cleared of the jobs that failed with it.
@@ -121,15 +144,10 @@ class SoakFindings:
         Whoever else has had a failed job is undecided at once, so that this stands if the run goes no further.
         """
         soaked = self.journal.soaked
+        self._mark_fabric_wide_faults()
         results = soak_rounds.search(soaked)
         for host in (host for host in results.bad if host in self.groups):
-            faults = soaked[host].faults
-            fault, partners = _gravest(faults), brief(fold(results.good_partners(host)), 120)
-            message = f"It fails with {partners}, which pass with other nodes. {_told(fault)}"
-            found = replace(finding_of(fault.check), message=message, no_result=True)
-            soaked[host].faults, soaked[host].failed_in_a_row = [], 0
-            self.leave(host, found, [each.folder for each in faults])
-            self._clear_partners(host, [each for each in faults if each.partner not in results.bad])
+            self._name(host, results)
         results = soak_rounds.search(soaked)
         for host in (host for host in self.groups if soaked[host].faults and not soaked[host].has_left):
             folders = [fault.folder for fault in soaked[host].faults]
@@ -141,7 +159,9 @@ class SoakFindings:
         fault, partners = _gravest(faults), {each.partner for each in faults}
         ends = {host, fault.partner}
         pass_with_others = all(self.journal.soaked[end].partners.keys() - ends for end in ends)
-        if pass_with_others and ends in map(set, results.bad_links):
+        if all(each.is_fabric_wide for each in faults):
+            why, action = "all pairs failed at once, so suspect what they share", _FABRIC
+        elif pass_with_others and ends in map(set, results.bad_links):
             why, action = "both pass with other nodes and failed twice with each other, so suspect the route", _ROUTE
         elif host in results.good:
             why = f"{counted(len(faults), 'job')} failed, with {brief(fold(partners), 120)}, and its other jobs passed"
@@ -157,20 +177,47 @@ class SoakFindings:
         if own.load_s < asked_s:
             short = f"It was soaked for only {duration(own.load_s)} of {duration(asked_s)}: no partner was left."
             return [error("setup", short, RETEST)]
-        rate = f", at {figure(own.gigabytes / own.load_s)} GB/s" if own.gigabytes else ""
+        rate = f", at {figure(mean(job.gb_per_s for job in own.jobs))} GB/s" if own.jobs else ""
         partners = counted(len(own.partners), "partner")
         findings = [passed(f"Soaked for {duration(own.load_s)} with {partners}{rate}. No stall, and no wrong element.")]
         if own.interrupted:
             first_at = min(own.interrupted.values())
             message = f"The soak was interrupted from outside, first at {first_at}. The time was made up."
             findings.append(warning("setup", message, "Look for preemption, a lost connection, or a frozen node."))
+        if own.came_back_at:
+            message = f"It went away once, and was back at {own.came_back_at} without a reboot. The time was made up."
+            findings.append(warning("setup", message, "Look for a lost connection, or a frozen node."))
+        return findings
+
+    def by_kind(self) -> list[list[str]]:
+        """The hosts that can be partners."""
+        kinds = defaultdict(list)
+        for host, group in self.groups.items():
+            kinds[group.suffix].append(host)
+        return list(kinds.values())
+
+    def broken(self) -> set[str]:
+        """The hosts that have left, or have a part that failed."""
+        hosts = {host for host in self.groups if self.journal.soaked[host].has_left}
+        for host, own in self.journal.findings.items():
+            if any(check.name in (SOAK_PORT, SOAK_COUNTERS) and check.outcome == "failed" for check in own.values()):
+                hosts.add(host)
+        return hosts
+
+    def _of_rates(self) -> dict[str, list[Finding]]:
+        broken = self.broken()
+        findings: dict[str, list[Finding]] = {}
+        for hosts in self.by_kind():
+            findings |= soak_rates.findings_of({host: self.journal.soaked[host].jobs for host in hosts}, broken)
         return findings
 
     def conclude(self, failed_before: Iterable[tuple[Check, list[str]]]) -> None:
         """Of the nodes that have stayed to the end. A part has a check only if it is not well, or was not before."""
-        soaked = self.journal.soaked
+        soaked, of_rates = self.journal.soaked, self._of_rates()
         for host in (host for host in self.groups if not (soaked[host].has_left or soaked[host].faults)):
-            self.find(host, OF_SOAK, *self._of_traffic(host))
+            self.find(host, OF_SOAK, *of_rates[host], *self._of_traffic(host))
+            # Only its own retest lifts that, and until then it is nobody's partner.
+            soaked[host].has_left = any(found.outcome == "failed" for found in of_rates[host])
         for check, [host, *_] in (each for each in failed_before if each[0].name in (SOAK_PORT, SOAK_COUNTERS)):
             own = self.journal.findings.get(host, {})
             is_soaked = host in self.groups and soaked[host].load_s >= self.soak.asked_s and soaked[host].is_counted

@@ -23,8 +23,9 @@ def rounds_for(nodes: int, each: int) -> int:
 
 def _stands_out(own: Soaked) -> bool:
     """Its good jobs no longer speak for it: it has failed with two partners in a row, or with three at any time."""
-    in_a_row = {fault.partner for fault in own.faults[len(own.faults) - own.failed_in_a_row :]}
-    return len(in_a_row) >= 2 or len({fault.partner for fault in own.faults}) >= _PARTNERS_AT_ANY_TIME
+    in_a_row = {fault.partner for fault in own.latest_faults if not fault.is_fabric_wide}
+    at_any_time = {fault.partner for fault in own.faults if not fault.is_fabric_wide}
+    return len(in_a_row) >= 2 or len(at_any_time) >= _PARTNERS_AT_ANY_TIME
 
 
 def search(soaked: Mapping[str, Soaked]) -> PairResults:
