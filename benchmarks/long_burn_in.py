@@ -10,10 +10,13 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import Row
+from pytest_gpuaccept.bench.burn_in_course import MOST_POINTS
 from pytest_gpuaccept.record.model import read_record
 
 _NODE = "azure-nd96asr-v4:midway-xid,midway-fan"  # With faults that are read again and again.
 _FLAT, _FLAT_FILES = 1.05, 1.25
+# A plugin. With it, the simulated burn-in has as many rounds and readings as a real one.
+_EVERY_ROUND = "from pytest_gpuaccept.simulation import machine\nmachine.MOST_ROUNDS = float('inf')\n"
 
 
 def _peak_megabytes(process):
@@ -31,13 +34,16 @@ def _peak_megabytes(process):
 def _burnt_in(hours):
     """The megabytes of pytest, of its largest child, and of its folder."""
     options = [f"--gpuaccept-simulate={_NODE}", "--gpuaccept-plan=burn-in", f"--gpuaccept-burn-in={hours}h"]
-    argv = [sys.executable, "-m", "pytest", "--gpuaccept", "--gpuaccept-out=out", *options]
+    argv = [sys.executable, "-m", "pytest", "-p", "every_round", "--gpuaccept", "--gpuaccept-out=out", *options]
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "every_round.py").write_text(_EVERY_ROUND)
         with subprocess.Popen(argv, cwd=folder, stdout=subprocess.DEVNULL) as process:
             memory = _peak_megabytes(process)
         burn_in = read_record(Path(folder, "out/result.json")).burn_in
         if not burn_in or burn_in.progress.done_s != hours * 3600 or len(burn_in.marks) != 2:
             raise RuntimeError(f"the burn-in of {hours} h did not reach its end, or missed a fault")
+        if len(burn_in.times_s) < MOST_POINTS / 2:
+            raise RuntimeError(f"the burn-in of {hours} h had fewer rounds than a real one")
         return *memory, sum(path.stat().st_size for path in Path(folder, "out").rglob("*")) / 1e6
 
 

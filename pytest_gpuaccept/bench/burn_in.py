@@ -87,7 +87,7 @@ class _BurnIn:
     def _rounds(self) -> dict[str, Finding]:
         """Returns what ended them early."""
         bench, watch = self._bench, self._watch
-        rounds = max(_LEAST_ROUNDS, math.ceil(bench.plan.burn_in_s / _ROUND_S))
+        rounds = max(_LEAST_ROUNDS, math.ceil(min(bench.plan.burn_in_s / _ROUND_S, bench.machine.most_rounds)))
         seconds = bench.plan.burn_in_s / rounds
         for number in range(1, rounds + 1):
             bench.machine.before_round((number - 1) / rounds)
@@ -146,7 +146,10 @@ def answers(bench: Bench, component: str) -> Finding:
     course = _burn(bench)
     if component in course.failures:
         return course.failures[component]
-    if cut_short := _what_ended(course):  # So it has not been through all of it.
+    # A fault goes to the first check that reports it, so it is left to that of its own part.
+    if any(_check_of(name) in bench.selected_checks for name in course.failures):
+        return skipped(f"The burn-in ended early: see {some(map(_check_of, course.failures))}.")
+    if cut_short := _what_ended(course):
         raise cut_short
     results, kernels = counted(course.checked.total(), "result"), counted(len(course.checked), "kernel")
     return passed(f"No wrong answer in {results} of {kernels}{' on each device' if component == 'node' else ''}.")

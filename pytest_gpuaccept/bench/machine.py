@@ -1,5 +1,6 @@
 """A machine as a run uses it: its probes and its load runner. The simulation provides the same two."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Machine:
     sample_interval_s: float = 1.0  # Of the telemetry.
     is_shared: bool = False  # Whether another run could load the same parts.
     before_round: Callable[[float], None] = lambda share: None  # Is told what share of a burn-in is done.
+    most_rounds: float = math.inf  # Of a burn-in. Beyond that, its rounds get longer.
 
     def close(self) -> None:
         self.loads.close()

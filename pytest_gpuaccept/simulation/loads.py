@@ -39,7 +39,7 @@ def _series(value: float, goal: Goal, seed: str, stutters: bool = False, cycle: 
 
 
 def _ticks(job: Job) -> int:
-    """How often its GPUs are read. A burn-in has thousands of rounds, and each reading takes milliseconds."""
+    """How often its GPUs are read. A burn-in has many rounds, and each reading takes milliseconds."""
     if job.load.startswith("burn_in:") and job.arguments.get("number", 0) > _ROUNDS_READ_IN_FULL:
         return int(job.load == LOADS["burn_in"].function)
     return 0 if job.load.startswith("probe:") else _TICKS

@@ -26,6 +26,7 @@ from pytest_gpuaccept.spec.sku_folder import folder_named, load_folder
 
 _SAMPLE_INTERVAL_S = 0.02  # A simulated load is over in some hundredths of a second.
 _IN_A_FLEET_S = 0.2  # Sampling that often would take a seventh of a rehearsal.
+MOST_ROUNDS: float = 24  # Each costs its readings, and more of them would show nothing new.
 
 
 def machine_of(world: World, home: Path, logs: Path) -> Machine:
@@ -35,7 +36,8 @@ def machine_of(world: World, home: Path, logs: Path) -> Machine:
     environ = world.environ | {key: os.environ[key] for key in ("GPUACCEPT_HOSTNAME",) if key in os.environ}
     probes = Probes(Sysroot(tree.root), environ, SimulatedTools(world, tree), nvml)
     interval_s = _IN_A_FLEET_S if os.environ.get(IN_FLEET) else _SAMPLE_INTERVAL_S
-    return Machine(probes, SimulatedLoads(world, tree), interval_s, before_round=Thirds(tree).before_round)
+    loads, thirds = SimulatedLoads(world, tree), Thirds(tree)
+    return Machine(probes, loads, interval_s, before_round=thirds.before_round, most_rounds=MOST_ROUNDS)
 
 
 def world_of(reference: str, gpu_count: int | None) -> tuple[World, Sku | None]:
