@@ -49,15 +49,14 @@ class _BurnIn:
 
     def _rates_so_far(self, so_far: SoFar) -> None:
         course = self.course
-        message = (
-            f"The burn-in was cut short after {duration(course.progress.done_s)} of {duration(course.planned_s)}, "
-            "with no wrong answer."
-        )
+        done, planned = duration(course.progress.done_s), duration(course.planned_s)
+        message = f"The burn-in had not ended after {done} of {planned}, and had found no wrong answer."
+        not_ended = error("setup", message, "Unless it is still running, run it again, to its end.", "burn-in")
         for device in self._bench.devices:
             for kind, trace in course.rates.get(device.name, {}).items():
                 if kind != "allreduce":
                     check_id = f"burn_in.rate[{device.name}-{kind}]"
-                    so_far.findings[check_id] = [error("setup", message, "Run it again, to its end.", "burn-in")]
+                    so_far.findings[check_id] = [not_ended]
                     so_far.measurements[check_id] = [
                         measurement(device.metric(f"burn_in.{kind}"), [trace.points], None)
                     ]
@@ -148,7 +147,7 @@ def answers(bench: Bench, component: str) -> Finding:
         return course.failures[component]
     # A fault goes to the first check that reports it, so it is left to that of its own part.
     if any(_check_of(name) in bench.selected_checks for name in course.failures):
-        return skipped(f"The burn-in ended early: see {some(map(_check_of, course.failures))}.")
+        raise Stop(skipped(f"The burn-in ended early: see {some(map(_check_of, course.failures))}."))
     if cut_short := _what_ended(course):
         raise cut_short
     results, kernels = counted(course.checked.total(), "result"), counted(len(course.checked), "kernel")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,12 +32,14 @@ class DatedRuns:
 
     def __init__(self, home: Path, name: str) -> None:
         self._files = list(_last_written(home.resolve(), name))
+        self._other_hosts = re.compile(rf"{re.escape(name)}-\d+")  # Their folders look like this host's numbered ones.
 
     def unsettled(self) -> list[Run]:
-        """The last run that saw the node, if its burn-in was cut off, or if it still owes a burn-in."""
+        """The last run that saw the node, if it was cut off in its burn-in or after it, or if it still owes one."""
         ended = (read_run(file) for file in self._files if not is_being_written(file.parent))
-        run = next((run for run in ended if run.record.sku.sha256), None)
+        run = next((run for run in ended if run.record.sku.sha256 and not self._other_hosts.fullmatch(run.host)), None)
         if run is None or run.damage:
             return []
-        is_cut_off = run.record.burn_in and run.record.burn_in.is_cut_off
+        burn_in = run.record.burn_in
+        is_cut_off = burn_in and (burn_in.is_cut_off or run.record.unfinished)
         return [run] if is_cut_off or any(BURNT_IN in each.terms.loads for each in run.record.owed) else []

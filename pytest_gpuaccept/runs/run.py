@@ -19,7 +19,7 @@ from pytest_gpuaccept.spec.plan import PLANS, Plan, burn_in_option, load_plan
 RETEST, FLEET_RETEST = "run.retest[node]", "fleet.retest"
 FLAKY, OUTLIER, LOST, SWAP = "fleet.flaky", "fleet.outlier", "run.lost", "run.swap"
 REBOOT = "run.reboot"  # The node went down under a burn-in.
-BURNT_IN = "burn_in.rate"  # It is measured only by a burn-in that reached its end.
+BURNT_IN = "burn_in.rate"  # Among the loads of a run, it stands for a burn-in that reached its end.
 XFAIL = "xfail:"  # Begins the fault of a check that is expected to fail.
 _OF_STANDING = (RETEST, f"{FLEET_RETEST}[node]")
 _NO_SITES = ("run", "fleet", "rejudge", "fabric", "scaling")
@@ -65,6 +65,10 @@ def effort_of(plan: Plan) -> Effort:
 def _length_option(shipped_plan: str, burn_in_s: float) -> tuple[str, ...]:
     plan = load_plan(shipped_plan)
     return (burn_in_option(burn_in_s),) if plan.has_burn_in and burn_in_s not in (0, plan.burn_in_s) else ()
+
+
+def _with_burn_in(loads: tuple[str, ...]) -> tuple[str, ...]:
+    return loads if BURNT_IN in loads else tuple(sorted((*loads, BURNT_IN)))
 
 
 @dataclass(eq=False)
@@ -135,6 +139,9 @@ class Run:
             *(f"numa{each.id}" for each in node.numa_nodes),
         ]
         parts += map(controller_of, node.disks)
+        loads = loads_among(self.measured)
+        if record.burn_in and record.burn_in.state == "completed" and not record.unfinished:
+            loads = _with_burn_in(loads)  # Also if its plan judges no rate.
         return Terms(
             plan=record.plan,
             plan_sha256=record.plan_sha256,
@@ -145,14 +152,14 @@ class Run:
             gpus=gpus,
             strict=record.strict,
             effort=record.effort or Effort(),
-            loads=loads_among(self.measured),
+            loads=loads,
             parts=tuple(parts),
             command=self.fleet_command or self._command(),
             is_fleet_run=bool(self.fleet_command),
         )
 
     def failure(self, check: Check) -> Failure:
-        terms, burn_in = self.terms, self.record.burn_in
-        if burn_in and (burn_in.is_cut_off or self.record.unfinished):  # Its checks have no result, but it loaded.
-            terms = replace(terms, loads=tuple(sorted({*terms.loads, BURNT_IN})))
+        terms = self.terms
+        if self.record.burn_in:  # Even one that ended early may have brought the fault out.
+            terms = replace(terms, loads=_with_burn_in(terms.loads))
         return Failure(replace(unwaived(check), evidence=[]), self.record.started, terms)

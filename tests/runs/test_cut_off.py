@@ -97,6 +97,12 @@ def owed(run):
     return [failure["check"]["id"] for failure in run.record["owed"]]
 
 
+def rewritten(folder, change):
+    record = json.loads((file := Path(folder, "result.json")).read_text())
+    change(record)
+    file.write_text(json.dumps(record))
+
+
 def test_a_killed_run_leaves_its_faults_rates_and_plots(killed):
     run = Finished(0, "", killed)
 
@@ -122,14 +128,35 @@ def test_a_reboot_under_a_burn_in_stands_until_one_as_long_has_gone_through(kill
 
 def test_a_kill_is_only_said_and_a_later_reboot_changes_nothing(killed, next_run):
     shutil.copytree(killed, "out")
-    record = json.loads(Path("out/result.json").read_text())
-    record["checks"] = [check for check in record["checks"] if check["id"] != XID]
-    Path("out/result.json").write_text(json.dumps(record | {"verdict": "incomplete"}))
+    others = [check for check in Finished(0, "", killed).record["checks"] if check["id"] != XID]
+    rewritten("out", lambda record: record.update(checks=others, verdict="incomplete"))
     first, second = (next_run(boot, "look", "--gpuaccept-out=out") for boot in ("first", "second"))
 
     assert first.verdict == second.verdict == "accepted" and not first.findings("warning")
     assert all(f"{SAID} not rebooted since" in each for each in (first.output, first.html))
     assert "cut off" not in second.output
+
+
+def test_a_fault_stands_in_dated_folders_if_the_run_died_after_its_burn_in_had_stopped(killed, next_run):
+    shutil.copytree(killed, folder := Path("gpuaccept-results", killed.name))
+    rewritten(folder, lambda record: record["burn_in"].update(state="stopped"))
+
+    assert owed(next_run("second", "look")) == [XID]
+
+
+def test_a_host_whose_name_goes_on_with_a_number_hides_no_cut(killed, next_run):
+    shutil.copytree(killed, Path("gpuaccept-results", killed.name))
+    shutil.copytree(killed, other := Path("gpuaccept-results", f"{killed.name}-2"))
+    rewritten(other, lambda record: record.update(burn_in=None, node={"hostname": "simulated-2"}))
+
+    assert "run.reboot[node]" in owed(next_run("second", "look"))
+
+
+def test_a_whole_burn_in_settles_a_reboot_also_if_its_rates_are_not_judged(killed, next_run):
+    shutil.copytree(killed, "out")
+    Path("answers.yaml").write_text(PLAN + "exclude: [burn_in.rate]")
+
+    assert owed(next_run("second", "answers", "--gpuaccept-out=out")) == []
 
 
 def test_a_burn_in_that_still_runs_was_not_cut_off(killed, next_run):
