@@ -111,7 +111,7 @@ class _BurnIn:
             self._stop(failures)
             self._keep()  # The last readings may hang on what has just happened.
         self._watch.finish()
-        self.course.watch_broke = self._watch.broke
+        self.course.watch_broke, self.course.watch_gaps = self._watch.broke, self._watch.gaps
         if not failures:
             self.course.state = "completed"
 
@@ -157,9 +157,12 @@ def answers(bench: Bench, component: str) -> Finding:
 def gaps(bench: Bench) -> Iterator[Finding]:
     """What the burn-in went without."""
     course = _burn(bench)
+    notes = [f"In {counted(n, 'reading')} during the burn-in, {gap}." for gap, n in course.watch_gaps.most_common(3)]
     if course.refused:
         why = brief(next(iter(course.refused.values())), 150)
-        yield noted(f"This build of torch cannot run {some(course.refused)} here, so the burn-in went without: {why}")
+        notes.append(f"This build of torch cannot run {some(course.refused)} here, so the burn-in went without: {why}")
+    if notes:
+        yield noted(" ".join(notes))
     if course.watch_broke:
         message = f"The readings during the burn-in broke off: {brief(course.watch_broke)}"
         yield error("setup", message, "Run it again. If it recurs, report it as a bug.")

@@ -58,6 +58,7 @@ class Course:
     checked: Counter[str] = field(default_factory=Counter)
     refused: dict[str, str] = field(default_factory=dict)
     watch_broke: str | None = None
+    watch_gaps: Counter[str] = field(default_factory=Counter)
     _rounds: int = 0
     _times: Trace = field(default_factory=Trace)
     _heat: dict[str, dict[str, Trace]] = field(default_factory=_traces)  # By GPU and quantity.

@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -54,6 +55,7 @@ class Watch:
         self.lock, self.clock = threading.Condition(), Clock()
         self._is_ending = self._is_closed = False
         self.broke: str | None = None  # Why a source was not read to the end.
+        self.gaps: Counter[str] = Counter()  # What readings lacked, and how many of them.
 
     def _read(self, reader: _Reader, probes: Probes) -> None:
         source = reader.source
@@ -61,6 +63,8 @@ class Watch:
         with self.lock:
             if self._is_closed:
                 return
+            if reading.gap:
+                self.gaps[reading.gap] += 1
             moment = self.clock.moment() if reader.has_looked else None
             name = f"burn-in-{f'{moment.at_s:.1f}s' if moment else 'start'}-{source.file}"
             evidence, sightings = (self._bench.folder.path_of(name),), self._bench.sightings

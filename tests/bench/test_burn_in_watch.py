@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from pytest_gpuaccept.bench import burn_in, burn_in_watch, host_health, other_load
 from pytest_gpuaccept.bench.burn_in_course import MOST_POINTS, Course
 from pytest_gpuaccept.bench.burn_in_round import Round
-from pytest_gpuaccept.core.facts import GpuSample, Nic
+from pytest_gpuaccept.core.facts import Driver, Gap, GpuSample, GpuStatus, Nic
 from pytest_gpuaccept.judge.finding import failed, not_examined, passed, warning, worst
 from pytest_gpuaccept.judge.sightings import MOST_OF_A_KIND, Moment, Sightings
+from pytest_gpuaccept.probes.nvml import Nvml
 from pytest_gpuaccept.rules import host, links
 from pytest_gpuaccept.rules.clocks import Observed
 
@@ -73,7 +74,7 @@ def test_the_rounds_go_on_while_the_bmc_does_not_answer(gpuaccept, monkeypatch):
     monkeypatch.setattr(host_health, "bmc_sensors", slow_sensors)
     monkeypatch.setattr(burn_in, "run_round", noting_the_last)
     monkeypatch.setattr(burn_in_watch.Clock, "passed_s", property(lambda clock: clock.done_s))
-    run = gpuaccept(SHORT, simulate=ONE_GPU, plan="burn-in")
+    run = gpuaccept(SHORT, "-k", "test_bmc or test_burn_in.py", simulate=ONE_GPU, plan="burn-in")
 
     assert waited == [True] and not run.findings("failed", "error", "warning")
     assert re.fullmatch(
@@ -83,10 +84,11 @@ def test_the_rounds_go_on_while_the_bmc_does_not_answer(gpuaccept, monkeypatch):
     assert {"busy", "matmul", "checking"} <= set(run.measurement("burn_in.rate[gpu0-matmul]")["details"])
 
 
-def test_a_log_that_cannot_be_read_is_said_once_by_its_check(gpuaccept, monkeypatch):
+def test_a_log_that_cannot_be_read_is_said_once_by_its_check(gpuaccept, pytester, monkeypatch):
+    pytester.makefile(".yaml", logs="checks: [health.xid, health.kernel_log, burn_in.node_answers]")
     for module in ("bench", "burn_in_sources"):
         monkeypatch.setattr(f"pytest_gpuaccept.bench.{module}.read_kernel_log", lambda *_: "only root may")
-    run = gpuaccept(SHORT, simulate=ONE_GPU, plan="burn-in")
+    run = gpuaccept(SHORT, simulate=ONE_GPU, plan="logs.yaml")
 
     assert run.verdict == "accepted" and [each["not_examined"] for each in run.findings("warning").values()] == [True]
 
@@ -97,6 +99,15 @@ def test_a_reading_that_breaks_lets_the_burn_in_end_but_not_pass(gpuaccept, monk
 
     assert (run.verdict, list(run.findings())) == ("incomplete", ["burn_in.node_answers[node]"])
     assert run.record["burn_in"]["state"] == "completed"
+
+
+def test_a_gpu_for_which_nvml_is_silent_for_a_while_is_not_lost(gpuaccept, monkeypatch):
+    read_again, looks = Nvml.read_again, iter(range(100))
+    hung = Driver(gpus=(GpuStatus(0, gaps={"uuid": Gap("failed", "it gave no answer")}),))
+    monkeypatch.setattr(Nvml, "read_again", lambda nvml: hung if next(looks) == 1 else read_again(nvml))
+    run = gpuaccept(SHORT, "-k", "test_gpu_counters or test_node_answers", simulate=ONE_GPU, plan="burn-in")
+
+    assert not run.findings() and "In 1 reading during the burn-in, NVML did not answer for gpu0." in run.html
 
 
 def messages(sightings, last):
