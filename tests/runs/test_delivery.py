@@ -194,21 +194,14 @@ def run(workspace):
     return partial(workspace.run, "out", plan=workspace.write("small.yaml", SMALL), node=NODE)
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "more", "is_burnt_in"),
-    [
-        ("", "", (), False),
-        ("", "", ("--gpuaccept-repaired=a new fan",), True),
-        ("slow-h2d=0", "", (), True),
-        ("", "swapped-gpu=0", (), True),
-    ],
-)
-def test_when_a_nodes_retest_burns_it_in_again(run, before, after, more, is_burnt_in):
-    run(before, "--gpuaccept-burn-in=20s")
+def test_a_retest_carries_the_burn_in_forward_until_a_gpu_is_swapped(run):
+    """Repairs and hardware failures are in the fleet's test below."""
+    run("", "--gpuaccept-burn-in=20s")
 
-    again = run(after, "--gpuaccept-burn-in=20s", "--gpuaccept-retest=out", *more)
+    same, swapped = (run(each, "--gpuaccept-burn-in=20s", "--gpuaccept-retest=out") for each in ("", "swapped-gpu=0"))
 
-    assert again.code == 0 and bool(again.checks[BURN_IN]["carried_from"]) != is_burnt_in
+    assert same.code == swapped.code == 0
+    assert same.checks[BURN_IN]["carried_from"] and not swapped.checks[BURN_IN]["carried_from"]
 
 
 def test_a_shorter_or_forgotten_length_settles_nothing(run, workspace):
