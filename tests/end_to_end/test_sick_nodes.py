@@ -163,7 +163,7 @@ def test_a_burn_in_that_is_cut_short_keeps_what_it_had(background, pytester, num
     process.communicate(timeout=60)
     run = Finished(process.returncode, "", result.parent)
 
-    assert run.verdict == "incomplete" and "cut short after" in run.checks["burn_in.rate[node-matmul]"]["message"]
+    assert run.verdict == "incomplete" and "not ended after" in run.checks["burn_in.rate[node-matmul]"]["message"]
     assert run.measurement("burn_in.rate[node-matmul]")["samples"]
 
 
