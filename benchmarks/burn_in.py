@@ -1,9 +1,11 @@
 """What checking costs the burn-in, and whether its rate is still that of plain matmul."""
 
 import contextlib
+import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
 from unittest import mock
@@ -11,10 +13,12 @@ from unittest import mock
 import torch
 
 from benchmarks.harness import Row, interleaved, output_of, ratio_row
-from pytest_gpuaccept.bench.burn_in_round import HEAT_SHARE, kernels_of
+from pytest_gpuaccept.bench.burn_in_round import HEAT_SHARE, KEEPING_MEMORY, kernels_of
 from pytest_gpuaccept.loads import burn_in, matmul, trials
 from pytest_gpuaccept.loads.device import TorchDevice
 from pytest_gpuaccept.loads.inputs import matrix
+from pytest_gpuaccept.loads.model import Job, Placement, Result
+from pytest_gpuaccept.loads.runner import ProcessRunner
 from pytest_gpuaccept.record.model import read_record
 
 ROUND_S = 4
@@ -34,49 +38,64 @@ def _own_account(device):
     )
 
 
-@contextlib.contextmanager
-def _unchecked():
+def _full_load(device):
+    precision, size, repeats = ("fp32", 512, 16) if device == "cpu" else ("fp16", 8192, 32)
+    return {"store": "", "rank": 0, "ranks": 1, "number": 1, "precision": precision, "size": size, "repeats": repeats}
+
+
+def _heat(device):
+    return burn_in.heat(device, **_full_load(device), seconds=HEAT_SHARE * ROUND_S, array_bytes=16 << 20)
+
+
+def heat_rate(device):
+    return Result(details={"rate": _heat(device).series["matmul"].median})
+
+
+def plain_rate(device):
+    opened, load = TorchDevice(device), _full_load(device)
+    matmul.set_precision(load["precision"])
+    a, b = (matrix(opened.torch, load["precision"], load["size"]) for _ in range(2))
+    out, until, rates = torch.empty_like(a), time.monotonic() + HEAT_SHARE * ROUND_S, []
+    while time.monotonic() < until:
+        rates.append(32 * 2 * load["size"] ** 3 / 1e12 / opened.timed(lambda: torch.matmul(a, b.t(), out=out), 32))
+    return Result(details={"rate": median(rates)})
+
+
+def checked_work(device):
+    """The seconds of one product of the heat, and those of the variety with one turn of the kernels."""
+    hot, on_cpu = _heat(device), device == "cpu"
+    sizes = dict.fromkeys(kernels_of(None if on_cpu else torch.cuda.get_device_capability()), 256 if on_cpu else 4096)
+    varied = burn_in.variety(device, **_full_load(device), seconds=0, sizes=sizes, pattern_mib=32, copy_mib=4)
+    return Result(details={"heat": hot.elapsed_s / max(hot.checked.values()), "variety": varied.elapsed_s})
+
+
+def unchecked_work(device):
     with mock.patch.object(trials, "same", lambda *_: True), mock.patch.object(trials, "digest", lambda _: ""):
-        yield
+        return checked_work(device)
+
+
+def _percent(ours, peer):
+    return 100 * (HEAT_SHARE * peer["heat"] / ours["heat"] + (1 - HEAT_SHARE) * peer["variety"] / ours["variety"])
 
 
 def burn_in_checks(options):
-    device, on_cpu = TorchDevice(options.device), options.device == "cpu"
-    if on_cpu:
-        torch.set_num_threads(1)  # As in each of the two workers on two cores.
-    precision, size = ("fp32", 512) if on_cpu else ("fp16", 8192)
-    load = {"store": "", "rank": 0, "ranks": 1, "number": 1, "precision": precision, "size": size, "repeats": 32}
-    sizes = dict.fromkeys(kernels_of(None if on_cpu else torch.cuda.get_device_capability()), 256 if on_cpu else 4096)
+    """Both sides run in one worker, which is like each of the two on a machine with two cores."""
+    place = Placement("cpu", env=(("OMP_NUM_THREADS", "1"), ("MKL_NUM_THREADS", "1"), *KEEPING_MEMORY))
+    if options.device != "cpu":
+        place = Placement("gpu", gpu="0", visible=("0",))
+    with tempfile.TemporaryDirectory() as logs, contextlib.closing(ProcessRunner(os.environ, Path(logs))) as runner:
 
-    def heat():
-        return burn_in.heat(options.device, **load, seconds=HEAT_SHARE * ROUND_S, array_bytes=16 << 20)
+        def run(function):
+            job = Job(place, f"{__name__}:{function.__name__}", {"device": place.device}, 300)
+            return runner.run([job], lambda _: None)[0].details
 
-    def seconds_for_the_same_work(checks):
-        """Of one product of the heat, and of the variety with one turn of the kernels."""
-        with checks():
-            hot = heat()
-            varied = burn_in.variety(options.device, **load, seconds=0, sizes=sizes, pattern_mib=32, copy_mib=4)
-        return hot.elapsed_s / hot.checked[f"matmul.{precision}"], varied.elapsed_s
-
-    def plain_rate():
-        matmul.set_precision(precision)
-        a, b = (matrix(device.torch, precision, size) for _ in range(2))
-        out, until, rates = torch.empty_like(a), time.monotonic() + HEAT_SHARE * ROUND_S, []
-        while time.monotonic() < until:
-            rates.append(32 * 2 * size**3 / 1e12 / device.timed(lambda: torch.matmul(a, b.t(), out=out), 32))
-        return median(rates)
-
-    seconds_for_the_same_work(contextlib.nullcontext)
-    both = interleaved(
-        lambda: seconds_for_the_same_work(contextlib.nullcontext),
-        lambda: seconds_for_the_same_work(_unchecked),
-        options.rounds,
-    )
-    work = [(100 * (HEAT_SHARE * peer[0] / ours[0] + (1 - HEAT_SHARE) * peer[1] / ours[1]), 100) for ours, peer in both]
-    rates = interleaved(lambda: heat().series["matmul"].median, plain_rate, options.rounds)
+        run(checked_work)
+        work = interleaved(partial(run, checked_work), partial(run, unchecked_work), options.rounds)
+        rates = interleaved(lambda: run(heat_rate)["rate"], lambda: run(plain_rate)["rate"], options.rounds)
+    percents = [(_percent(*pair), 100) for pair in work]
     return [
         _own_account(options.device),
-        ratio_row("Burn-in: work done in a round", "the same, comparing nothing", "%", work, 0.9),
+        ratio_row("Burn-in: work done in a round", "the same, comparing nothing", "%", percents, 0.9),
         ratio_row("Burn-in: matmul rate", "a plain loop", "TFLOPS", rates, 0.95),
     ]
 

@@ -20,7 +20,10 @@ _MOST_PRODUCTS, _PRODUCTS_S = 32, 0.1  # Of one input.
 _UNITS = PRECISIONS | {"int8": (7, 5), "fp4": (10, 0)}  # The compute capability from which a GPU has them.
 _ON_CPUS = ("fp64", "fp32", "fp16", "bf16", "int8")
 _GPU_SIZE, _CPU_SIZE, _CPU_HEAT_SIZE = 4096, 256, 512
+_CPU_PRODUCTS = 16  # More would not fit the cache.
 _ALL_MIB = 1 << 30
+# Or malloc would hand the products' buffers back to the kernel, and their page faults would count as matmul.
+KEEPING_MEMORY = (("MALLOC_MMAP_THRESHOLD_", str(32 << 20)), ("MALLOC_TRIM_THRESHOLD_", str(256 << 20)))
 
 
 class Round(NamedTuple):
@@ -45,10 +48,8 @@ def placements_of(bench: Bench) -> dict[str, Placement]:
         return placements
     # Two processes share the cores, so that there is a collective.
     threads = str(max(1, int(dict(placements["cpu0"].env)["OMP_NUM_THREADS"]) // 2))
-    return {
-        name: Placement(f"burn-in-{name}", env=(*((key, threads) for key, _ in each.env), *REPEATABLE_ON_CPUS))
-        for name, each in placements.items()
-    }
+    env = (("OMP_NUM_THREADS", threads), ("MKL_NUM_THREADS", threads), *REPEATABLE_ON_CPUS, *KEEPING_MEMORY)
+    return {name: Placement(f"burn-in-{name}", env=env) for name in placements}
 
 
 def kernels_of(capability: tuple[int, int] | None) -> list[str]:
@@ -61,7 +62,7 @@ def _work_of(bench: Bench, name: str) -> _Work:
     if bench.sku.cpu_only:
         sizes = dict.fromkeys(kernels_of(None), _CPU_SIZE)
         return _Work(
-            {"precision": "fp32", "size": _CPU_HEAT_SIZE, "repeats": _MOST_PRODUCTS},
+            {"precision": "fp32", "size": _CPU_HEAT_SIZE, "repeats": _CPU_PRODUCTS},
             {"array_bytes": CPU_MESSAGE_BYTES},
             {"sizes": sizes, "pattern_mib": 32, "copy_mib": 4},
         )

@@ -60,6 +60,6 @@ def growth(gpu: Gpu, after: GpuStatus) -> list[Finding]:
     if max(errors.values(), default=0) >= MANY_ERRORS:
         message = new_errors("C2C errors", errors)
         findings.append(
-            warning("hardware", message, "Run the burn-in plan, and see whether the errors continue.", _fault(gpu))
+            warning("hardware", message, "If they go on in a burn-in, have the module examined.", _fault(gpu))
         )
     return findings

@@ -330,5 +330,6 @@ def memory_growth(gpu: Gpu, after: GpuStatus) -> list[Finding]:
             _bad_memory(gpu, "A memory row went bad during the run.", f"{reset(gpu)} If it recurs: {FIELD_DIAGNOSTIC}")
         )
     if (grown := growth(before.corrected_errors, after.corrected_errors)) >= CORRECTED_ERRORS_WARN:
-        findings.append(_doubtful_memory(gpu, f"{grown} corrected ECC errors during the run.", "Run the burn-in plan."))
+        action = "If they go on in a burn-in, have the GPU examined."
+        findings.append(_doubtful_memory(gpu, f"{grown} corrected ECC errors during the run.", action))
     return findings
