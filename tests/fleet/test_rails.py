@@ -245,9 +245,9 @@ def test_on_roce_the_finding_names_the_cable_and_the_port_that_lldp_tells(cli, o
 def test_a_run_that_is_stopped_among_its_rails_accepts_nobody_until_it_is_resumed(rehearse, cli, monkeypatch):
     start = Engine._start_what_fits
 
-    def stopping_at_the_rails(engine):
+    def stopping_at_the_rails(engine, *given):
         engine.stopping |= any(work.task.kind == "rail" for work in engine._waiting)
-        start(engine)
+        start(engine, *given)
 
     with monkeypatch.context() as patch:
         patch.setattr(Engine, "_start_what_fits", stopping_at_the_rails)
