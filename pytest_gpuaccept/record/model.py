@@ -175,6 +175,7 @@ class GpuIdentity(Struct):
     memory_bytes: int | None = None
     numa_node: int | None = None
     slot: str | None = None  # The physical one, as the firmware numbers it.
+    model: str | None = None  # Such as "H100 SXM", if it is the one that its SKU describes.
 
     @property
     def signs(self) -> tuple[int | None, str | None]:
@@ -374,6 +375,7 @@ class Effort(Struct, frozen=True):
     siblings: str = "robust"
     arguments: tuple[str, ...] = ()  # Those of pytest that it takes to run the same checks, besides the SKU and plan.
     soak_s: float = 0  # What the plan asks of a fleet. A node alone has no soak.
+    fail_on_warnings: tuple[Cause, ...] = ()
 
 
 class Terms(Struct, frozen=True):
@@ -449,6 +451,10 @@ class Record(Struct, kw_only=True):
         """What went wrong or warns, worst first, without the consequences."""
         own = [c for c in self.checks if SEVERITY[c.outcome] > SEVERITY["passed"] and not c.consequence_of]
         return sorted(own, key=lambda check: -SEVERITY[check.outcome])
+
+    @property
+    def warnings(self) -> list[Check]:
+        return [check for check in self.checks if check.outcome == "warning" and not check.consequence_of]
 
     @property
     def ids(self) -> Iterator[str]:

@@ -1,12 +1,12 @@
 """From checks to a verdict."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import counted, some
-from pytest_gpuaccept.record.model import SEVERITY, Check, Record, UnusedLimit, Verdict
+from pytest_gpuaccept.record.model import SEVERITY, Check, GpuIdentity, Record, UnusedLimit, Verdict
 
 VERDICTS: tuple[Verdict, ...] = ("rejected", "incomplete", "partial", "accepted")  # Worst first.
 EXIT_OK, EXIT_REJECTED, EXIT_INTERRUPTED, EXIT_BAD_INPUT, EXIT_INCOMPLETE = 0, 1, 2, 4, 10
@@ -122,6 +122,55 @@ def outcome_counts(record: Record) -> str:
     return ", ".join(part for part in parts if not part.startswith("0 ")) or "no checks"
 
 
+def verdict_words(record: Record) -> str:
+    """Such as "ACCEPTED with 8 warnings"."""
+    if warnings := record.warnings:
+        return f"{record.verdict.upper()} with {counted(len(warnings), 'warning')}"
+    return record.verdict.upper()
+
+
+def tone(record: Record) -> str:
+    """Which colour the verdict has."""
+    return "warning" if record.verdict == "accepted" and record.warnings else record.verdict
+
+
+def count_gpus(gpus: Iterable[GpuIdentity]) -> str:
+    """Such as "8 x H100 SXM", or "7 x H100 SXM (1 missing)". It names what was found, whatever was expected."""
+    found: Counter[str] = Counter()
+    absent: Counter[str] = Counter()
+    for gpu in gpus:
+        if gpu.state in ("missing", "withheld"):
+            absent[gpu.state] += 1
+        else:
+            found[gpu.model or (gpu.product or "unidentified GPU").removeprefix("NVIDIA ")] += 1
+    words = " + ".join(f"{count:,} x {name}" for name, count in found.most_common()) or "no GPU"
+    gone = ", ".join(f"{count:,} {state}" for state, count in absent.items())
+    return f"{words} ({gone})" if gone else words
+
+
+def gpus_words(record: Record) -> str:
+    """Empty where nobody has looked for them: in an import without a list of GPUs, or before the run began."""
+    if not record.node.gpus and (record.imported or not record.node.cpu):
+        return ""
+    return count_gpus(record.node.gpus)
+
+
+def _summary(record: Record) -> str:
+    labels = ", ".join(filter(None, (record.label, "REJUDGED" if record.rejudged else "")))
+    subject = [record.node.hostname, gpus_words(record), f"plan {record.plan_title}", f"SKU {record.sku.name}"]
+    if "GPU count" in record.sku.undeclared and not record.imported:
+        subject.append("count not declared")
+    line = f"{verdict_words(record)}{f' ({labels})' if labels else ''}: {', '.join(filter(None, subject))}."
+    if record.causes:
+        line += f" Cause: {', '.join(record.causes)}."
+    caveats = {
+        "Waived": sum(bool(check.waiver) for check in record.checks),
+        "Flaky": sum(check.flaky for check in record.checks),
+        "Repaired": sum(bool(check.repaired) for check in record.checks),
+    }
+    return line + "".join(f" {word}: {counted(number, 'check')}." for word, number in caveats.items() if number)
+
+
 def conclude(record: Record, exit_code: int | None = None) -> None:
     """Set the verdict and all that follows from it. `exit_code` is for a run that was interrupted or refused."""
     record.verdict = verdict_of(record)
@@ -129,14 +178,4 @@ def conclude(record: Record, exit_code: int | None = None) -> None:
     if record.verdict == "incomplete" and not record.causes:
         record.causes = ["setup"]
     record.exit_code = exit_code or exit_code_of(record.verdict, strict=record.strict)
-    labels = ", ".join(filter(None, (record.label, "REJUDGED" if record.rejudged else "")))
-    label = f" ({labels})" if labels else ""
-    caveats = {"Waived": sum(bool(each.waiver) for each in record.checks), "Flaky": sum(c.flaky for c in record.checks)}
-    caveats["Repaired"] = sum(bool(check.repaired) for check in record.checks)
-    count = ", count not declared" if "GPU count" in record.sku.undeclared and not record.imported else ""
-    causes = f" Cause: {', '.join(record.causes)}." if record.causes else ""
-    record.summary = (
-        f"{record.verdict.upper()}{label}: "
-        f"{record.node.hostname}, plan {record.plan_title}, SKU {record.sku.name}{count}.{causes}"
-        + "".join(f" {word}: {counted(number, 'check')}." for word, number in caveats.items() if number)
-    )
+    record.summary = _summary(record)

@@ -129,6 +129,7 @@ class Gpu:
             self.memory_bytes,
             self.expected_numa_node if self.numa_node is None else self.numa_node,
             self.slot,
+            model=self.model.title if self.model and self.model.is_called(self.device_id, self.product) else None,
         )
 
 

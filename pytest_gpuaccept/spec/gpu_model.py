@@ -23,6 +23,7 @@ PCIE_GB_PER_S_PER_LANE = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.56
 LOW_POWER_W = 150
 """At or below this, the power cap acts within a burst, and holds a long matmul far below it."""
 _PEERS_ON_A_BOARD = 3
+_SPELLINGS = {"pcie": "PCIe", "ada": "Ada", "ti": "Ti"}
 
 
 class GpuModelFile(Struct, frozen=True, forbid_unknown_fields=True):
@@ -88,6 +89,11 @@ class GpuModel:
     def name(self) -> str:
         return self.declared.name
 
+    @property
+    def title(self) -> str:
+        """As people call it: "H100 SXM", where the driver says "NVIDIA H100 80GB HBM3"."""
+        return " ".join(_SPELLINGS.get(word, word.upper()) for word in self.name.split("-"))
+
     def is_firm(self, key: str) -> bool:
         return key not in self.declared.unsourced
 
@@ -97,6 +103,10 @@ class GpuModel:
             return f"{device_id:04x}" in self.declared.pci_ids
         names = self.declared.product, *self.declared.other_products
         return bool(product) and _without_maker(product or "") in map(_without_maker, names)
+
+    def is_called(self, device_id: int | None, product: str | None) -> bool:
+        """Whether its title is true of a GPU. A slice of a card, such as an A10-4Q, has the id of the whole."""
+        return self.describes(None if product else device_id, product)
 
     def link_peak(self, generation: int | None = None, width: int | None = None) -> float | None:
         """One direction of the link to the host, in GB/s: by default the best that the GPU can do."""
