@@ -89,6 +89,7 @@ class CheckBuilder:
             clauses=list(final.clauses),
             software_of=final.software_of,
             command=final.command and printable(final.command),
+            needs=final.needs,
             note=final.note and printable(final.note[:_MAX_MESSAGE]),
         )
 

@@ -2,7 +2,6 @@
 
 import time
 from argparse import Namespace
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +23,7 @@ from pytest_gpuaccept.plugin.run_options import RunOptions
 from pytest_gpuaccept.plugin.secrecy import scrub_report
 from pytest_gpuaccept.plugin.shared_state import Selection, SharedState
 from pytest_gpuaccept.probes.sysroot import Sysroot
+from pytest_gpuaccept.record import asides
 from pytest_gpuaccept.record.model import Boot, Check, LeftOut, Record
 from pytest_gpuaccept.record.verdict import add_check
 from pytest_gpuaccept.runs.node import History
@@ -33,24 +33,6 @@ from pytest_gpuaccept.spec.flat import plan_sha256
 from pytest_gpuaccept.spec.lint import lint, unit_warnings
 from pytest_gpuaccept.spec.metrics import SITE_PREFIX
 from pytest_gpuaccept.spec.recognise import UNLISTED
-
-
-def _not_required(checks: list[Check]) -> list[str]:
-    """What was not examined and needed not be is still said beside the verdict, once for each tool."""
-    by_fault: dict[str | None, list[Check]] = defaultdict(list)
-    for check in checks:
-        if check.outcome == "skipped" and check.not_examined:
-            by_fault[check.fault].append(check)
-    return [f"{some(dict.fromkeys(c.name for c in own), 3)}: {brief(own[0].message, 300)}" for own in by_fault.values()]
-
-
-def _noted(checks: list[Check]) -> list[str]:
-    """One line for each kind of check, however many parts show it. A tool that refused has one for all its checks."""
-    by_name: dict[str, list[Check]] = defaultdict(list)
-    for check in checks:
-        if check.note:
-            by_name[check.fault if check.cause and check.fault else check.name].append(check)
-    return [f"{some((c.id for c in own), 2)}: {brief(own[0].note or '', 300)}" for own in by_name.values()]
 
 
 def _boot() -> Boot | None:
@@ -149,7 +131,7 @@ class Recorder:
                 add_check(record, check)
         record.node.software |= torch_versions(bench.folder)
         name_cables(record, bench.folder)
-        record.notes += _not_required(record.checks) + _noted(record.checks)
+        record.notes += asides.not_required(record.checks) + asides.noted(record.checks)
         done = {check.id for check in record.checks}
         not_run = [
             LeftOut(check_id, "an early end of the run", False)

@@ -122,6 +122,7 @@ class Check(Struct):
     of_fleet: bool = False  # The node's fleet found it, and entered it after the node's own run.
     software_of: SoftwareOf | None = None  # In a pod: which of the two the cause `image` means.
     command: str | None = None  # That repeats a wrong answer of the burn-in. The action says it too.
+    needs: str | None = None  # If it was not examined: for want of what, as a plan's `require` names it.
 
     @property
     def name(self) -> str:
@@ -136,6 +137,12 @@ class Check(Struct):
     @property
     def is_bad(self) -> bool:
         return self.outcome in ("failed", "error")
+
+    @property
+    def is_gap(self) -> bool:
+        """It examined nothing, and needed not. A tool that is installed and refused is more than that."""
+        is_refusal = self.outcome == "warning" and self.note is not None
+        return self.status == "not examined" and not is_refusal
 
     @property
     def asks_for_a_run(self) -> bool:
@@ -316,6 +323,10 @@ class Carbon(Struct):
     last_g_per_kwh: float | None = None
     source: str = "no intensity or region was given"
 
+    @property
+    def was_asked_for(self) -> bool:
+        return self != Carbon()
+
 
 class Export(Struct):
     url: str
@@ -454,7 +465,8 @@ class Record(Struct, kw_only=True):
 
     @property
     def warnings(self) -> list[Check]:
-        return [check for check in self.checks if check.outcome == "warning" and not check.consequence_of]
+        """The findings that warn of something found. What was only not examined is not among them."""
+        return [check for check in self.findings if check.outcome == "warning" and not check.is_gap]
 
     @property
     def ids(self) -> Iterator[str]:

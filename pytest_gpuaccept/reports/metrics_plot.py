@@ -69,7 +69,9 @@ def _figure(run: Monitored) -> Figure:
     title = f"SIMULATED: {run.name}" if run.simulated else run.name
     page.text(0.06, 0.965, brief(title, 80), size=16, weight="bold", color=INK)
     gpus = f"{counted(len(telemetry.gpus), 'GPU')}{f' ({run.gpu_type})' if run.gpu_type else ''}"
-    subtitle = f"{gpus} on {run.host}. Carbon: {wording.grams(telemetry)}."
+    subtitle = f"{gpus} on {run.host}."
+    if telemetry.carbon.was_asked_for:
+        subtitle += f" Carbon: {wording.grams(telemetry)}."
     page.text(0.06, 0.943, brief(subtitle, 140), size=10.5, color=SOFT)
     keys = [Line2D([], [], color=colour_of(n), linewidth=3, label=gpu.name) for n, gpu in enumerate(telemetry.gpus)]
     if keys:

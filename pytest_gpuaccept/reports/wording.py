@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
 from pytest_gpuaccept.core.text import binary_size, counted, duration, figure, sentence, some
+from pytest_gpuaccept.record import asides
 from pytest_gpuaccept.record.headlines import headlines
 from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record, Telemetry, Waived
 from pytest_gpuaccept.record.verdict import unmeasured, why_incomplete, why_partial
@@ -17,6 +18,23 @@ ENERGY_METHODS = {
     "counter": "by the energy counter",
     "power": "from power over time",
     "counter and power": "by the energy counter and from power over time",
+}
+_NEEDED = {
+    "bmc": "the BMC",
+    "dcgm": "DCGM's tests",
+    "disk": "the disk's speed",
+    "governor": "the CPUs' governor",
+    "hpl": "HPL",
+    "kernel-log": "the kernel log",
+    "mlxlink": "the cables",
+    "nccl-tests": "nccl-tests",
+    "nvbandwidth": "nvbandwidth",
+    "nvcc": "nvcc",
+    "nsys": "nsys",
+    "nvme-health": "the disks' health",
+    "pcie-path": "the PCIe path",
+    "perftest": "the NICs' speed",
+    "port-counters": "the ports' error counters",
 }
 
 
@@ -93,6 +111,21 @@ def remarks(record: Record) -> list[str]:
     return [*map(sentence, reasons), *_history(record), *record.notes]
 
 
+def urgent_remarks(record: Record) -> list[str]:
+    """Without what the checks only note."""
+    minor = {*asides.not_required(record.checks), *asides.noted(record.checks)}
+    return [line for line in remarks(record) if line not in minor]
+
+
+def not_examined(record: Record) -> str:
+    """One sentence for all that the verdict does not speak for. Empty if there is nothing."""
+    gaps = [_NEEDED.get(check.needs or "", check.name) for check in record.checks if check.is_gap]
+    parts = [some(dict.fromkeys(gaps), 8)] if gaps else []
+    if record.sku.undeclared:
+        parts.append(f"{some(record.sku.undeclared, 2)}, which no SKU declares")
+    return f"Not examined: {'; '.join(parts)}." if parts else ""
+
+
 def coverage(record: Record) -> list[str]:
     """How much of the node the verdict speaks for."""
     entries = [entry for check in record.checks for entry in check.performance]
@@ -155,4 +188,5 @@ def consumption(telemetry: Telemetry | None) -> list[str]:
     used = energy(telemetry.energy_kwh, complete=telemetry.energy_complete)
     if telemetry.energy_method:
         used += f" in {duration(telemetry.duration_s)}, {ENERGY_METHODS[telemetry.energy_method]}"
-    return [f"GPU energy: {used}. Carbon: {carbon(telemetry)}.", *telemetry_problems(telemetry)]
+    emitted = f" Carbon: {carbon(telemetry)}." if telemetry.carbon.was_asked_for else ""
+    return [f"GPU energy: {used}.{emitted}", *telemetry_problems(telemetry)]

@@ -1,0 +1,25 @@
+"""What the checks say that counts against nothing. It is among a record's notes, and a short summary leaves it out."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from pytest_gpuaccept.core.text import brief, some
+from pytest_gpuaccept.record.model import Check
+
+
+def not_required(checks: Iterable[Check]) -> list[str]:
+    """What was not examined and needed not be, once for each tool."""
+    by_fault: dict[str | None, list[Check]] = defaultdict(list)
+    for check in checks:
+        if check.outcome == "skipped" and check.not_examined:
+            by_fault[check.fault].append(check)
+    return [f"{some(dict.fromkeys(c.name for c in own), 3)}: {brief(own[0].message, 300)}" for own in by_fault.values()]
+
+
+def noted(checks: Iterable[Check]) -> list[str]:
+    """One line for each kind of check, however many parts show it. A tool that refused has one for all its checks."""
+    by_name: dict[str, list[Check]] = defaultdict(list)
+    for check in checks:
+        if check.note:
+            by_name[check.fault if check.cause and check.fault else check.name].append(check)
+    return [f"{some((c.id for c in own), 2)}: {brief(own[0].note or '', 300)}" for own in by_name.values()]
