@@ -93,7 +93,7 @@ class Accept:
             if found.is_bad:
                 self._bench.slow_results.append((metric, reason or found))
             if reason:
-                is_invalid = reason.outcome == "error" and (found.is_bad or self._builder.strict)
+                is_invalid = reason.outcome == "error" and self._builder.would_fail(found)
                 message = f"{found.message} Likely because: {reason.message}" if found is slow[0] else found.message
                 outcome = "error" if is_invalid else found.outcome
                 found = replace(explain.blamed_on(reason, found, message), outcome=outcome, explanation=reason.message)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.judge.finding import Finding, passed, worst
-from pytest_gpuaccept.record.model import Check, Measurement, Remark
+from pytest_gpuaccept.record.model import Cause, Check, Measurement, Remark
 
 STRICT = "Warnings fail in a strict run."
 _MAX_MESSAGE = 4000
@@ -23,6 +23,8 @@ class CheckBuilder:
     part: str = ""
     strict: bool = False
     required: Collection[str] = ()
+    fail_on_warnings: Collection[Cause] = ()
+    cause: Cause | None = None  # Of all that it finds, where a site's check names one.
     findings: list[Finding] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
     evidence: list[str] = field(default_factory=list)
@@ -31,6 +33,8 @@ class CheckBuilder:
 
     def add(self, finding: Finding) -> Finding:
         """Returns the finding as it counts in this run."""
+        if self.cause and finding.outcome in ("failed", "warning") and not finding.blocked:
+            finding = replace(finding, cause=self.cause)
         if finding.outcome == "warning" and finding.needs:
             if self.strict or "all" in self.required or finding.needs in self.required:
                 finding = replace(finding, outcome="error", message=f"{finding.message} This run requires it.")
@@ -38,9 +42,16 @@ class CheckBuilder:
             finding = replace(finding, outcome="error", message=f"{finding.message} This run requires it.")
         elif finding.outcome == "warning" and self.strict:
             finding = replace(finding, outcome="failed", message=f"{finding.message} {STRICT}", by_strictness=True)
+        elif finding.outcome == "warning" and finding.cause in self.fail_on_warnings:
+            message = f"{finding.message} This plan fails on warnings of the {finding.cause}."
+            finding = replace(finding, outcome="failed", message=message, by_strictness=True)
         self.findings.append(finding)
         self.evidence += finding.evidence
         return finding
+
+    def would_fail(self, finding: Finding) -> bool:
+        """Whether a finding that warns, or is worse, keeps the node from being accepted."""
+        return finding.is_bad or self.strict or finding.cause in self.fail_on_warnings
 
     @property
     def goes_on(self) -> bool:
@@ -100,10 +111,12 @@ def check_of(
     measurements: Sequence[Measurement] = (),
     strict: bool = False,
     required: Collection[str] = (),
+    fail_on_warnings: Collection[Cause] = (),
 ) -> Check:
     """A check that a fleet makes of a node, or of the fleet as a whole."""
     whose = "node" if CheckId.parse(check_id).subject == "node" else "fleet"
-    builder = CheckBuilder(check_id, whose, strict=strict, required=required, measurements=list(measurements))
+    builder = CheckBuilder(check_id, whose, strict=strict, required=required, fail_on_warnings=fail_on_warnings)
+    builder.measurements += measurements
     for finding in findings:
         builder.add(finding)
     return builder.check()

@@ -31,10 +31,10 @@ class _Seen(Struct):
     entry: Measurement | None = None
 
 
-def _state_of(check: Check, entry: Measurement, strict: bool) -> ClauseState:
+def _state_of(check: Check, entry: Measurement, record: Record) -> ClauseState:
     """A figure that the run itself holds to be invalid, as on a busy GPU, is no measurement of the clause."""
     fails, warns = misses(entry)
-    if fails or (warns and strict):
+    if fails or (warns and (record.strict or check.cause in record.fail_on_warnings)):
         return _OF_A_MISS.get(check.outcome, "not measured")
     if check.wrong_answers:
         return "not measured"
@@ -117,7 +117,7 @@ class _Table:
                 if not clause and entry.metric in shown:
                     clause = Clause(entry.metric, "", is_limit=True, shipped=True)
                 if clause:
-                    state = _state_of(check, entry, self.records.get(host, self.first).strict)
+                    state = _state_of(check, entry, self.records.get(host, self.first))
                     self.seen.setdefault(clause, []).append(_Seen(host, check, state, entry=entry))
 
     def _where(self, places: Iterable[tuple[str, str]]) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Generator
 
 import msgspec
 import pytest
-from msgspec.structs import replace
 
 from pytest_gpuaccept.bench.bench import Bench, SoFar
 from pytest_gpuaccept.core.secrets import redact, secret_values
@@ -57,7 +56,15 @@ class Checks:
         part = component_of(item)
         name, label = (part.name, part.label) if part else ("node", "")
         return CheckBuilder(
-            self.collection.ids[item], name, brief(title), brief(action), label, self.strict, self.required
+            self.collection.ids[item],
+            name,
+            brief(title),
+            brief(action),
+            label,
+            strict=self.strict,
+            required=self.required,
+            fail_on_warnings=self.bench.plan.declared.fail_on_warnings,
+            cause=_marked_cause(item),
         )
 
     def _check(self, item: pytest.Item, builder: CheckBuilder) -> Check:
@@ -140,11 +147,6 @@ class Checks:
         builder = item.stash[CHECK_BUILDER]
         if ending := self._ending(item, call, report):
             builder.add(ending)
-        if cause := _marked_cause(item):
-            builder.findings = [
-                replace(found, cause=cause) if found.outcome in ("failed", "warning") and not found.blocked else found
-                for found in builder.findings
-            ]
         check = self._check(item, builder)
         check.duration_s = round(call.duration, 3)
         report.gpuaccept = msgspec.json.encode(check).decode()  # type: ignore[attr-defined]

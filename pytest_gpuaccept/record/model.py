@@ -485,6 +485,11 @@ class Record(Struct, kw_only=True):
         return plan_title(self.plan, self.burn_in_s)
 
     @property
+    def fail_on_warnings(self) -> tuple[Cause, ...]:
+        """The causes whose warnings its plan makes fail."""
+        return self.effort.fail_on_warnings if self.effort else ()
+
+    @property
     def flaky(self) -> bool:
         return any(check.flaky for check in self.checks)
 

@@ -163,6 +163,7 @@ class _Rejudger:
             return check
         action = _SLOW if check.fault == NO_LIMITS else check.action or _SLOW
         builder = CheckBuilder(check.id, check.component, check.title, action, check.part, self.record.strict)
+        builder.fail_on_warnings = self.record.fail_on_warnings
         builder.measurements, builder.evidence = [entry for entry, _ in again], [*check.evidence]
         for entry, problem in again:
             if entry.judged or entry.metric not in WEAR:
@@ -176,7 +177,7 @@ class _Rejudger:
             builder.add(error("setup", message, AGAIN))
         judged = replace(builder.check(), **{key: getattr(check, key) for key in _KEPT})
         if judged.outcome == check.outcome:  # A limit on wear reaches checks that could not do their own work.
-            judged.blocked, judged.not_examined = check.blocked, check.not_examined
+            judged.blocked, judged.not_examined, judged.needs = check.blocked, check.not_examined, check.needs
         return judged
 
     def notes(self, checks: list[Check]) -> Iterator[str]:

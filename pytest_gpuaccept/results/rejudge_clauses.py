@@ -137,6 +137,7 @@ class Clauses:
         for part, finding in findings.items():
             was = stored.get(f"{name}[{part}]") or Check(f"{name}[{part}]", part, "passed")
             builder = CheckBuilder(was.id, part, was.title, AGAIN, was.part, self.record.strict, required)
+            builder.fail_on_warnings = self.record.fail_on_warnings
             builder.add(finding)
             checks[was.id] = builder.check()
         self.judged_again.add(name)

@@ -78,6 +78,7 @@ def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
 
 def _milder_judgement(check: Check, again: Check, then: Terms, now: Terms) -> str | None:
     is_milder = then.strict > now.strict or not set(then.effort.require) <= set(now.effort.require)
+    is_milder = is_milder or not set(then.effort.fail_on_warnings) <= set(now.effort.fail_on_warnings)
     if is_milder and (again.waiver.instead_of if again.waiver else again.outcome) == "warning":
         return "it still warns, which failed that run"
     before, since = ({entry.metric for entry in each.measurements if entry.judged} for each in (check, again))
@@ -121,4 +122,5 @@ def is_due_to_the_sku(failure: Failure, later: Run) -> bool:
         return bool(check.clauses) or check.id.startswith("inventory.")
     values = {entry.metric: entry.value for entry in again.measurements} if (again := later.result(check_id)) else {}
     outcomes = {judge(replace(entry, value=values.get(entry.metric))).outcome for entry in check.performance}
-    return not outcomes <= ({"passed"} if then.strict else {"passed", "warning"})
+    warning_failed = then.strict or check.cause in then.effort.fail_on_warnings
+    return not outcomes <= ({"passed"} if warning_failed else {"passed", "warning"})

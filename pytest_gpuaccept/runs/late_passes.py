@@ -37,13 +37,13 @@ def marked_repaired(before: Check, now: Check, note: str) -> Check:
     return replace(now, repaired=note, earlier_message=before.earlier_message or brief(before.message, 600))
 
 
-def marked_flaky(before: Check, now: Check, *, strict: bool) -> Check:
+def marked_flaky(before: Check, now: Check, *, fails: bool) -> Check:
     """It takes over the marks of wrong answers and of a crash, so that no waiver covers those."""
     earlier_message = before.earlier_message or brief(before.message, 600)
     message = f"It passed only on a later try. Before: {earlier_message}"
     fault = before.fault and f"flaky:{before.fault.removeprefix('flaky:')}"
-    outcome: Outcome = "failed" if strict else "warning"
-    remark = Remark(outcome, message, before.cause or "hardware", WATCH_IT, fault, strict)
+    outcome: Outcome = "failed" if fails else "warning"
+    remark = Remark(outcome, message, before.cause or "hardware", WATCH_IT, fault, fails)
     return replace(
         now,
         outcome=outcome,

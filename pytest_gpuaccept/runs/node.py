@@ -74,7 +74,9 @@ class History:
         found = self.after(record, waivers, day)
         for n, check in enumerate(found.checks):
             if marks_flaky and check.id in found.flaky:
-                flaky = marked_flaky(found.flaky[check.id], check, strict=record.strict)
+                before = found.flaky[check.id]
+                fails = record.strict or (before.cause or "hardware") in record.fail_on_warnings
+                flaky = marked_flaky(before, check, fails=fails)
                 found.checks[n] = waived(flaky, found.waivers, record.node.hostname, day)
         record.checks, record.owed = [*found.checks, *found.to_settle(RETEST, self.folder)], found.owed
         record.notes = list(dict.fromkeys([*record.notes, *found.notes]))

@@ -58,7 +58,15 @@ def controller_of(disk: DiskIdentity) -> str:
 
 def effort_of(plan: Plan) -> Effort:
     declared = plan.declared
-    return Effort(plan.min_s, plan.burn_in_s, plan.dcgm_level, declared.require, declared.siblings, soak_s=plan.soak_s)
+    return Effort(
+        plan.min_s,
+        plan.burn_in_s,
+        plan.dcgm_level,
+        declared.require,
+        declared.siblings,
+        soak_s=plan.soak_s,
+        fail_on_warnings=declared.fail_on_warnings,
+    )
 
 
 @lru_cache(maxsize=64)

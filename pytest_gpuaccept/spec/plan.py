@@ -38,6 +38,7 @@ class PlanFile(Struct, frozen=True, forbid_unknown_fields=True):
     exclude: tuple[str, ...] = ()
     require: tuple[Requirement, ...] = ()
     optional: tuple[Literal["perftest"], ...] = ()
+    fail_on_warnings: tuple[Literal["hardware", "image", "setup"], ...] = ()
     dcgm_level: Literal[0, 1, 2, 3, 4] = 0
     siblings: SiblingRule = "robust"
     min_time: Seconds | None = None

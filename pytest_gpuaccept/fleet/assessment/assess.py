@@ -226,7 +226,8 @@ class _Assessor:
             if task.state == "stopped" and journal.finished and not task.check:
                 yield check_of(f"fleet.task[{task.id}]", error("setup", f"{task.id} was stopped.", GO_ON))
         if journal.finished:
-            yield from conclusions(stands, WHOLE, folder, strict=self.strict)
+            failing = {cause for record in self.whole.values() for cause in record.fail_on_warnings}
+            yield from conclusions(stands, WHOLE, folder, strict=self.strict, failing=failing)
 
     def _task(self, folder: Path, task: Task) -> Task:
         check = task.check and self._of_run(folder, task.check)

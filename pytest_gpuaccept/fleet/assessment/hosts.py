@@ -1,7 +1,7 @@
 """What stands of one host of a fleet: its own runs, its jobs with others, and how it compares with them."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -16,7 +16,7 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import Finding, error, passed, warning, worst
 from pytest_gpuaccept.judge.waivers import waived
 from pytest_gpuaccept.record.fleet import Task
-from pytest_gpuaccept.record.model import Check, NodeIdentity, Record
+from pytest_gpuaccept.record.model import Cause, Check, NodeIdentity, Record
 from pytest_gpuaccept.record.verdict import conclude, regroup, why_incomplete
 from pytest_gpuaccept.runs.amend import OF_REJECTED_FLEET
 from pytest_gpuaccept.runs.journal import LAUNCH, NODES, OF_SOAK, OF_SOAK_COUNTERS, OF_THE_SOAK, Journal
@@ -40,13 +40,15 @@ class Comparison(NamedTuple):
     strict: bool
 
 
-def conclusions(found: Standing, subject: str, folder: Path, *, strict: bool) -> list[Check]:
+def conclusions(
+    found: Standing, subject: str, folder: Path, *, strict: bool, failing: Collection[Cause]
+) -> list[Check]:
     """The fleet's checks that tell what is not settled, and what is flaky. `subject` is "node" or "fleet"."""
     checks = found.to_settle(f"{FLEET_RETEST}[{subject}]", folder)
     own = {key: before for key, before in found.flaky.items() if not before.consequence_of}
     if ids := [key for key, before in own.items() if before.cause == "hardware" or before.wrong_answers]:
         flaky = warning("hardware", f"Flaky: {some(ids, 4)} failed before, and passed only on a later try.", WATCH_IT)
-        checks.append(check_of(f"{FLAKY}[{subject}]", flaky, strict=strict))
+        checks.append(check_of(f"{FLAKY}[{subject}]", flaky, strict=strict, fail_on_warnings=failing))
     return checks
 
 
@@ -94,7 +96,10 @@ class Host:
     def _compared(self, found: Mapping[str, list[Finding]], fleet: Comparison) -> list[Check]:
         """What its fleet has found of it, with this report's comparisons in place of those that it repeats."""
         latest = self.runs[-1]
-        checks = {key: check_of(key, worst(own), strict=fleet.strict) for key, own in found.items()}
+        failing = latest.record.fail_on_warnings
+        checks = {
+            key: check_of(key, worst(own), strict=fleet.strict, fail_on_warnings=failing) for key, own in found.items()
+        }
         if slow_nodes.SPEED not in checks and (speed := slow_nodes.since_it_failed(self.runs, fleet.readings)):
             checks[slow_nodes.SPEED] = speed
         repeated = set(_COMPARISONS) if fleet.nodes > 1 else set()
@@ -148,7 +153,13 @@ class Host:
         checks = [replace(c, of_fleet=True) if c.carried_from and c.id in owed else c for c in stands.checks]
         added = [
             *self._untested(checks),
-            *conclusions(stands, "node", place_of(latest.path).parent, strict=fleet.strict),
+            *conclusions(
+                stands,
+                "node",
+                place_of(latest.path).parent,
+                strict=fleet.strict,
+                failing=latest.record.fail_on_warnings,
+            ),
         ]
         checks += (replace(waived(check, stands.waivers, self.name, day), of_fleet=True) for check in added)
         record = replace(latest.record, checks=checks, owed=stands.owed)

@@ -140,7 +140,10 @@ class NodeGroup:
 
     def check(self, check_id: str, *findings: Finding, measurements: Sequence[Measurement] = ()) -> Check:
         strict, required = self.journal.settings.strict, {*self.plan.declared.require, *self.sku.declared.require}
-        check = check_of(check_id, *findings, measurements=measurements, strict=strict, required=required)
+        failing = self.plan.declared.fail_on_warnings
+        check = check_of(
+            check_id, *findings, measurements=measurements, strict=strict, required=required, fail_on_warnings=failing
+        )
         if self.journal.settings.via == "kubernetes":
             pod.fit_between_nodes(check)
         return check
