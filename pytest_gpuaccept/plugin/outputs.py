@@ -89,7 +89,12 @@ class Outputs:
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
             reporter.write_line("")
             width = self._config.get_terminal_writer().fullwidth
-            for line, colour in terminal.summary(self._publisher.record, self._publisher.folder.path, width, unsealed):
+            record, folder, verbose = (
+                self._publisher.record,
+                self._publisher.folder.path,
+                self._config.option.verbose > 0,
+            )
+            for line, colour in terminal.summary(record, folder, width, unsealed, verbose=verbose):
                 reporter.write_line(line, **({colour: True, "bold": True} if colour else {}))
 
     def pytest_report_header(self) -> str:

@@ -1,18 +1,23 @@
-"""The verdict as the terminal shows it: the findings, the headline figures, and the verdict on the last line."""
+"""The verdict as the terminal shows it: a heading, the findings, the headline figures, and the verdict line."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_gpuaccept.core.text import binary_size, brief, columns, printable, wrap
+from pytest_gpuaccept.core.text import binary_size, brief, columns, counted, printable, some, wrap
+from pytest_gpuaccept.record import asides
 from pytest_gpuaccept.record.folder import REPORT
 from pytest_gpuaccept.record.headlines import Headline, headlines
 from pytest_gpuaccept.record.model import Check, Measurement, Record
-from pytest_gpuaccept.record.verdict import outcome_counts
+from pytest_gpuaccept.record.verdict import gpus_words, outcome_counts, tone, verdict_words
 from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.reports.findings import heading, merged
 
+Line = tuple[str, str | None]  # With its colour.
 _MOST_FINDINGS, _MOST_FIGURES = 10, 64
-_COLOURS = {"failed": "red", "rejected": "red", "error": "red", "incomplete": "red", "accepted": "green"}
+_COLOURS = dict.fromkeys(("failed", "rejected", "error", "incomplete"), "red") | {
+    "warning": "yellow",
+    "accepted": "green",
+}
 
 
 def _figure(line: Headline) -> tuple[str, ...]:
@@ -20,7 +25,7 @@ def _figure(line: Headline) -> tuple[str, ...]:
     return line.entry.metric, str(line.entry), where, wording.limits(line.entry)
 
 
-def _imported_figures(record: Record, width: int) -> Iterator[tuple[str, str | None]]:
+def _imported_figures(record: Record, width: int) -> Iterator[Line]:
     """Each figure, since a file holds few. Below those that were not judged stands the reason."""
     no_limit = "the SKU has no limit for it" if record.sku.sha256 else "no SKU was given (--sku)"
     by_reason: dict[str | None, list[tuple[Check, Measurement]]] = {None: []}
@@ -48,34 +53,78 @@ def _where(check: Check, entry: Measurement) -> str:
     return f"{check.component}, at {binary_size(float(size_bytes))}" if size_bytes else check.component
 
 
-def summary(record: Record, folder: Path, width: int, unsealed: str | None = None) -> Iterator[tuple[str, str | None]]:
-    """Lines, each with its colour."""
+def _wrapped(text: str, width: int, indent: str = "") -> Iterator[Line]:
+    return ((line, None) for line in wrap(text, width, indent, indent))
 
-    def wrapped(text: str, indent: str = "", width: int = width) -> Iterator[tuple[str, None]]:
-        return ((line, None) for line in wrap(text, width, indent, indent))
 
-    findings = merged(record.findings)
-    for alike in findings[:_MOST_FINDINGS]:
-        check = alike[0]
-        title = f"{check.status.upper()} {heading(alike)} ({check.cause})  {check.part if len(alike) == 1 else ''}"
-        yield title.strip(), _COLOURS.get(check.outcome, "yellow")
-        yield from wrapped(brief(check.message, 600), "    ")
-        yield from wrapped(wording.waiver(check) or f"Next: {check.action}", "    ", wording.step_width(check, width))
-        yield from wrapped(wording.consequences(record, alike), "    ")
-    if len(findings) > _MOST_FINDINGS:
-        yield f"... and {len(findings) - _MOST_FINDINGS} more findings in the certificate.", None
+def _heading(record: Record, width: int) -> str:
+    """What the machine is, whether it is good, and which parts are not."""
+    words = f"{verdict_words(record)}: {', '.join(filter(None, (record.node.hostname, gpus_words(record))))}"
+    worst = [check for check in record.findings if check.is_bad] or record.warnings
+    if parts := dict.fromkeys(check.component for check in worst if check.component != "node"):
+        words += f". See {some(parts, 4)}"
+    return printable(f" {record.label} {words} " if record.label else f" {words} ").center(width, "=")
+
+
+def _finding(record: Record, alike: list[Check], width: int) -> Iterator[Line]:
+    check = alike[0]
+    title = f"{check.status.upper()} {heading(alike)} ({check.cause})  {check.part if len(alike) == 1 else ''}"
+    yield title.strip(), _COLOURS.get(check.outcome, "yellow")
+    yield from _wrapped(brief(check.message, 600), width, "    ")
+    yield from _wrapped(wording.waiver(check) or f"Next: {check.action}", wording.step_width(check, width), "    ")
+    yield from _wrapped(wording.consequences(record, alike), width, "    ")
+
+
+def _findings(record: Record, width: int, *, verbose: bool) -> Iterator[Line]:
+    findings = merged(check for check in record.findings if verbose or not check.is_gap)
+    shown = findings if verbose and not record.imported else findings[:_MOST_FINDINGS]
+    for alike in shown:
+        yield from _finding(record, alike, width)
+    if len(findings) > len(shown):
+        yield f"... and {counted(len(findings) - len(shown), 'more finding')} in the certificate.", None
     if findings:
         yield "", None
-    if record.imported:
-        yield from _imported_figures(record, width)
-    elif lines := headlines(record):
+
+
+def _headline_figures(record: Record) -> Iterator[Line]:
+    if lines := headlines(record):
         rows = columns(map(_figure, lines))
         yield from ((row, _COLOURS.get(line.check.outcome)) for row, line in zip(rows, lines, strict=True))
         yield "", None
-    totals = (f"Checks: {outcome_counts(record)}.", *wording.coverage(record), *wording.consumption(record.telemetry))
-    for line in (*wording.remarks(record), *totals, unsealed or ""):
-        yield from wrapped(line)
+
+
+def _all_remarks(record: Record, width: int) -> Iterator[Line]:
+    totals = f"Checks: {outcome_counts(record)}."
+    for line in (*wording.remarks(record), totals, *wording.coverage(record), *wording.consumption(record.telemetry)):
+        yield from _wrapped(line, width)
+
+
+def _few_remarks(record: Record, width: int) -> Iterator[Line]:
+    lines = wording.urgent_remarks(record)
+    if (telemetry := record.telemetry) and telemetry.carbon.was_asked_for:
+        lines += wording.consumption(telemetry)
+    elif telemetry:
+        lines += wording.telemetry_problems(telemetry)
+    for line in lines:
+        yield from _wrapped(line, width)
+    rest = [wording.not_examined(record)]
+    if notes := asides.noted(check for check in record.checks if check.outcome in ("passed", "skipped")):
+        rest.append(f"The certificate has {counted(len(notes), 'note')}.")
+    if any(rest):
+        yield printable(" ".join(rest).strip()), None
+
+
+def summary(
+    record: Record, folder: Path, width: int, unsealed: str | None = None, *, verbose: bool = True
+) -> Iterator[Line]:
+    """Unless `verbose`, it leaves to the certificate what asks nothing of the reader."""
+    colour = _COLOURS.get(tone(record), "yellow")
+    yield _heading(record, width), colour
+    yield from _findings(record, width, verbose=verbose)
+    yield from _imported_figures(record, width) if record.imported else _headline_figures(record)
+    yield from _all_remarks(record, width) if verbose else _few_remarks(record, width)
+    yield from _wrapped(unsealed or "", width)
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     if (folder / REPORT).exists():
         yield printable(f"Certificate: {shown / REPORT}"), None
-    yield printable(record.summary), _COLOURS.get(record.verdict, "yellow")
+    yield printable(record.summary), colour
