@@ -123,8 +123,8 @@ def outcome_counts(record: Record) -> str:
 
 
 def verdict_words(record: Record) -> str:
-    """Such as "ACCEPTED with 8 warnings"."""
-    if warnings := record.warnings:
+    """Such as "ACCEPTED with 8 warnings". "REJECTED with 1 warning" would read as if that were the reason."""
+    if record.verdict in ("accepted", "partial") and (warnings := record.warnings):
         return f"{record.verdict.upper()} with {counted(len(warnings), 'warning')}"
     return record.verdict.upper()
 
@@ -163,6 +163,8 @@ def _summary(record: Record) -> str:
     line = f"{verdict_words(record)}{f' ({labels})' if labels else ''}: {', '.join(filter(None, subject))}."
     if record.causes:
         line += f" Cause: {', '.join(record.causes)}."
+    if record.verdict in ("rejected", "incomplete") and (warnings := record.warnings):
+        line += f" Also {counted(len(warnings), 'warning')}."
     caveats = {
         "Waived": sum(bool(check.waiver) for check in record.checks),
         "Flaky": sum(check.flaky for check in record.checks),
