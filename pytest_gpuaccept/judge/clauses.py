@@ -8,9 +8,12 @@ from msgspec.structs import asdict
 from pytest_gpuaccept.core.text import binary_size, printable
 from pytest_gpuaccept.record.contract import Clause, requirement
 from pytest_gpuaccept.record.model import SkuIdentity
+from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.limits import NO_SOURCE, Limit
 from pytest_gpuaccept.spec.own_limits import own_limits
-from pytest_gpuaccept.spec.sku import EDITION, Sku
+from pytest_gpuaccept.spec.provenance import values_of
+from pytest_gpuaccept.spec.recognise import UNLISTED
+from pytest_gpuaccept.spec.sku import EDITION, SKUS, Sku, is_shipped
 from pytest_gpuaccept.spec.yamlfile import Tree
 
 _NOT_CLAUSES = ("recognise", "gpu_model", "disks.path", "memory.tolerance")
@@ -64,6 +67,19 @@ def _limits(sku: Sku) -> Iterator[Clause]:
         yield from (clause(metric, limit, span) for metric, limit in limits.items() if limit)
 
 
+def is_shipped_name(name: str) -> bool:
+    """Or one of the names that stand for no SKU at all."""
+    return name in SKUS.files or name in GPU_MODELS.files or name in (UNLISTED, SkuIdentity().name)
+
+
+def _is_own(sku: Sku) -> bool:
+    """A fleet's node gets a copy of a shipped SKU, which is not the user's for that."""
+    if sku.tree is None or is_shipped(sku):
+        return False
+    fingerprints, own, _ = values_of(sku)
+    return not is_shipped_name(sku.name) or bool(own.intersection(fingerprints) - {"gpus.count"})
+
+
 def sku_identity(sku: Sku) -> SkuIdentity:
     return SkuIdentity(
         printable(sku.name),
@@ -72,4 +88,5 @@ def sku_identity(sku: Sku) -> SkuIdentity:
         description=printable(sku.declared.description),
         source=printable(sku.declared.source),
         clauses=[*_inventory(sku), *_limits(sku)],
+        is_own=_is_own(sku),
     )

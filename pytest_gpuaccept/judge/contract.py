@@ -8,7 +8,8 @@ from functools import lru_cache
 from msgspec import Struct
 
 from pytest_gpuaccept.core.check_id import CheckId
-from pytest_gpuaccept.core.text import brief, counted, some
+from pytest_gpuaccept.core.text import brief, counted, figure, some
+from pytest_gpuaccept.judge.clauses import is_shipped_name
 from pytest_gpuaccept.judge.measurement import misses
 from pytest_gpuaccept.record.contract import Clause, ClauseResult, ClauseState, Contract, requirement
 from pytest_gpuaccept.record.fleet import Fleet
@@ -17,7 +18,7 @@ from pytest_gpuaccept.record.model import Check, Measurement, Outcome, Record
 from pytest_gpuaccept.spec.hosts import fold
 
 OTHER_CHECKS = Clause("checks", "no fault")
-_RANK: dict[ClauseState, int] = {"met": 0, "warning": 1, "waived": 2, "not measured": 3, "not met": 4}
+RANK: dict[ClauseState, int] = {"met": 0, "warning": 1, "waived": 2, "not measured": 3, "not met": 4}
 _OF_A_MISS: dict[Outcome, ClauseState] = {"failed": "not met", "waived": "waived", "warning": "warning"}
 
 
@@ -38,13 +39,30 @@ def _state_of(check: Check, entry: Measurement, record: Record) -> ClauseState:
         return _OF_A_MISS.get(check.outcome, "not measured")
     if check.wrong_answers:
         return "not measured"
-    return "warning" if warns and entry.min is None and entry.max is None else "met"
+    if warns and check.waiver and check.waiver.instead_of == "warning":
+        return "waived"
+    return "warning" if warns or _is_behind_siblings(check) else "met"
+
+
+def _is_behind_siblings(check: Check) -> bool:
+    return any(remark.by_siblings for remark in check.besides_limits or ())
+
+
+def _why_it_warns(check: Check, entry: Measurement) -> str:
+    """Of a figure that keeps to what is required."""
+    fails, warns = misses(entry)
+    if fails:
+        return ""
+    if warns and entry.warn is not None:
+        is_all_there_is = entry.min is None and entry.max is None
+        return "" if is_all_there_is else f"warns {'below' if entry.higher_is_better else 'above'} {figure(entry.warn)}"
+    return "behind its siblings" if _is_behind_siblings(check) else ""
 
 
 def _badness(seen: _Seen) -> tuple[int, float]:
     if seen.entry is None or seen.entry.value is None:
-        return _RANK[seen.state], 0
-    return _RANK[seen.state], -seen.entry.value if seen.entry.higher_is_better else seen.entry.value
+        return RANK[seen.state], 0
+    return RANK[seen.state], -seen.entry.value if seen.entry.higher_is_better else seen.entry.value
 
 
 def clause_of(entry: Measurement, clauses: Iterable[Clause]) -> Clause | None:
@@ -176,11 +194,13 @@ class _Table:
         if worst.entry and not clause.required:
             clause = Clause(clause.key, requirement(worst.entry), worst.entry.source or "", is_limit=True, shipped=True)
         state = "not measured" if gaps and worst.state != "not met" else worst.state
-        return ClauseResult(clause, state, brief(found, 120), where, self._where(gaps))
+        why = _why_it_warns(worst.check, worst.entry) if worst.entry else ""
+        return ClauseResult(clause, state, brief(found, 120), where, self._where(gaps), why)
 
     def _other_checks(self) -> ClauseResult:
         """All that no row above accounts for, so that the table never reads better than the verdict."""
-        told = {id(each.check) for seen in self.seen.values() for each in seen if each.state in ("not met", "waived")}
+        every = (each for seen in self.seen.values() for each in seen)
+        told = {id(each.check) for each in every if each.state == _OF_A_MISS.get(each.check.outcome)}
         rest = [(host, check) for host, check in self.checks if check.outcome != "passed" and id(check) not in told]
         gaps = [(host, check.component) for host, check in rest if check.outcome == "error"]
         unfinished = (host for host, own in self.records.items() if own.unfinished or own.left_out or own.partial)
@@ -201,7 +221,9 @@ class _Table:
         self._gather()
         results = [*(self._result(clause, seen) for clause, seen in self.seen.items()), self._other_checks()]
         sku, hosts = self.first.sku, list(self.records)
-        return Contract(sku.name, sku.sha256, sku.description, sku.source, hosts, results, sku.clauses is not None)
+        is_own = not is_shipped_name(sku.name) if sku.is_own is None else sku.is_own
+        lists_inventory = sku.clauses is not None
+        return Contract(sku.name, sku.sha256, sku.description, sku.source, hosts, results, lists_inventory, is_own)
 
 
 def contract_of(record: Record) -> Contract:

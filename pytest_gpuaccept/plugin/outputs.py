@@ -23,9 +23,9 @@ from pytest_gpuaccept.record.folder import JUNIT, REPORT, RUN_FILES, write_named
 from pytest_gpuaccept.record.model import Check, Record
 from pytest_gpuaccept.record.verdict import regroup
 from pytest_gpuaccept.reports import terminal
-from pytest_gpuaccept.reports.certificate import render_certificate
+from pytest_gpuaccept.reports.certificate import render_certificate, render_page
 from pytest_gpuaccept.reports.prometheus import render_textfile
-from pytest_gpuaccept.runs.writing import Publisher
+from pytest_gpuaccept.runs.writing import Publisher, Render
 
 _STATUSES = {
     "warning": ("warned", "w", ("WARNING", {"yellow": True})),
@@ -33,6 +33,7 @@ _STATUSES = {
     "failed": ("failed", "F", ("FAILED", {"red": True})),
 }
 _REPORTS_EVERY_S = 15
+_STAND_IN = re.compile(r'<p id="certificate">[^<]*</p>')
 
 
 def _hidden(value: Any, secrets: Sequence[str]) -> Any:
@@ -76,14 +77,15 @@ class Outputs:
         if getattr(options, "reportchars", None) == "fE":
             options.reportchars = "N"
 
-    def page(self) -> bytes | None:
-        """pytest-html's, once it is written."""
+    def page(self, record: Record, sha256: str) -> bytes:
+        """The certificate within pytest-html's page, if that was written. Only now is the record's hash known."""
         if not self.embedded:
-            return None
+            return render_page(record, sha256)
         page = (self._publisher.folder.path / REPORT).read_bytes().decode(errors="replace")
-        title = f'<title id="head-title">{html.escape(self._publisher.record.summary)}</title>'
+        title = f'<title id="head-title">{html.escape(record.summary)}</title>'
         page = re.sub(r"<title.*?</title>", lambda _: title, page, count=1)
-        return re.sub(r'(?<=data-jsonblob=")[^"]*', _without_secrets, page).encode()
+        page = re.sub(r'(?<=data-jsonblob=")[^"]*', _without_secrets, page)
+        return _STAND_IN.sub(lambda _: render_certificate(record, sha256), page, count=1).encode(errors="replace")
 
     def print_verdict(self, unsealed: str | None) -> None:
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
@@ -121,7 +123,7 @@ class Outputs:
         # pytest-html does not escape it, and the record holds what counts.
         self._config.stash.get(metadata_key, {}).clear()
         self.embedded = True
-        prefix.append(render_certificate(self._publisher.record))
+        prefix.append(f'<p id="certificate">{html.escape(self._publisher.record.summary)}</p>')
 
 
 @dataclass
@@ -145,9 +147,9 @@ class ResultFiles:
             publisher.junit_copy = publisher.html_copy = self.textfile = None
         return problem
 
-    def save_all(self, exit_code: int | None = None) -> None:
+    def save_all(self, exit_code: int | None = None, render: Render = render_page) -> None:
         """With the textfile, which is written as a run starts too, so that an earlier verdict does not linger."""
-        self.publisher.save_all(exit_code=exit_code)
+        self.publisher.save_all(exit_code=exit_code, render=render)
         self._save_textfile()
 
     def _save_textfile(self) -> None:
@@ -190,14 +192,11 @@ class ResultFiles:
             elif self._unsaved:
                 self._save()
 
-    def finish(self, exit_code: int | None, html_page: Callable[[], bytes | None]) -> str | None:
+    def finish(self, exit_code: int | None, render: Render) -> str | None:
         """Returns a note for the user, if some file in the folder was not sealed."""
         try:
-            page = html_page()
             self.publisher.scrub()
-            self.save_all(exit_code)
-            if page:
-                self.publisher.save_page(page)
+            self.save_all(exit_code, render)
             return self.publisher.seal()
         except OSError as error:
             self.publisher.give_up(error, exit_code)

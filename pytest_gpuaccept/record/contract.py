@@ -34,6 +34,7 @@ class ClauseResult(Struct):
     worst: str = ""
     where: str = ""
     not_measured_on: str = ""  # Where it was judged elsewhere.
+    why_it_warns: str = ""  # Of a figure that keeps to what is required.
 
 
 class Contract(Struct):
@@ -46,6 +47,7 @@ class Contract(Struct):
     hosts: list[str] = []
     results: list[ClauseResult] = []
     lists_inventory: bool = True  # Records of earlier releases do not say what their SKU declared.
+    is_own: bool = False  # The user wrote the SKU.
 
 
 class Bounds(Protocol):

@@ -145,6 +145,11 @@ class Check(Struct):
         return self.status == "not examined" and not is_refusal
 
     @property
+    def warns(self) -> bool:
+        """Of something that it found."""
+        return self.outcome == "warning" and not self.is_gap
+
+    @property
     def asks_for_a_run(self) -> bool:
         """It tells of earlier failures that still stand. Its action ends in the command that would settle them."""
         return self.name in ("run.retest", "fleet.retest")
@@ -272,6 +277,7 @@ class SkuIdentity(Struct):
     description: str = ""
     source: str = ""
     clauses: list[Clause] | None = None  # None in the records of earlier releases.
+    is_own: bool | None = None  # The user wrote it. None in the records of earlier releases.
 
 
 class LeftOut(Struct):
@@ -443,6 +449,7 @@ class Record(Struct, kw_only=True):
     strict: bool = False
     signer: str | None = None  # The fingerprint of the key that was to sign the seal. Only the signature proves it.
     effort: Effort | None = None  # None in the records of earlier releases.
+    command: list[str] = []  # That shows the same again, from the same working folder. Without --gpuaccept-out.
     boot: Boot | None = None
     follows: list[str] = []  # The SHA-256 of the records that were the latest when it began.
     owed: list[Failure] = []  # Those of earlier runs that have not been measured again.
@@ -466,7 +473,7 @@ class Record(Struct, kw_only=True):
     @property
     def warnings(self) -> list[Check]:
         """The findings that warn of something found. What was only not examined is not among them."""
-        return [check for check in self.findings if check.outcome == "warning" and not check.is_gap]
+        return [check for check in self.findings if check.warns]
 
     @property
     def ids(self) -> Iterator[str]:

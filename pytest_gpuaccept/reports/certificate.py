@@ -85,11 +85,12 @@ def render_template(name: str, /, **values: object) -> str:
     return _templates().get_template(name).render(values)
 
 
-def render_certificate(record: Record) -> str:
-    """A fragment with its own styles, for embedding."""
+def render_certificate(record: Record, sha256: str = "") -> str:
+    """A fragment with its own styles. `sha256` is that of the final result.json. Without it there is nothing to sign."""
     return render_template(
         "certificate.html",
         record=record,
+        sha256=sha256,
         node=record.node,
         contract=contract_of(record),
         grants=signing.grants((record.node.hostname, check) for check in record.checks),
@@ -106,6 +107,6 @@ def render_certificate(record: Record) -> str:
     )
 
 
-def render_page(record: Record) -> bytes:
-    page = render_template("page.html", record=record, certificate=render_certificate(record))
+def render_page(record: Record, sha256: str = "") -> bytes:
+    page = render_template("page.html", record=record, certificate=render_certificate(record, sha256))
     return page.encode(errors="replace")

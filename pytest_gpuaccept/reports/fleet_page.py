@@ -38,7 +38,8 @@ def _short_names(fleet: Fleet) -> list[str]:
     return [(name[len(shared) :].partition(".")[0] or name)[-20:] for name in names]
 
 
-def render_fleet_page(fleet: Fleet) -> bytes:
+def render_fleet_page(fleet: Fleet, sha256: str = "") -> bytes:
+    """`sha256` is that of the fleet.json which holds `fleet`. Without it there is nothing to sign."""
     between = [task for task in fleet.tasks if task.kind != "node"]
     links = [ends for check in fleet.checks if check.outcome == "failed" and (ends := check.link_ends)]
     links_of = defaultdict(list)
@@ -48,6 +49,7 @@ def render_fleet_page(fleet: Fleet) -> bytes:
     page = render_template(
         "fleet.html",
         fleet=fleet,
+        sha256=sha256,
         grants=grants(fleet.findings),
         links=links,
         links_of=links_of,

@@ -5,18 +5,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pytest_gpuaccept.core.text import brief, counted, some
-from pytest_gpuaccept.judge.contract import OTHER_CHECKS
+from pytest_gpuaccept.judge.contract import RANK
 from pytest_gpuaccept.judge.measurement import misses
-from pytest_gpuaccept.record.contract import Clause, Contract
+from pytest_gpuaccept.record.contract import Clause, ClauseResult, Contract
 from pytest_gpuaccept.record.model import Check, Waived
+from pytest_gpuaccept.reports.plain_names import plain_name
 from pytest_gpuaccept.spec.hosts import fold
-from pytest_gpuaccept.spec.metrics import METRICS
-
-_CAPITALS = (
-    "ACS", "BIOS", "BMC", "CPU", "CPUs", "CUDA", "DIMM", "DIMMs", "ECC", "GPUs", "IOMMU", "NCCL", "NIC", "NICs", "NUMA",
-    "NVLinks", "NVMe", "NVSwitch", "OFED", "PCIe", "RDMA", "VBIOS",
-)  # fmt: skip
-_SPELLINGS = {word.lower(): word for word in _CAPITALS} | {"pci": "PCI addresses"}
 
 
 class Grant(NamedTuple):
@@ -29,14 +23,26 @@ class Grant(NamedTuple):
 
 
 def title(clause: Clause) -> str:
-    """`gpus.pcie_width` reads "GPUs: PCIe width"."""
-    if clause == OTHER_CHECKS:
-        return "All other checks of the plan"
-    if clause.is_limit:
-        meaning = METRICS[clause.key].meaning.rstrip(".") if clause.key in METRICS else clause.key
-        return f"{meaning}, {clause.nodes[0]} to {clause.nodes[1]} nodes" if clause.nodes else meaning
-    spelled = " ".join(_SPELLINGS.get(word, word) for word in clause.key.replace("_", " ").replace(".", " : ").split())
-    return spelled[:1].upper() + spelled[1:].replace(" :", ":")
+    name = plain_name(clause.key)
+    return f"{name}, {clause.nodes[0]} to {clause.nodes[1]} nodes" if clause.nodes else name
+
+
+def sections(contract: Contract) -> list[tuple[str, list[ClauseResult]]]:
+    """The rows under their headings, of which the first is empty. What was not met leads, worst first."""
+    unmet = sorted((row for row in contract.results if row.state != "met"), key=lambda row: -RANK[row.state])
+    met = [row for row in contract.results if row.state == "met"]
+    shipped = "Limits that come with gpuaccept" + ("" if contract.lists_inventory else ", or from the SKU")
+    found = [
+        ("", unmet),
+        ("What the SKU asks for" if unmet else "", [row for row in met if not row.clause.shipped]),
+        (shipped, [row for row in met if row.clause.shipped]),
+    ]
+    return [(heading, rows) for heading, rows in found if rows]
+
+
+def is_to_be_signed(contracts: Sequence[Contract], signer: str | None) -> bool:
+    """Nobody signs for a rented machine that is held to what comes with the package."""
+    return bool(signer) or any(contract.is_own for contract in contracts)
 
 
 def required(clause: Clause) -> str:

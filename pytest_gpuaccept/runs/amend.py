@@ -97,7 +97,7 @@ def _amend(file: Path, amendment: Amendment, fleet: Path, key: Path | None) -> b
     unseal(folder.path)
     write_whole(file, msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n")
     write_whole(folder.path / JUNIT, render_junit(record))
-    write_whole(folder.path / REPORT, render_page(record))
+    write_whole(folder.path / REPORT, render_page(record, sha256_of(file)))
     seal(folder.path, key)
     return True
 

@@ -1,7 +1,9 @@
 """Keeps a run's files in step with its record."""
 
 import contextlib
+import hashlib
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +34,8 @@ from pytest_gpuaccept.reports.junit import render_junit
 from pytest_gpuaccept.spec.flat import flattened, without_secrets
 from pytest_gpuaccept.spec.plan import Plan
 from pytest_gpuaccept.spec.sku import Sku
+
+Render = Callable[[Record, str], bytes]  # The page, from a record and the SHA-256 of its file.
 
 
 def _printable(value: object) -> object:
@@ -80,20 +84,21 @@ class Publisher:
         conclude(record, exit_code)
         return record
 
-    def save_record(self, record: Record | None = None, exit_code: int | None = None) -> None:
-        """Quick enough to follow every check."""
+    def save_record(self, record: Record | None = None, exit_code: int | None = None) -> str:
+        """Quick enough to follow every check. Returns the file's SHA-256, unless the run is still under way."""
         record = self.conclude(record, exit_code)
         content = msgspec.json.encode(record)
-        if exit_code or not record.unfinished:
+        if has_ended := exit_code or not record.unfinished:
             content = msgspec.json.format(content, indent=1) + b"\n"
         if record.burn_in:  # That is when nodes lose power.
             self.folder.flush()
         self._write(RESULT, content, None)
+        return hashlib.sha256(content).hexdigest() if has_ended else ""
 
-    def save_all(self, record: Record | None = None, exit_code: int | None = None) -> None:
-        self.save_record(record, exit_code)
+    def save_all(self, record: Record | None = None, exit_code: int | None = None, render: Render = render_page) -> None:
+        sha256 = self.save_record(record, exit_code)
         self._write(JUNIT, render_junit(record or self.record), self.junit_copy)
-        self.save_page(render_page(record or self.record))
+        self.save_page(render(record or self.record, sha256))
 
     def save_page(self, page: bytes) -> None:
         self._write(REPORT, page, self.html_copy)

@@ -57,7 +57,7 @@ def rows(contract):
     ("second", "row"),
     [
         (copy("gpu1", 52), ("met", "52 GB/s", "gpu1", "")),
-        (copy("gpu1", 46, "warning"), ("met", "46 GB/s", "gpu1", "")),
+        (copy("gpu1", 46, "warning"), ("warning", "46 GB/s", "gpu1", "")),
         (copy("gpu1", 20, "failed"), ("not met", "20 GB/s", "gpu1", "")),
         (copy("gpu1", 20, "waived", waiver=WAIVED), ("waived", "20 GB/s", "gpu1", "")),
         (
@@ -271,4 +271,4 @@ def test_records_of_earlier_releases_render_and_claim_no_clause():
 
     assert "did not list the SKU" in render_certificate(old)
     assert not any(claim.breach for claim in claims(old))
-    assert b"For the buyer" in render_fleet_page(read_fleet(RECORDS / "fleet-1.json"))
+    assert b"REJECTED" in render_fleet_page(read_fleet(RECORDS / "fleet-1.json"))

@@ -1,5 +1,6 @@
 """Writes a fleet's report, and seals its folder."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -60,8 +61,10 @@ def publish(
         write_whole(out / JUNIT, render_fleet_junit(fleet))
         write_whole(out / FLEET_TABLE, render_fleet_table(fleet, assessment.records))
         del assessment  # To make room for the seal, which may list a million files.
-        write_whole(out / FLEET_PAGE, render_fleet_page(fleet))
-        write_whole(out / FLEET, msgspec.json.format(msgspec.json.encode(fleet), indent=1) + b"\n")
+        content = msgspec.json.format(msgspec.json.encode(fleet), indent=1) + b"\n"
+        write_whole(out / FLEET_PAGE, render_fleet_page(fleet, hashlib.sha256(content).hexdigest()))
+        write_whole(out / FLEET, content)
+        del content
         own = None if out.samefile(folder) else (*OF_A_REPORT, *OF_A_RUN, "earlier-*")
         if sealed:
             take_requests(out)  # They came too late.

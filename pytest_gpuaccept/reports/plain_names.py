@@ -1,0 +1,126 @@
+"""What the pages call the keys of a SKU and the metrics."""
+
+from pytest_gpuaccept.spec.metrics import COLLECTIVES, METRICS, PRECISIONS, STREAM_KERNELS
+
+KEYS = {
+    "checks": "All other checks of the plan",
+    "gpus.model": "GPU model",
+    "gpus.count": "Number of GPUs",
+    "gpus.pci": "PCI addresses of the GPUs",
+    "gpus.numa": "NUMA nodes of the GPUs",
+    "gpus.pcie_generation": "PCIe generation of the GPUs",
+    "gpus.pcie_width": "PCIe lanes for each GPU",
+    "gpus.nvlinks": "NVLinks for each GPU",
+    "gpus.nvswitch": "GPUs joined by NVSwitch",
+    "gpus.ecc": "ECC on the GPUs' memory",
+    "cpu.count": "Number of CPU threads",
+    "cpu.cores": "Number of CPU cores",
+    "cpu.sockets": "Number of CPU sockets",
+    "cpu.model": "CPU model",
+    "memory.total": "Size of the host's memory",
+    "memory.dimms": "Number of DIMMs",
+    "memory.speed": "Speed of the DIMMs",
+    "numa.count": "Number of NUMA nodes",
+    "numa.cpus": "CPUs of each NUMA node",
+    "numa.distances": "Distances between NUMA nodes",
+    **{
+        f"{section}.{key}": words.format(nics)
+        for section, nics in (("nics", "fabric NICs"), ("storage_nics", "storage NICs"))
+        for key, words in (
+            ("kind", "Kind of {}"),
+            ("count", "Number of {}"),
+            ("rate", "Link rate of the {}"),
+            ("pci", "PCI addresses of the {}"),
+            ("names", "Names of the {}"),
+        )
+    },
+    "nics.numa": "NUMA nodes of the fabric NICs",
+    "storage_nics.firmware": "Firmware of the storage NICs",
+    "disks.nvme": "Number of NVMe disks",
+    "disks.size": "Size of the disks",
+    "platform.acs": "ACS on the PCIe bridges",
+    "platform.iommu": "IOMMU mode",
+    "firmware.vbios": "GPU firmware (VBIOS)",
+    "firmware.nic": "Firmware of the fabric NICs",
+    "firmware.bios": "BIOS version",
+    "firmware.bmc": "BMC version",
+    "software.driver": "GPU driver version",
+    "software.cuda": "CUDA version",
+    "software.nccl": "NCCL version",
+    "software.torch": "PyTorch version",
+    "software.peer_memory": "GPUDirect RDMA module",
+    "software.kernel": "Kernel version",
+    "software.ofed": "OFED version",
+    "software.rdma_core": "rdma-core version",
+}
+_COLLECTIVES = {name: name.capitalize() for name in COLLECTIVES} | {
+    "reducescatter": "Reduce-scatter",
+    "alltoall": "All-to-all",
+}
+_OF_TRAINING = {
+    "step_spread": "Spread of a training step's time",
+    "peak_memory": "Peak memory in training",
+    "communication": "Time spent waiting in training",
+    "energy": "Energy of training",
+    "mfu": "Share of the GPUs' peak in training (MFU)",
+}
+_METRICS = {
+    **{f"stream.{kernel}": f"Host memory bandwidth ({kernel})" for kernel in STREAM_KERNELS},
+    **{f"stream.numa.{kernel}": f"Memory bandwidth of a NUMA node ({kernel})" for kernel in STREAM_KERNELS},
+    "memory.latency": "Memory latency",
+    "host.single_thread": "Speed of one CPU thread",
+    "host.cores_per_gpu": "CPU cores for each GPU",
+    "host.small_files.data": "Reading small files from the data folder",
+    "host.small_files.scratch": "Reading small files from local scratch",
+    "pcie.h2d": "Copy from host to GPU",
+    "pcie.d2h": "Copy from GPU to host",
+    "pcie.bidirectional": "Copy between host and GPU, both ways",
+    "pcie.all.h2d": "Copy from host to GPU, all GPUs at once",
+    "pcie.all.d2h": "Copy from GPU to host, all GPUs at once",
+    "gpu.memory.triad": "GPU memory bandwidth",
+    "gpu.launch.latency": "Time to launch a kernel",
+    "gpu.temperature": "GPU temperature under load",
+    "p2p.fastest": "Copy from GPU to GPU, best peer",
+    "p2p.slowest": "Copy from GPU to GPU, slowest pair",
+    **{f"matmul.{precision}": f"{precision.upper()} matmul, sustained" for precision in PRECISIONS},
+    **{f"matmul.burst.{precision}": f"{precision.upper()} matmul, short burst" for precision in PRECISIONS},
+    **{f"cpu.matmul.{precision}": f"{precision.upper()} matmul on the CPUs" for precision in PRECISIONS},
+    "lu.fp64": "FP64 linear solve on a GPU",
+    "cpu.lu.fp64": "FP64 linear solve on the CPUs",
+    "hpl.rmax": "HPL on all GPUs",
+    "cpu.hpl.rmax": "HPL on the CPUs",
+    **{f"nccl.{name}.busbw": f"{words} across the GPUs" for name, words in _COLLECTIVES.items()},
+    **{f"gloo.{name}.busbw": f"{words} on the CPUs" for name, words in _COLLECTIVES.items()},
+    "nccl.nic.allreduce.busbw": "Allreduce over the NICs",
+    "fabric.allreduce.busbw": "Allreduce across nodes",
+    "fabric.nvlink.allreduce.busbw": "Allreduce across a rack, over NVLink",
+    "fabric.nic.allreduce.busbw": "Allreduce across a rack, over the NICs",
+    "cpu.fabric.allreduce.busbw": "Allreduce across nodes, on the CPUs",
+    "fabric.hpl.rmax": "HPL across nodes, for each node",
+    "cpu.fabric.hpl.rmax": "HPL across nodes on the CPUs, for each node",
+    "fabric.rail.write": "RDMA write between nodes",
+    "rdma.host.write": "RDMA write from host memory",
+    "rdma.gpu.write": "RDMA write from GPU memory",
+    "disk.sequential.read": "Sequential disk reads",
+    "disk.sequential.write": "Sequential disk writes",
+    "disk.random.read": "Random disk reads",
+    "disk.random.write": "Random disk writes",
+    "burn_in.matmul": "Matmul during burn-in",
+    "burn_in.memory": "GPU memory bandwidth during burn-in",
+    "burn_in.allreduce": "Allreduce during burn-in",
+    "burn_in.sag": "Slowdown during burn-in",
+    "cpu.burn_in.matmul": "Matmul on the CPUs during burn-in",
+    "cpu.burn_in.memory": "Host memory bandwidth during burn-in",
+    "cpu.burn_in.allreduce": "Allreduce on the CPUs during burn-in",
+    "cpu.burn_in.sag": "Slowdown of the CPUs during burn-in",
+    **{f"training.{aspect}": words for aspect, words in _OF_TRAINING.items()},
+    **{f"training.tiny.{aspect}": f"{words}, tiny model" for aspect, words in _OF_TRAINING.items()},
+    **{f"cpu.training.tiny.{aspect}": f"{words}, tiny model on the CPUs" for aspect, words in _OF_TRAINING.items()},
+}
+
+
+def plain_name(key: str) -> str:
+    """Of a key or a metric. The meaning of a model's throughput or of wear is plain already. A site's keeps its name."""
+    if name := KEYS.get(key) or _METRICS.get(key):
+        return name
+    return METRICS[key].meaning if key in METRICS else key
