@@ -188,6 +188,7 @@ class Entry:
             replaces=[*record.replaces, run.sha256] if run.sha256 and not run.damage else [],
             left_out=record.left_out[:1],  # That there was any.
             summary="",
+            command=[],
             notes=[],
             attempts=[],
             unused_limits=[],

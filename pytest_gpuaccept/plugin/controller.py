@@ -6,6 +6,7 @@ import signal
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from pytest_gpuaccept.bench.bench import Bench
@@ -16,6 +17,7 @@ from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE
 from pytest_gpuaccept.judge.unrecognised import unrecognised
 from pytest_gpuaccept.plugin.collection import SHIPPED_PREFIX
 from pytest_gpuaccept.plugin.outputs import Outputs, ResultFiles
+from pytest_gpuaccept.plugin.own_command import own_command
 from pytest_gpuaccept.plugin.process import guard_of
 from pytest_gpuaccept.plugin.progress import ProgressPrinter
 from pytest_gpuaccept.plugin.pytest_internals import is_maxfail
@@ -28,6 +30,7 @@ from pytest_gpuaccept.probes.node import hostname
 from pytest_gpuaccept.record.folder import RunFolder
 from pytest_gpuaccept.record.model import Check, NodeIdentity, Record, SkuIdentity
 from pytest_gpuaccept.record.verdict import EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_REJECTED, add_check
+from pytest_gpuaccept.reports import rerun
 from pytest_gpuaccept.runs.node import History
 from pytest_gpuaccept.runs.writing import Publisher
 from pytest_gpuaccept.spec.choice import NoSku
@@ -93,6 +96,8 @@ class Controller:
         if no_sku:
             self.record.sku = SkuIdentity(named=True)
             add_check(self.record, unrecognised(no_sku))
+        else:
+            self.record.command = own_command(self.record, self.config.option, bench.sku, self.publisher.folder.path)
         bench.keep("node.json", bench.node)
         self.publisher.scrub()
         self.publisher.save_sku_and_plan(None if no_sku else bench.sku, bench.plan)
@@ -125,6 +130,18 @@ class Controller:
         check_id = self.recorder.check_id_of(nodeid)
         self.progress.now_running(check_id)
         self.telemetry.now_running(check_id)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Here, since an xdist worker has no record."""
+        if not report.failed or not (encoded := getattr(report, "gpuaccept", None)):
+            return
+        if not (again := rerun.command(self.record, [msgspec.json.decode(encoded, type=Check)])):
+            return
+        if add_section := getattr(report.longrepr, "addsection", None):
+            add_section("Run it again", again)
+        else:
+            report.longrepr = f"{report.longrepr}\nRun it again: {again}"
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interrupted = not is_maxfail(excinfo.value)

@@ -44,6 +44,7 @@ def _effort(effort: Effort, values: Sequence[str]) -> Effort:
 
 def scrub(record: Record, values: Sequence[str]) -> None:
     record.effort = record.effort and _effort(record.effort, values)
+    record.command = [redact(word, values) for word in record.command]
     for failure in record.owed:
         command, effort = redact(failure.terms.command, values), _effort(failure.terms.effort, values)
         failure.terms = replace(failure.terms, command=command, effort=effort)

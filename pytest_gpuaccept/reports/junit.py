@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.record.model import Check, Record
-from pytest_gpuaccept.reports import wording
+from pytest_gpuaccept.reports import rerun, wording
 from pytest_gpuaccept.spec.wear import GPU_TEMPERATURE
 
 TAGS = {"failed": "failure", "error": "error", "skipped": "skipped"}
@@ -65,6 +65,8 @@ def _case(suite: Element, record: Record, check: Check) -> None:
         *([f"Carried forward from the run of {check.carried_from}."] if check.carried_from else []),
         *([f"Repair: {check.repaired}", f"Before it: {check.earlier_message}"] if check.repaired else []),
     ]
+    if check.is_bad and (again := rerun.command(record, [check])):
+        lines.append(f"Run it again: {again}")
     if check.outcome in TAGS:
         text = "\n".join(lines) if check.is_bad else ""
         add_element(case, TAGS[check.outcome], text, message=message, type=check.cause or check.outcome)

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.shipped import shipped_checks, shipped_loads
 from pytest_gpuaccept.judge.waivers import unwaived
-from pytest_gpuaccept.record.folder import PLAN_FILE, SKU_FILE
 from pytest_gpuaccept.record.model import Check, DiskIdentity, Effort, Failure, Record, Terms
-from pytest_gpuaccept.spec.plan import PLANS, Plan, burn_in_option, load_plan
+from pytest_gpuaccept.reports.rerun import whole_run
+from pytest_gpuaccept.spec.plan import Plan
 
 RETEST, FLEET_RETEST = "run.retest[node]", "fleet.retest"
 FLAKY, OUTLIER, LOST, SWAP = "fleet.flaky", "fleet.outlier", "run.lost", "run.swap"
@@ -69,12 +69,6 @@ def effort_of(plan: Plan) -> Effort:
     )
 
 
-@lru_cache(maxsize=64)
-def _length_option(shipped_plan: str, burn_in_s: float) -> tuple[str, ...]:
-    plan = load_plan(shipped_plan)
-    return (burn_in_option(burn_in_s),) if plan.has_burn_in and burn_in_s not in (0, plan.burn_in_s) else ()
-
-
 def _with_burn_in(loads: tuple[str, ...]) -> tuple[str, ...]:
     return loads if BURNT_IN in loads else tuple(sorted((*loads, BURNT_IN)))
 
@@ -120,22 +114,6 @@ class Run:
         record = self.record
         return bool(self.measured) and not (self.damage or record.unfinished or record.left_out or record.partial)
 
-    def _command(self) -> str:
-        """With its own copies of the SKU and the plan, since the user's files may have changed."""
-        record, folder = self.record, self.path.parent
-        words = ["pytest", "--gpuaccept"]
-        words.append(f"--gpuaccept-plan={record.plan if record.plan in PLANS.files else folder / PLAN_FILE}")
-        if record.plan in PLANS.files and record.effort:
-            words += _length_option(record.plan, record.effort.burn_in_s)
-        if record.sku.named:
-            words.append(f"--gpuaccept-sku={folder / SKU_FILE}")
-        if record.strict:
-            words.append("--gpuaccept-strict")
-        arguments = record.effort.arguments if record.effort else ()
-        if record.simulated and not arguments:  # A rehearsal must not lead to a real run.
-            words.append(f"--gpuaccept-simulate={folder / SKU_FILE}")
-        return shlex.join([*words, *arguments])
-
     @cached_property
     def terms(self) -> Terms:
         record, sku = self.record, self.record.sku
@@ -162,7 +140,7 @@ class Run:
             effort=record.effort or Effort(),
             loads=loads,
             parts=tuple(parts),
-            command=self.fleet_command or self._command(),
+            command=self.fleet_command or shlex.join(whole_run(record, self.path.parent)),
             is_fleet_run=bool(self.fleet_command),
         )
 
