@@ -11,6 +11,7 @@ SUITES = _HOME / "suites"
 THRESHOLDS = _HOME / "thresholds"
 SITE_NAMESAKE = "site_"  # Begins the id of a site's check that has the name of a shipped one.
 WEAR_PREFIX = "wear."  # Begins the metrics that tell of a part's ageing.
+FLEET_SUITES = ("fleet", "fabric", "scaling")  # A fleet makes their checks, and pytest does not.
 _ONLY_LOOKING = ("inventory.", "software.", "health.")
 LOOKING_BACK = (
     "health.under_load", "health.gpu_counters", "health.nic_counters", "health.host_memory", "health.nvme",

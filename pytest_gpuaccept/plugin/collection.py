@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from pytest_gpuaccept.bench.timing import estimate_s
 from pytest_gpuaccept.core.secrets import HIDDEN, redact
 from pytest_gpuaccept.core.shipped import SITE_NAMESAKE, SUITES, shipped_checks
 from pytest_gpuaccept.core.text import printable
-from pytest_gpuaccept.plugin.selection import left_out
+from pytest_gpuaccept.plugin.choice import Choice
+from pytest_gpuaccept.plugin.ids import SHIPPED_PREFIX, Ids, Named
+from pytest_gpuaccept.plugin.selection import left_out, unmatched
 from pytest_gpuaccept.plugin.shared_state import Selection, SharedState
 from pytest_gpuaccept.rules import dcgm
 
@@ -47,7 +49,6 @@ MARKERS = SUBJECTS | {
     "cause(name)": "whose fault a failure of this site check is: hardware, image or setup",
     "gpuaccept(load, when, clause, first_look)": "internal: what a shipped check uses, and its place in the run",
 }
-SHIPPED_PREFIX = "gpuaccept/"  # Of pytest's ids for the shipped checks.
 COMPONENT_FIXTURES = ("expected_gpu", "device", "expected_numa", "expected_port", "nvme_controller")
 _PLACES = {"first": -1, "late": list(SUBJECTS).index("health") + 0.5, "last": len(SUBJECTS) + 1}
 
@@ -166,6 +167,32 @@ class Collection:
         )
         self.ids[item] = f"{check_id}#{duplicates + 1}" if duplicates else check_id
 
+    def named(self, items: Iterable[pytest.Item]) -> Ids:
+        """Every check that was made, with any items that another plugin has added."""
+        for item in items:
+            self.pytest_itemcollected(item)
+        checks = {
+            item: Named(check_id, printable(getattr(component_of(item), "name", "node")))
+            for item, check_id in self.ids.items()
+        }
+        return Ids(checks, self.config.invocation_params.dir)
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, None, None]:
+        """Where the options hold an id, this selects in pytest's stead."""
+        options, choice = self.config.option, Choice(self.config.option, self.named(items))
+        if not choice.has_ids:
+            return (yield)
+        dropped = dict.fromkeys(filter(choice.dropped_by, items))
+        self.config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
+        keyword, deselect = options.keyword, options.deselect
+        options.keyword, options.deselect = "", None
+        try:
+            return (yield)
+        finally:
+            options.keyword, options.deselect = keyword, deselect
+
     def stage_of(self, item: pytest.Item) -> int | None:
         """0 for the plan's own checks. None for those that follow all stages: the site's, and the second look."""
         if not is_shipped(item.path) or marker_options(item).get("when") == "last":
@@ -181,26 +208,23 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        for item in session.items:
-            self.pytest_itemcollected(item)
+        ids = self.named(session.items)
         # The order is part of the method: counters are read again after the loads. So no plugin may shuffle it.
         collected = {item: n for n, item in enumerate(self.ids)}
         stages = {item: math.inf if (stage := self.stage_of(item)) is None else stage for item in session.items}
         session.items.sort(key=lambda item: (stages[item], self._place(item), collected[item]))
         loads = {(load, _variant(item)) for item in session.items if (load := marker_options(item).get("load"))}
         self.bench.selected_loads = frozenset(load for load, _ in loads)
-        checks = {
-            item.nodeid: (self.ids[item], printable(getattr(component_of(item), "name", "node")))
-            for item in session.items
-        }
+        checks = {item.nodeid: (ids.checks[item].id, ids.checks[item].component) for item in session.items}
         jobs = [job for item in session.items if is_shipped(item.path) and (job := _parameters(item).get("model_job"))]
         misfits = [training.misfit(self.bench, job) for job in jobs]
         jobs_s = sum(training.estimate_s(self.bench, job) for job, why in zip(jobs, misfits, strict=True) if not why)
         loopbacks = [rdma.estimate_s(self.bench, memory) for load, memory in loads if load == "rdma"]
         parts = zip(estimate_s(self.bench, loads), *loopbacks, strict=True)
         usual_s, longest_s = (math.ceil(sum(seconds)) + jobs_s for seconds in parts)
-        missing = left_out(session, self.ids, self.uncollected)
+        missing = left_out(session, ids, self.uncollected)
+        unknown = unmatched(self.config, ids, self.uncollected, self.bench.plan)
         in_rack = bool((place := rack_place(self.bench)) and place.domain)
         self.shared.selection.write(
-            Selection(checks, missing, usual_s, longest_s, list(filter(None, misfits)), in_rack)
+            Selection(checks, missing, usual_s, longest_s, list(filter(None, misfits)), in_rack, unknown)
         )

@@ -15,7 +15,7 @@ from pytest_gpuaccept.core.signals import handle_stop_signals
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.fleet.transport.order import HOST_VARIABLE
 from pytest_gpuaccept.judge.unrecognised import unrecognised
-from pytest_gpuaccept.plugin.collection import SHIPPED_PREFIX
+from pytest_gpuaccept.plugin.ids import SHIPPED_PREFIX
 from pytest_gpuaccept.plugin.outputs import Outputs, ResultFiles
 from pytest_gpuaccept.plugin.own_command import own_command
 from pytest_gpuaccept.plugin.process import guard_of
@@ -115,7 +115,18 @@ class Controller:
         if self.no_sku:
             return f"gpuaccept: {self.no_sku.message}" if self.listing else "gpuaccept: no check runs without a SKU"
         self.recorder.selection = self.shared.selection.read()
-        return self.progress.take_estimate(self.recorder.selection)
+        return "\n".join([self.progress.take_estimate(self.recorder.selection), *self._note_unknown_ids()])
+
+    def _note_unknown_ids(self) -> list[str]:
+        """To ask for a check that is not there is an error. To leave one out does no harm. Returns lines to print."""
+        unknown = self.recorder.selection.unknown_ids
+        if wanted := [each for each in unknown if each.is_wanted]:
+            message = " ".join(each.message for each in wanted)
+            action = " ".join(dict.fromkeys(each.action for each in wanted))
+            add_check(self.record, Check("run.selection[node]", "node", "error", "setup", message, action))
+        notes = [each.message for each in unknown if not each.is_wanted]
+        self.record.notes = list(dict.fromkeys([*self.record.notes, *notes]))  # Each of xdist's workers tells.
+        return [f"gpuaccept: {each.message} {each.action}" for each in unknown]
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self) -> None:

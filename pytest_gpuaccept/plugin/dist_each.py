@@ -24,6 +24,7 @@ from pytest_gpuaccept.fleet.running.fleet_run import FleetRun, begin
 from pytest_gpuaccept.fleet.running.progress import say
 from pytest_gpuaccept.fleet.transport.input_files import InputFiles
 from pytest_gpuaccept.fleet.transport.order import MpiOrder, Order, Shell
+from pytest_gpuaccept.plugin.ids import ids_among, paths_among
 from pytest_gpuaccept.plugin.outputs import clash
 from pytest_gpuaccept.plugin.pytest_internals import typed_options
 from pytest_gpuaccept.plugin.run_options import burn_in_of, named_path, path_of, refuse_repeated_options
@@ -92,6 +93,7 @@ def _arguments(config: pytest.Config) -> list[str]:
         *(f"{name}={value}" for name, value in valued.items() if value is not None),
         *(["--gpuaccept-allocation"] if options.gpuaccept_allocation else []),
         *(f"-{letter}={value}" for letter, value in (("k", typed.keyword), ("m", typed.markexpr)) if value),
+        *ids_among(typed.file_or_dir),
         *(f"--deselect={each}" for each in typed.deselect or ()),
         *([f"--maxfail={typed.maxfail}"] if typed.maxfail else []),
     ]
@@ -111,7 +113,7 @@ def _settings(config: pytest.Config, launchers: dict[str, Launcher], given: Inpu
         burn_in_s=burn_in_of(config),
         sku=options.gpuaccept_sku and given.sku(options.gpuaccept_sku),
         waivers=given.waivers(file) if (file := named_path(config, "waivers")) else None,
-        checks=given.checks([Path(each) for each in typed_options(config).file_or_dir]),
+        checks=given.checks([Path(each) for each in paths_among(typed_options(config).file_or_dir)]),
         pytest_arguments=_arguments(config),
         strict=options.gpuaccept_strict,
         fanout=1 if here else None,  # Runs on one machine would disturb each other.

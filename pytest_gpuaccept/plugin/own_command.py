@@ -7,6 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from pytest_gpuaccept.core.text import printable
+from pytest_gpuaccept.plugin.ids import paths_among
 from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.reports.rerun import whole_run
 from pytest_gpuaccept.spec.plan import IN_FLEET, PLANS
@@ -15,16 +16,22 @@ from pytest_gpuaccept.spec.sku import Sku, is_shipped
 _SIMULATE = "--gpuaccept-simulate="
 
 
+def _shortest(program: str) -> str:
+    """The program of that name on the PATH may be that of another environment, or there may be none."""
+    name = Path(program).name
+    return name if shutil.which(name) == program else program
+
+
 def _program() -> list[str]:
-    """The `pytest` on the PATH may be that of another environment, or there may be none."""
-    on_path, started = shutil.which("pytest"), Path(sys.argv[0])
-    if on_path and Path(on_path).parent in (Path(sys.executable).parent, started.parent):
-        return ["pytest"]
-    return [str(started)] if started.name == "pytest" else [sys.executable, "-m", "pytest"]
+    """As this run was started. `python -m` lets a site's checks import from the working folder."""
+    if Path(sys.argv[0]).name == "pytest":
+        return [_shortest(sys.argv[0])]
+    return [_shortest(sys.executable), "-m", "pytest"]
 
 
 def _needs_files(record: Record, options: Namespace, sku: Sku) -> bool:
-    return bool(options.file_or_dir) or record.plan not in PLANS.files or (record.sku.named and not is_shipped(sku))
+    has_own_sku = record.sku.named and not is_shipped(sku)
+    return has_own_sku or record.plan not in PLANS.files or bool(paths_among(options.file_or_dir))
 
 
 def own_command(record: Record, options: Namespace, sku: Sku, folder: Path) -> list[str]:

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import pkgutil
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,7 +16,7 @@ _OF_PYTEST = (
     "_pytest.config:PytestPluginManager._is_in_confcutdir",
     "_pytest.mark:KeywordMatcher.from_item",
     "_pytest.mark:MarkMatcher",
-    "_pytest.mark.expression:Expression.compile",
+    "_pytest.mark:_parse_expression",
 )
 _OF_XDIST = ("xdist.scheduler:LoadScopeScheduling._split_scope",)
 
@@ -57,16 +57,27 @@ def typed_options(config: pytest.Config) -> argparse.Namespace:
     return config._parser.parse_known_args([str(word) for word in config.invocation_params.args])
 
 
-def matches(item: pytest.Item, expression: str, *, by_marker: bool) -> bool:
-    """Whether -m, or else -k, selects the item with this expression."""
-    from _pytest.mark import KeywordMatcher, MarkMatcher
-    from _pytest.mark.expression import Expression
+def evaluate(expression: str, holds: Callable[..., bool]) -> bool:
+    """An expression of -k or -m. An empty one is true."""
+    from _pytest.mark import _parse_expression
 
     if not expression.strip():
         return True
-    kind: Any = MarkMatcher if by_marker else KeywordMatcher
+    return _parse_expression(expression.strip(), "Wrong expression passed to -k or -m").evaluate(holds)
+
+
+def has_keyword(item: pytest.Item, word: str, **named: Any) -> bool:
+    from _pytest.mark import KeywordMatcher
+
+    return KeywordMatcher.from_item(item)(word, **named)
+
+
+def has_markers(item: pytest.Item, expression: str) -> bool:
+    from _pytest.mark import MarkMatcher
+
+    kind: Any = MarkMatcher
     matcher = kind.from_item(item) if hasattr(kind, "from_item") else kind.from_markers(item.iter_markers())
-    return Expression.compile(expression.strip()).evaluate(matcher)
+    return evaluate(expression, matcher)
 
 
 def ignore_conftests_in(config: pytest.Config, folders: Collection[Path]) -> None:

@@ -18,7 +18,7 @@ from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.clauses import sku_identity
 from pytest_gpuaccept.judge.coverage import note_unused_limits
 from pytest_gpuaccept.judge.finding import not_examined
-from pytest_gpuaccept.plugin.collection import SHIPPED_PREFIX
+from pytest_gpuaccept.plugin.ids import SHIPPED_PREFIX, paths_among
 from pytest_gpuaccept.plugin.run_options import RunOptions
 from pytest_gpuaccept.plugin.secrecy import scrub_report
 from pytest_gpuaccept.plugin.shared_state import Selection, SharedState
@@ -49,7 +49,7 @@ def _arguments(options: Namespace) -> tuple[str, ...]:
         "dcgm-host": options.gpuaccept_dcgm_host,
     }
     words = [f"--gpuaccept-{name}={value}" for name, value in named.items() if value is not None]
-    return tuple(printable(str(word)) for word in (*words, *options.file_or_dir))
+    return tuple(printable(str(word)) for word in (*words, *paths_among(options.file_or_dir)))
 
 
 @dataclass(eq=False)

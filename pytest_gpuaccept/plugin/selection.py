@@ -1,15 +1,20 @@
 """Who left out the checks that will not run. Only the command line may, without making the run incomplete."""
 
 import argparse
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
+from pytest_gpuaccept.core.shipped import shipped_checks
 from pytest_gpuaccept.core.text import printable
-from pytest_gpuaccept.plugin.pytest_internals import matches, typed_options
+from pytest_gpuaccept.plugin.choice import Choice
+from pytest_gpuaccept.plugin.ids import Ids, paths_among
+from pytest_gpuaccept.plugin.pytest_internals import typed_options
+from pytest_gpuaccept.plugin.shared_state import UnknownId
 from pytest_gpuaccept.record.model import LeftOut
+from pytest_gpuaccept.spec.plan import Plan
 
 _LISTINGS = ("collectonly", "showfixtures", "show_fixtures_per_test", "cacheshow", "markers", "help", "version")
 
@@ -20,18 +25,11 @@ def asks_for_a_listing(config: pytest.Config) -> bool:
     return any(map(typed.get, _LISTINGS))
 
 
-def _dropped_by(options: argparse.Namespace, item: pytest.Item) -> str | None:
-    if not matches(item, options.keyword, by_marker=False):
-        return f"-k '{options.keyword}'"
-    if not matches(item, options.markexpr, by_marker=True):
-        return f"-m '{options.markexpr}'"
-    return "--deselect" if item.nodeid.startswith(tuple(options.deselect or ())) else None
-
-
-def _item(item: pytest.Item, check_id: str, typed: argparse.Namespace) -> LeftOut:
-    if by := _dropped_by(typed, item):
+def _item(item: pytest.Item, check_id: str, typed: argparse.Namespace, choices: tuple[Choice, Choice]) -> LeftOut:
+    by_user, in_force = choices
+    if by := by_user.dropped_by(item):
         return LeftOut(check_id, printable(by), by_user=True)
-    if by := _dropped_by(item.config.option, item):
+    if by := in_force.dropped_by(item):
         return LeftOut(check_id, printable(f"{by} in an ini file or PYTEST_ADDOPTS"), by_user=False)
     if getattr(typed, "lf", False) and item.nodeid not in item.config.cache.get("cache/lastfailed", {}):
         return LeftOut(check_id, "--lf", by_user=True)
@@ -67,25 +65,31 @@ def _ignored_files(config: pytest.Config, given: Collection[Path], typed: argpar
     }
 
 
-def left_out(session: pytest.Session, ids: Mapping[pytest.Item, str], uncollected: Iterable[str]) -> list[LeftOut]:
+def left_out(session: pytest.Session, ids: Ids, uncollected: Iterable[str]) -> list[LeftOut]:
     """`ids` holds every check that was made, and `uncollected` the shipped ones that were not."""
     config, selected = session.config, set(session.items)
     typed = typed_options(config)
     given = {
-        str(word): Path(config.invocation_params.dir, str(word).partition("::")[0]).resolve()
-        for word in config.option.file_or_dir
+        word: Path(config.invocation_params.dir, word).resolve() for word in paths_among(config.option.file_or_dir)
     }
-    # With `file.py::test` the user adds that one check, so its neighbours were never in the plan.
-    picked_from = {path for word, path in given.items() if "::" in word}
-    found = [
-        _item(item, check_id, typed)
-        for item, check_id in ids.items()
-        if item not in selected and item.path.resolve() not in picked_from
-    ]
-    files = {item.path.resolve() for item in ids}
+    choices = Choice(typed, ids), Choice(config.option, ids)
+    found = [_item(item, check.id, typed, choices) for item, check in ids.checks.items() if item not in selected]
+    files = {item.path.resolve() for item in ids.checks}
     empty = [word for word, path in given.items() if not any(file.is_relative_to(path) for file in files)]
     if not getattr(typed, "lf", False):
         found += [LeftOut(printable(word), "pytest, which found no test there", by_user=False) for word in empty]
     hidden = sorted(_ignored_files(config, [*given.values()], typed) - files)
     found += [LeftOut(printable(file.name), "--ignore in an ini file or PYTEST_ADDOPTS", False) for file in hidden]
     return found + _never_collected(config, uncollected, typed)
+
+
+def unmatched(config: pytest.Config, ids: Ids, uncollected: Collection[str], plan: Plan) -> list[UnknownId]:
+    found = []
+    for each in Choice(config.option, ids).unmatched():
+        name = ids.name_in(each.word)
+        may_have_passed = getattr(config.option, "lf", False) and name not in shipped_checks()
+        if name in uncollected or may_have_passed:  # --lf skips whole files. `left_out` tells of those.
+            continue
+        why, action = ids.why_no_match(each.word, plan)
+        found.append(UnknownId(printable(f"{each.word} names no check of this run. {why}"), action, each.is_wanted))
+    return found

@@ -14,6 +14,14 @@ from pytest_gpuaccept.record.model import Check, LeftOut
 T = TypeVar("T")
 
 
+class UnknownId(Struct):
+    """An id in the options that names no check."""
+
+    message: str
+    action: str
+    is_wanted: bool  # And not only to be left out.
+
+
 class Selection(Struct):
     checks: dict[str, tuple[str, str]] = {}  # By pytest's node id: the check's id and its component.
     left_out: list[LeftOut] = []
@@ -21,6 +29,7 @@ class Selection(Struct):
     longest_s: float = 0
     misfits: list[str] = []  # Why selected training jobs cannot run here.
     in_rack: bool = False  # The node is a tray of an NVLink domain.
+    unknown_ids: list[UnknownId] = []
 
 
 class Interim(Struct):

@@ -27,6 +27,7 @@ from pytest_gpuaccept.plugin import fixtures
 from pytest_gpuaccept.plugin.checks import Checks, Staging
 from pytest_gpuaccept.plugin.collection import MARKERS, Collection
 from pytest_gpuaccept.plugin.controller import Controller
+from pytest_gpuaccept.plugin.ids import ids_among, paths_among
 from pytest_gpuaccept.plugin.load_lock import TakingTurns, parts_to_load, wait_for
 from pytest_gpuaccept.plugin.pytest_internals import ignore_conftests_in, one_worker_scheduler
 from pytest_gpuaccept.plugin.retesting import Retesting
@@ -49,7 +50,7 @@ from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_sku_or_folder
 def confine_conftests(config: pytest.Config) -> None:
     """Only conftest.py files at and below the given paths are loaded, not those of the working folder."""
     options = config.known_args_namespace
-    given = [Path(config.invocation_params.dir, str(path).partition("::")[0]) for path in options.file_or_dir]
+    given = [Path(config.invocation_params.dir, path) for path in paths_among(options.file_or_dir)]
     given = list(filter(os.path.exists, given))  # The value of a site's option is among them, and may be of any length.
     folders = [os.path.abspath(path if path.is_dir() else path.parent) for path in given]  # noqa: PTH100
     options.confcutdir = os.path.commonpath(folders or [str(SUITES)])
@@ -145,6 +146,8 @@ def _will_load(config: pytest.Config, plan: Plan) -> bool:
     """False also where only the collection can tell."""
     if asks_for_a_listing(config) or config.option.keyword or config.option.markexpr:
         return False
+    if ids_among(config.option.file_or_dir):
+        return False
     return any(map(plan.includes, shipped_loads()))
 
 
@@ -208,7 +211,7 @@ def start(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{name}: {meaning}")
     config.addinivalue_line("python_files", str(SUITES / "test_*.py"))
     _add(config, secrecy=Secrecy(config))
-    config.args = [str(SUITES), *map(str, config.option.file_or_dir)]
+    config.args = [str(SUITES), *paths_among(config.option.file_or_dir)]
     # SIGTERM and a closed terminal end the run as Ctrl-C does: children stopped, reports written.
     config.add_cleanup(handle_stop_signals(signal.default_int_handler).close)
     if worker := getattr(config, "workerinput", None):

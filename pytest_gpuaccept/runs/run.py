@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
-from pytest_gpuaccept.core.shipped import shipped_checks, shipped_loads
+from pytest_gpuaccept.core.shipped import FLEET_SUITES, shipped_checks, shipped_loads
 from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.model import Check, DiskIdentity, Effort, Failure, Record, Terms
 from pytest_gpuaccept.reports.rerun import whole_run
@@ -22,7 +22,7 @@ REBOOT = "run.reboot"  # The node went down under a burn-in.
 BURNT_IN = "burn_in.rate"  # Among the loads of a run, it stands for a burn-in that reached its end.
 XFAIL = "xfail:"  # Begins the fault of a check that is expected to fail.
 _OF_STANDING = (RETEST, f"{FLEET_RETEST}[node]")
-_NO_SITES = ("run", "fleet", "rejudge", "fabric", "scaling")
+_NO_SITES = ("run", "rejudge", *FLEET_SUITES)
 
 
 def is_failure(check: Check) -> bool:
