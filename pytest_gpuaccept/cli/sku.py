@@ -12,6 +12,7 @@ from pytest_gpuaccept.cli.launching import host_list
 from pytest_gpuaccept.cli.table import print_table
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, counted, printable
+from pytest_gpuaccept.judge.waivers import today
 from pytest_gpuaccept.record.folder import DEFAULT_HOME
 from pytest_gpuaccept.record.verdict import EXIT_BAD_INPUT, EXIT_OK
 from pytest_gpuaccept.results.draft import draft
@@ -19,11 +20,22 @@ from pytest_gpuaccept.results.schemas import KINDS, json_schema
 from pytest_gpuaccept.spec.folder_review import problems_of
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS, shipped_gpu_models
 from pytest_gpuaccept.spec.limits import Limit
+from pytest_gpuaccept.spec.lint_others import review_plan, review_waivers
 from pytest_gpuaccept.spec.metrics import METRICS
 from pytest_gpuaccept.spec.nvls import limit_as_measured
-from pytest_gpuaccept.spec.review import review
+from pytest_gpuaccept.spec.plan import PLANS
+from pytest_gpuaccept.spec.review import Review, review
 from pytest_gpuaccept.spec.sku import SKUS, Sku, load_sku, shipped_skus
-from pytest_gpuaccept.spec.sku_folder import SkuFolder, folder_named, load_folder, roles
+from pytest_gpuaccept.spec.sku_folder import (
+    A_PLAN,
+    WAIVERS,
+    SkuFolder,
+    folder_named,
+    is_a_part_of_plans,
+    load_folder,
+    meant_as,
+    roles,
+)
 from pytest_gpuaccept.spec.yamlfile import Tree
 
 _SITE_CHECKS = (
@@ -101,37 +113,59 @@ def _notes(sku: Sku) -> Iterator[str]:
         yield f"{sku.origin('limits')}: note: {metric} has no source, and a failure will say so."
 
 
+def _review(reference: str) -> tuple[Review, str | None]:
+    """And A_PLAN or WAIVERS, unless it is a SKU or a GPU model."""
+    file = PLANS.find(reference)
+    is_shipped = any(each.find(reference) in each.files.values() for each in (SKUS, GPU_MODELS))
+    kind = meant_as(file) if file and file.is_file() and not is_shipped else None  # A pipe can be read only once.
+    if file and kind == WAIVERS:
+        return review_waivers(file, today()), kind
+    return review_plan(reference) if kind == A_PLAN else review(reference), kind
+
+
 def _check_file(reference: str) -> bool:
-    found = review(reference)
+    found, kind = _review(reference)
+    read_as = f" ({kind})" if kind else ""
     if errors := found.errors:
-        pointer = [_SITE_CHECKS] if any(mistake.unknown_name for mistake in found.mistakes) else []
-        lines = [*errors, *found.warnings, *pointer, f"{reference}: {counted(len(errors), 'error')}"]
+        pointer = [_SITE_CHECKS] if not kind and any(mistake.unknown_name for mistake in found.mistakes) else []
+        lines = [*errors, *found.warnings, *pointer, f"{reference}: {counted(len(errors), 'error')}{read_as}"]
     else:
-        lines = [*(_notes(found.sku) if found.sku else ()), *found.warnings, f"{reference}: ok"]
+        lines = [*(_notes(found.sku) if found.sku else ()), *found.warnings, f"{reference}: ok{read_as}"]
     print(printable("\n".join(lines)), file=sys.stderr if errors else sys.stdout)
     return not errors
 
 
+def _between_skus(folder: Path) -> list[str]:
+    try:
+        return list(problems_of(load_folder(folder)))
+    except BadInput as error:
+        return [str(error)]
+
+
 def _check_folder(folder: Path) -> bool:
-    """Each SKU, and then how they go together."""
-    is_ok = True
-    for file, role in roles(folder).items():
-        if role:
+    """Each file, and then how the SKUs go together."""
+    is_ok, found = True, roles(folder)
+    for file, role in found.items():
+        if role == A_PLAN and is_a_part_of_plans(file):
+            print(printable(f"{file}: a base for other plans, and checked with them"))
+        elif role not in (None, A_PLAN, WAIVERS):
             print(printable(f"{file}: {role}, and no SKU of the folder"))
         elif not _check_file(str(file)):
             is_ok = False
-    try:
-        errors = list(problems_of(load_folder(folder))) if is_ok else ["Mend those files, and check again."]
-    except BadInput as error:
-        errors = [str(error)]
-    lines = [*errors, f"{folder}: {'not ok' if errors else 'ok'}"]
+    is_for_others = bool(found) and set(found.values()) <= {A_PLAN, WAIVERS}
+    errors = [] if is_ok else ["Mend those files, and check again."]
+    if is_ok and not is_for_others:
+        errors = _between_skus(folder)
+    lines = [*errors, f"{folder}: {'not ok' if errors else 'ok'}{' (it holds no SKU)' if is_for_others else ''}"]
     print(printable("\n".join(lines)), file=sys.stderr if errors else sys.stdout)
     return not errors
 
 
 def _check(options: argparse.Namespace) -> int:
-    references = options.files or [*SKUS.files, *GPU_MODELS.files]
-    are_ok = [_check_folder(folder) if (folder := folder_named(each)) else _check_file(each) for each in references]
+    if not options.files:  # No folder here may stand in for a shipped file.
+        are_ok = [_check_file(name) for name in (*SKUS.files, *GPU_MODELS.files, *PLANS.files)]
+    else:
+        are_ok = [_check_folder(path) if (path := folder_named(each)) else _check_file(each) for each in options.files]
     return EXIT_OK if all(are_ok) else EXIT_BAD_INPUT
 
 
@@ -160,7 +194,7 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     add("list", _list, "the shipped SKUs and GPU models")
     showing = add("show", _show, "a SKU or GPU model, resolved, with the origin of each value")
     showing.add_argument("sku", metavar="NAME|FILE|DIR")
-    checking = add("check", _check, "validate files; by default all that are shipped")
+    checking = add("check", _check, "validate SKUs, GPU models, plans and waivers; by default all that are shipped")
     checking.add_argument("files", nargs="*", metavar="NAME|FILE|DIR")
     drafting = add("draft", _draft, "print a SKU file drafted from a run on a node that you trust, or from a fleet")
     drafting.add_argument(

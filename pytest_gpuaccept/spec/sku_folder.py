@@ -10,12 +10,14 @@ from pytest_gpuaccept.spec.lookup import MAX_PARENTS
 from pytest_gpuaccept.spec.plan import PLANS, PlanFile
 from pytest_gpuaccept.spec.sku import SKUS, Sku, load_sku, load_sku_file
 from pytest_gpuaccept.spec.sku_file import SkuFile
+from pytest_gpuaccept.spec.waivers import WaiverEntry
 
 _OF_A_SKU = set(SkuFile.__struct_fields__)
+A_PLAN, WAIVERS = "a plan", "waivers"
 _OTHER_KINDS = {
     "a GPU model": (set(GpuModelFile.__struct_fields__), GPU_MODELS),
-    "a plan": (set(PlanFile.__struct_fields__), PLANS),
-    "waivers": ({"waivers"}, None),
+    A_PLAN: (set(PlanFile.__struct_fields__), PLANS),
+    WAIVERS: ({"waivers"}, None),
 }
 _A_BASE = "a base for other files"
 
@@ -78,6 +80,31 @@ def _other_kind(chain: list[yamlfile.Tree]) -> str | None:
         if keys <= its_keys and (keys - _OF_A_SKU or extends_one):
             return kind
     return None
+
+
+def meant_as(file: Path) -> str | None:
+    """A_PLAN or WAIVERS, if the file is more like those than like a SKU, whatever its slips."""
+    chain = _with_parents(file)
+    parent = str(root.value) if (root := chain[-1].entries.get("extends")) else ""
+    if PLANS.find(parent) in PLANS.files.values():
+        return A_PLAN
+    if any(each.find(parent) in each.files.values() for each in (SKUS, GPU_MODELS)):
+        return None
+    its_keys = {
+        None: {*_OF_A_SKU, *GpuModelFile.__struct_fields__},
+        A_PLAN: set(PlanFile.__struct_fields__),
+        WAIVERS: {"waivers", "waiver", *WaiverEntry.__struct_fields__},
+    }
+    keys = {key.lower() for tree in chain for key in tree.entries}
+    return max(its_keys, key=lambda kind: len(keys & its_keys[kind]))  # The first, if they are level.
+
+
+def is_a_part_of_plans(file: Path) -> bool:
+    """It has no checks of its own, and a file beside it extends it."""
+    if not {"extends", "checks", "stages"}.isdisjoint(_as_far_as_readable(file).entries):
+        return False
+    parents = (tree.file for other in yaml_files(file.parent) for tree in _with_parents(other)[1:])
+    return file.resolve() in map(Path.resolve, parents)
 
 
 def roles(folder: Path) -> dict[Path, str | None]:

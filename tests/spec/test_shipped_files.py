@@ -35,7 +35,7 @@ def test_the_ceiling_rises_with_the_cards_own_clock():
 def test_all_shipped_files_pass_sku_check(cli):
     run = cli("sku", "check")
 
-    assert (run.code, run.output.count(": ok")) == (0, len(SKUS.files) + len(GPU_MODELS.files))
+    assert (run.code, run.output.count(": ok")) == (0, len([*SKUS.files, *GPU_MODELS.files, *PLANS.files]))
 
 
 @pytest.mark.parametrize(
