@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from pytest_gpuaccept.core.secrets import redact, redact_bytes
-from pytest_gpuaccept.spec import yamlfile
+from pytest_gpuaccept.spec import origins, yamlfile
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.plan import CHECK_OF, Plan
 from pytest_gpuaccept.spec.provenance import values_of
@@ -64,11 +64,21 @@ def _flat_sku(sku: Sku) -> dict[str, Any]:
     return values
 
 
+def _origins(spec: Sku | Plan) -> dict[str, str]:
+    found = spec.tree.origins() if spec.tree else {}
+    if isinstance(spec, Sku):
+        if spec.tree and spec.declared.gpus.count is not None:
+            found["/gpus/count"] = spec.origin("gpus.count")
+        if model := spec.model_of_its_own:
+            found |= model.tree.origins("/gpu_model")
+    return found
+
+
 def flattened(spec: Sku | Plan) -> str:
-    """Loaded from any path, a SKU has the same sha256, and a user's plan the same name."""
+    """Loaded from any path, a SKU has the same sha256, and a user's plan the same name. Both cite the same lines."""
     values, shipped = _flat_plan(spec) if isinstance(spec, Plan) else _flat_sku(spec), values_of(spec).shipped
     values.pop("shipped", None)
-    return _dumped(values | {"shipped": shipped} if shipped else values)
+    return origins.joined(_dumped(values | {"shipped": shipped} if shipped else values), _origins(spec))
 
 
 def require_flat(file: Path) -> Path:
@@ -92,7 +102,11 @@ def without_secrets(content: bytes, secrets: Sequence[str], keys: Sequence[str] 
     if not isinstance(values, dict):
         return redact_bytes(content, secrets)
     clean = _without(secrets, keys, values)
-    return content if clean == values else _dumped(clean).encode(errors="replace")
+    if clean == values:
+        return content
+    _, listed = origins.split(content.decode(errors="replace"))
+    listed = {path: redact(origin, secrets) for path, origin in listed.items()}
+    return origins.joined(_dumped(clean), listed).encode(errors="replace")
 
 
 def plan_sha256(plan: Plan) -> str:

@@ -59,6 +59,8 @@ def unit_warnings(tree: Tree) -> list[str]:
     total = tree.find("memory", "total")
     if not isinstance(total.value, str) or total.file.is_relative_to(THRESHOLDS):
         return []
+    if total.copied_from and "memory.total" in tree.find("shipped").entries:
+        return []
     try:
         number, unit = units.split(total.value)
     except ValueError:

@@ -7,8 +7,8 @@ Scalars stay text until their type is known: YAML's own guesses would turn the P
 import re
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -19,7 +19,7 @@ import yaml
 from pytest_gpuaccept.core import text
 from pytest_gpuaccept.core.errors import BadInput, suggestion
 from pytest_gpuaccept.core.shipped import PACKAGE, THRESHOLDS
-from pytest_gpuaccept.spec import units
+from pytest_gpuaccept.spec import origins, units
 
 MAX_CHARACTERS = 256 * 1024
 MAX_DEPTH = 16
@@ -40,13 +40,33 @@ class Tree:
     size: int = 1
     height: int = 1
     shipped_parent: str | None = None  # Of a whole file: the first shipped one in its chain of `extends`, or itself.
+    copied_from: str | None = None  # In a run's copy: the origin that it had in the user's file.
 
     def error(self, message: str, *, unknown_name: bool = False) -> "Mistakes":
         return Mistakes([Mistake(self, message, unknown_name)])
 
     @property
     def origin(self) -> str:
+        if self.copied_from:
+            return self.copied_from
         return f"{self.file.name}:{self.line}" if self.line else self.file.name
+
+    def origins(self, path: str = "") -> dict[str, str]:
+        """Its own, and by their paths those of the values in it that differ from the one around them."""
+        found = {path: self.origin}
+        for key, part in enumerate(self.value) if isinstance(self.value, list) else self.entries.items():
+            found |= part.origins(f"{path}/{key}")
+            if part.origin == self.origin:
+                del found[f"{path}/{key}"]
+        return found
+
+    def with_origins(self, listed: Mapping[str, str], path: str = "", around: str | None = None) -> "Tree":
+        own, value = listed.get(path, around), self.value
+        if isinstance(value, list):
+            value = [part.with_origins(listed, f"{path}/{n}", own) for n, part in enumerate(value)]
+        elif isinstance(value, dict):
+            value = {key: part.with_origins(listed, f"{path}/{key}", own) for key, part in value.items()}
+        return replace(self, value=value, copied_from=own)
 
     @property
     def entries(self) -> "dict[str, Tree]":
@@ -64,7 +84,8 @@ class Mistake:
     unknown_name: bool = False  # Of a key or a metric.
 
     def __str__(self) -> str:
-        return f"{self.place.file}:{self.place.line}: {self.message}"
+        where = self.place.copied_from or f"{self.place.file}:{self.place.line}"
+        return f"{where}: {self.message}"
 
 
 class Mistakes(BadInput):
@@ -174,7 +195,9 @@ def parse(file: Path, list_key: str | None = None) -> tuple[Tree, list[Mistake]]
     """The same, with the mistakes that do not keep the rest from being read."""
     if (file.is_relative_to(THRESHOLDS) or file.is_relative_to(PACKAGE)) and file.is_file():
         return _parse_shipped(file)
-    return _parse(file, content_of(file), list_key)
+    content, listed = origins.split(content_of(file))
+    tree, mistakes = _parse(file, content, list_key)
+    return tree.with_origins(listed) if listed else tree, mistakes
 
 
 def content_of(file: Path) -> str:

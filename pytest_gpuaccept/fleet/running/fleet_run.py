@@ -42,7 +42,7 @@ from pytest_gpuaccept.runs.order import MOVED_ASIDE
 from pytest_gpuaccept.spec.flat import require_flat
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.plan import RailTest, load_plan
-from pytest_gpuaccept.spec.sku import load_sku_file, shipped_skus
+from pytest_gpuaccept.spec.sku import load_sku_file
 from pytest_gpuaccept.spec.waivers import load_waivers
 
 _USUAL_ROUNDS = 3
@@ -170,7 +170,6 @@ class FleetRun:
         groups = []
         for kind, members in kinds.items():
             sku = load_sku_file(require_flat(self.folder / NODES / next(iter(members)) / SKU_FILE))
-            sku = next((each for each in shipped_skus() if each.sha256 == sku.sha256), sku)  # For its file's name.
             groups.append(NodeGroup(self.engine, self.plan, sku, members, self.journal.suffix_of(kind)))
         return groups
 

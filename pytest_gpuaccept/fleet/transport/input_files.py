@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_gpuaccept.core import text
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.secrets import HIDDEN, redact, redact_bytes, secret_values
 from pytest_gpuaccept.core.secrets.pieces import pieces_in
@@ -16,6 +15,7 @@ from pytest_gpuaccept.core.shipped import shipped_checks
 from pytest_gpuaccept.record.folder import write_whole
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, is_within, plain_files, read_plain, require_plain
 from pytest_gpuaccept.runs.journal import GIVEN
+from pytest_gpuaccept.spec import origins, yamlfile
 from pytest_gpuaccept.spec.flat import PROSE, flattened, require_flat, without_secrets
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
 from pytest_gpuaccept.spec.hosts import fold
@@ -46,6 +46,14 @@ def _holds_a_secret(name: str, content: bytes) -> bool:
             is_marked = bool(secrets_of_source(content)) or redact(comments, ()) != comments
             return is_marked or any(pieces_in(source, secret_values()))
     return redact_bytes(content) != content
+
+
+def _says_the_same(stored: bytes | None, content: bytes) -> bool:
+    """A new comment in the user's file moves its lines, and changes nothing that it demands."""
+    if stored is None:
+        return False
+    before, now = (origins.split(each.decode("latin-1"))[0] for each in (stored, content))
+    return before == now
 
 
 @dataclass
@@ -99,8 +107,9 @@ class InputFiles:
         return self.sku(reference, "simulated")
 
     def waivers(self, file: Path) -> str:
-        load_waivers(file)
-        return self._keep("waivers", file, text.read(file, _MOST_BYTES))
+        listed = {f"/waivers/{n}": waiver.origin for n, waiver in enumerate(load_waivers(file))}
+        content, _ = origins.split(yamlfile.content_of(file.expanduser()))
+        return self._keep("waivers", file, origins.joined(content, listed))
 
     def checks(self, paths: Sequence[Path]) -> list[str]:
         """A file travels with the conftest.py beside it; a folder with all that is in it."""
@@ -131,7 +140,7 @@ class InputFiles:
     def complete_from(self, again: "InputFiles") -> list[str]:
         """Takes those that were not stored. Returns the names of the others that are not the same."""
         self.files |= {name: again.files[name] for name in self.not_stored if name in again.files}
-        changed = [name for name, content in again.files.items() if self.files.get(name) != content]
+        changed = [name for name, content in again.files.items() if not _says_the_same(self.files.get(name), content)]
         return changed + again._gone_from_folders(self.files)
 
     def _gone_from_folders(self, earlier: Iterable[str]) -> list[str]:
