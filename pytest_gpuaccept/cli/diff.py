@@ -9,10 +9,11 @@ from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.record.fleet import FLEET
 from pytest_gpuaccept.record.folder import RESULT, write_whole
 from pytest_gpuaccept.record.verdict import EXIT_OK, EXIT_REJECTED
-from pytest_gpuaccept.results.diff import TOLERANCE, compare, describe
+from pytest_gpuaccept.results.diff import compare, describe
 from pytest_gpuaccept.results.drift import drift
 from pytest_gpuaccept.results.drift_report import DRIFT_PAGE, describe_drift, render_drift_page
 from pytest_gpuaccept.results.folders import folder_of, refuse_within, run_at
+from pytest_gpuaccept.results.shifts import TOLERANCE
 from pytest_gpuaccept.spec import units
 
 
@@ -38,7 +39,7 @@ def _diff_fleets(options: argparse.Namespace) -> int:
     for folder in (before, after) if options.out else ():
         refuse_within(options.out, folder)
     found = drift(before, after, tolerance, common=options.common)
-    *lines, verdict = describe_drift(found)
+    *lines, verdict = describe_drift(found, verbose=options.verbose)
     if options.out:
         try:
             options.out.mkdir(parents=True, exist_ok=True)
@@ -64,7 +65,7 @@ def _diff(options: argparse.Namespace) -> int:
     if options.out:
         raise BadInput("--out writes the page of two fleets, and these are single nodes. Leave it out.")
     found = compare(before, after, _tolerance(options.tolerance), common=options.common)
-    _print(describe(before, after, found))
+    _print(describe(before, after, found, verbose=options.verbose))
     return EXIT_REJECTED if found.is_regression else EXIT_OK
 
 
@@ -75,5 +76,6 @@ def add_to(add_command: Callable[..., argparse.ArgumentParser]) -> None:
     add("after", type=Path, metavar="B")
     add("--tolerance", default=f"{100 * TOLERANCE:g}", metavar="PERCENT", help="less is noise (default: %(default)s)")
     add("--common", action="store_true", help="compare only what both runs' plans measure")
+    add("-v", "--verbose", action="store_true", help="a line for each figure that moved, not only for each part")
     add("--out", type=Path, metavar="DIR", help=f"for two fleets: also write the page DIR/{DRIFT_PAGE}")
     command.set_defaults(run=_diff)

@@ -4,20 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from statistics import median
-from typing import Literal
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.stats import median_interval
-from pytest_gpuaccept.core.text import brief, columns, counted, figure, some
+from pytest_gpuaccept.core.text import brief, columns, counted, some
 from pytest_gpuaccept.judge.changes import Change, changes, is_another_plan
 from pytest_gpuaccept.judge.finding import NO_LIMITS
 from pytest_gpuaccept.judge.waivers import unwaived
 from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
+from pytest_gpuaccept.results.by_part import EVERY_FIGURE, Figure, Place, part_rows
+from pytest_gpuaccept.results.shifts import TOLERANCE, Shift, judged
 from pytest_gpuaccept.results.wear_growth import Growth, wear_growth
 from pytest_gpuaccept.spec.hosts import fold
-from pytest_gpuaccept.spec.metrics import CONDITIONS, METRICS, Area, family_of
+from pytest_gpuaccept.spec.metrics import CONDITIONS, Area, family_of
 from pytest_gpuaccept.spec.wear import GPU_TEMPERATURE, WEAR
 
 _MOST_FINDINGS = 12
@@ -33,63 +32,6 @@ _AREAS: dict[Area, tuple[str, str]] = {
     "between GPUs": ("Traffic between GPUs", r"model|GPU count|driver|nccl|fabric manager|NCCL_\w+|link|firmware"),
     "GPU": ("The GPU itself", _GPU),
 }
-TOLERANCE = 0.05  # Healthy parts differ by a few percent, and 10% must show.
-_POINTS = {"C": 10.0, "%": 5.0}  # Of these a share means nothing, so they are compared by their difference.
-Judgement = Literal["worse", "better", "moved", "noise"]
-
-
-@dataclass(frozen=True)
-class Shift:
-    """One measurement in both runs."""
-
-    check: Check
-    before: Measurement
-    after: Measurement
-    judgement: Judgement
-
-    @property
-    def share(self) -> float:
-        old, new = self.before.value or 0.0, self.after.value or 0.0
-        return (new - old) / abs(old) if old else 0.0
-
-    @property
-    def conditions(self) -> list[str]:
-        """How it was measured differently."""
-        old, new = self.before.details, self.after.details
-        return [
-            f"{key} {old.get(key)} -> {new.get(key)}"
-            for key in (*CONDITIONS, "transport")
-            if old.get(key) != new.get(key)
-        ]
-
-    @property
-    def how(self) -> str:
-        """With the vendor's tool that measured it, if one did."""
-        name = self.check.name
-        return ", ".join([name, *self.conditions] if name.startswith("vendor.") else self.conditions)
-
-
-def _range_of(entry: Measurement) -> tuple[float, float]:
-    """In which its true value lies. At a power cap the scatter is the controller's cycle, which the value evens out."""
-    if not entry.samples or (entry.metric in METRICS and METRICS[entry.metric].at_power_cap):
-        return entry.value or 0.0, entry.value or 0.0
-    return median_interval(entry.samples)
-
-
-def judged(before: Measurement, after: Measurement, tolerance: float = TOLERANCE) -> Judgement:
-    """A change is beyond the tolerance, and beyond what the samples' own scatter leaves open about the medians."""
-    old, new = before.value or 0.0, after.value or 0.0
-    if before.unit in _POINTS and not before.metric.startswith("site."):
-        return "moved" if abs(new - old) > _POINTS[before.unit] else "noise"
-    (low, high), (new_low, new_high) = _range_of(before), _range_of(after)
-    family = family_of(before.metric)
-    allowed = tolerance * (3 if family and family.noisy else 1) * abs(old)
-    if abs(new - old) <= allowed or (new_low <= high and low <= new_high):
-        return "noise"
-    if before.metric.startswith("site.") and not (before.judged or after.judged):
-        return "moved"  # Only a limit says which way is better.
-    higher_is_better = after.higher_is_better if after.judged else before.higher_is_better
-    return "better" if (new > old) == higher_is_better else "worse"
 
 
 @dataclass
@@ -174,7 +116,8 @@ def compare(before: Record, after: Record, tolerance: float = TOLERANCE, *, comm
         if common and found.other_plan and not all(_is_measured_alike(a, b) for a, b in both):
             found.not_compared.append(check_id)
         elif now:
-            shifts = [Shift(now, a, b, judged(a, b, tolerance)) for a, b in both]
+            root = new.get(now.consequence_of or "")
+            shifts = [Shift(now, a, b, judged(a, b, tolerance), root.component if root else "") for a, b in both]
             found.shifts += (shift for shift in shifts if shift.judgement != "noise")
             found.within_noise += sum(shift.judgement == "noise" for shift in shifts)
         if now and now.is_bad and not (was and SEVERITY[was.outcome] >= SEVERITY[now.outcome]):
@@ -224,21 +167,22 @@ def some_checks(ids: Collection[str]) -> str:
     return some(dict.fromkeys(CheckId.parse(each).name for each in ids) if len(ids) > 6 else ids, 6)
 
 
-def _measurements(shifts: Iterable[Shift]) -> list[str]:
-    """Parts that moved alike share a line, with their medians."""
-    alike: dict[tuple[str, ...], list[Shift]] = defaultdict(list)
-    for shift in shifts:
-        alike[shift.judgement, shift.after.metric, shift.how].append(shift)
-    rows = []
-    for (judgement, metric, how), own in alike.items():
-        shares = [shift.share for shift in own]
-        for group in [own] if max(shares) - min(shares) <= TOLERANCE else [[shift] for shift in own]:
-            old, new = (median(getattr(shift, side).value for shift in group) for side in ("before", "after"))
-            unit, parts = group[0].after.unit, fold(shift.check.component for shift in group)
-            share = f"{(new - old) / abs(old):+.1%}" if old and unit not in ("C", "%") else ""
-            word = judgement.upper() if judgement == "worse" else judgement
-            rows.append((word, metric, parts, f"{figure(old)} -> {figure(new)} {unit}", share, how))
-    return columns(sorted(rows, key=lambda row: row[0] != "WORSE"))
+def _measurements(shifts: Collection[Shift], *, verbose: bool) -> list[str]:
+    """A line for each part, or with `verbose` for each of its figures. Parts that moved alike share it."""
+
+    def line(word: str, each: Figure, places: list[Place], more: str = "") -> tuple[str, ...]:
+        remarks = ", ".join(filter(None, (each.first.how, more)))
+        return word, each.metric, fold(part for _, part in places), each.values, each.change, remarks
+
+    lines, is_folded = [], False
+    for word in ("WORSE", "better", "moved"):
+        for row in part_rows(("", shift) for shift in shifts if shift.judgement == word.lower()):
+            if verbose:
+                lines += [line(word, each, each.places) for each in (row.lead, *row.others)]
+            else:
+                lines.append(line(word, row.lead, row.places, row.more))
+                is_folded = is_folded or bool(row.others)
+    return [*columns(lines), *([EVERY_FIGURE] if is_folded else [])]
 
 
 def _wear(grown: Iterable[Growth]) -> list[str]:
@@ -307,7 +251,7 @@ def _conclusion(after: Record, found: Comparison) -> str:
     return f"{'REGRESSION' if found.is_regression else 'NO REGRESSION'}{label}: {', '.join(summary)}."
 
 
-def describe(before: Record, after: Record, found: Comparison) -> Iterator[str]:
+def describe(before: Record, after: Record, found: Comparison, *, verbose: bool = False) -> Iterator[str]:
     changed = differences(before, after)
     # Between two machines every serial differs.
     hardware = ("hardware", "link", "serial") if before.node.hostname == after.node.hostname else ("hardware", "link")
@@ -319,7 +263,7 @@ def describe(before: Record, after: Record, found: Comparison) -> Iterator[str]:
         "Plan and SKU": (f"{name}: {old} -> {new}" for name, (old, new) in held_to.items() if old != new),
         "Hardware": _grouped(change for change in changed if change.kind in hardware),
         "Software": _grouped(change for change in changed if change.kind == "software"),
-        "Measurements": _measurements(found.shifts),
+        "Measurements": _measurements(found.shifts, verbose=verbose),
         "Wear": _wear(found.wear),
         "Checks": _checks(found),
         "Where B is slower": _explanations(found.worse, changed, after),

@@ -1,16 +1,17 @@
 """A fleet's drift as tables, which the terminal and the page both show."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from statistics import median
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_gpuaccept.core.text import brief, columns, counted, figure, some
 from pytest_gpuaccept.record.fleet import Fleet
 from pytest_gpuaccept.record.model import SEVERITY, Check
 from pytest_gpuaccept.reports.certificate import render_template
-from pytest_gpuaccept.results.diff import TOLERANCE, Judgement, Shift, some_checks
+from pytest_gpuaccept.results.by_part import EVERY_FIGURE, Figure, Place, part_rows
+from pytest_gpuaccept.results.diff import some_checks
 from pytest_gpuaccept.results.drift import Drift
+from pytest_gpuaccept.results.shifts import Judgement
 from pytest_gpuaccept.spec.hosts import fold, natural_order
 from pytest_gpuaccept.spec.wear import WEAR
 
@@ -20,10 +21,18 @@ _ACROSS = "across nodes"
 Row = tuple[str, ...]
 
 
+class Entry(NamedTuple):
+    """A row that may stand for more of the same part."""
+
+    row: Row
+    more: str = ""
+    others: Sequence[Row] = ()
+
+
 class Table(NamedTuple):
     title: str
     heads: Row
-    rows: list[Row]
+    entries: list[Entry]
     is_bad: bool = False
 
 
@@ -71,42 +80,30 @@ def _swaps(drift: Drift) -> Iterator[Row]:
         yield host, what, f"{change.before} -> {change.after}", f"it was in {came_from}" if came_from else ""
 
 
-def _alike(shifts: list[tuple[str, Shift]]) -> list[list[tuple[str, Shift]]]:
-    """In groups that moved by about the same share."""
-    groups: list[list[tuple[str, Shift]]] = []
-    for host, shift in sorted(shifts, key=lambda each: each[1].share):
-        if not groups or shift.share - groups[-1][0][1].share > TOLERANCE:
-            groups.append([])
-        groups[-1].append((host, shift))
-    return groups
+def _shifts(drift: Drift, judgement: Judgement) -> list[Entry]:
+    def row(each: Figure, places: list[Place]) -> Row:
+        where = _where(drift, places)
+        return each.metric, each.values, each.change, f"{where} ({each.first.how})" if each.first.how else where
+
+    every = ((host, shift) for host, found in drift.comparisons.items() for shift in found.shifts)
+    return [
+        Entry(row(part.lead, part.places), part.more, [row(each, each.places) for each in part.others])
+        for part in part_rows((host, shift) for host, shift in every if shift.judgement == judgement)
+    ]
 
 
-def _shifts(drift: Drift, judgement: Judgement) -> list[Row]:
-    """Each row has the medians of its parts. The largest change comes first."""
-    by_metric = defaultdict(list)
-    for host, found in drift.comparisons.items():
-        for shift in (shift for shift in found.shifts if shift.judgement == judgement):
-            job = "" if host else shift.check.id
-            by_metric[shift.after.metric, ", ".join(filter(None, (job, shift.how)))].append((host, shift))
-    rows = []
-    for (metric, how), shifts in by_metric.items():
-        for group in _alike(shifts):
-            old = median(shift.before.value or 0 for _, shift in group)
-            new = median(shift.after.value or 0 for _, shift in group)
-            share, unit = median(shift.share for _, shift in group), group[0][1].after.unit
-            where = _where(drift, ((host, shift.check.component) for host, shift in group))
-            change = f"{share:+.1%}" if old and unit not in ("C", "%") else ""
-            row = (metric, f"{figure(old)} -> {figure(new)} {unit}", change, f"{where} ({how})" if how else where)
-            rows.append((abs(share), row))
-    return [row for _, row in sorted(rows, key=lambda each: -each[0])]
-
-
-def _worn(drift: Drift) -> Iterator[Row]:
+def _worn(drift: Drift) -> list[Entry]:
     """Each part by itself, the largest growth first."""
     worn = [(host, growth) for host, node in drift.nodes.items() for growth in node.found.worn]
+    by_part: dict[str, list[Row]] = defaultdict(list)
     for host, growth in sorted(worn, key=lambda each: -each[1].weight):
         where = _where(drift, [(host, growth.component)])
-        yield growth.metric, growth.figures, growth.change, f"{where} ({growth.part})" if growth.part else where
+        where = f"{where} ({growth.part})" if growth.part else where
+        by_part[where].append((growth.metric, growth.figures, growth.change, where))
+    return [
+        Entry(first, f"and {some((row[0] for row in others), 3)}" if others else "", others)
+        for first, *others in by_part.values()
+    ]
 
 
 def _slightly_worn(drift: Drift) -> Iterator[Row]:
@@ -149,21 +146,25 @@ def _gaps(drift: Drift) -> Iterator[Row]:
 def _tables(drift: Drift) -> list[Table]:
     everywhere, single = _changes(drift)
     of_changes, of_shifts = ("What", "A -> B", "Where"), ("Metric", "A -> B", "Change", "Where")
+
+    def plain(rows: Iterable[Row]) -> list[Entry]:
+        return [Entry(row) for row in rows]
+
     tables = [
-        Table("Changed everywhere", of_changes, everywhere),
-        Table("Changed on single nodes", of_changes, single),
-        Table("Swapped parts", ("Node", "Part", "A -> B", "Moved"), list(_swaps(drift))),
         Table("Slower", of_shifts, _shifts(drift, "worse"), is_bad=True),
-        Table("Wear that grew", of_shifts, list(_worn(drift)), is_bad=True),
-        Table("New findings", ("Outcome", "Check", "Where", "Finding"), list(_findings(drift)), is_bad=True),
-        Table("Missing or incomplete", ("Where", "Why"), list(_gaps(drift)), is_bad=True),
+        Table("Wear that grew", of_shifts, _worn(drift), is_bad=True),
+        Table("New findings", ("Outcome", "Check", "Where", "Finding"), plain(_findings(drift)), is_bad=True),
+        Table("Missing or incomplete", ("Where", "Why"), plain(_gaps(drift)), is_bad=True),
+        Table("Changed everywhere", of_changes, plain(everywhere)),
+        Table("Changed on single nodes", of_changes, plain(single)),
+        Table("Swapped parts", ("Node", "Part", "A -> B", "Moved"), plain(_swaps(drift))),
         Table("Faster", of_shifts, _shifts(drift, "better")),
         Table("Other figures that moved", of_shifts, _shifts(drift, "moved")),
         Table(
-            "Wear that grew a little, as on healthy parts", ("Metric", "Change", "Where"), list(_slightly_worn(drift))
+            "Wear that grew a little, as on healthy parts", ("Metric", "Change", "Where"), plain(_slightly_worn(drift))
         ),
     ]
-    return [table for table in tables if table.rows]
+    return [table for table in tables if table.entries]
 
 
 def _remarks(drift: Drift) -> Iterator[str]:
@@ -217,16 +218,27 @@ def _conclusion(drift: Drift) -> tuple[str, str]:
     return f"{'REGRESSION' if drift.is_regression else 'NO REGRESSION'}{label}", f"{', '.join(parts)}."
 
 
-def describe_drift(drift: Drift) -> Iterator[str]:
+def _lines(table: Table, *, verbose: bool) -> Iterator[str]:
+    if verbose:
+        rows = [row for entry in table.entries for row in (entry.row, *entry.others)]
+    else:
+        rows = [(*row[:-1], f"{row[-1]}, {more}" if more else row[-1]) for row, more, _ in table.entries[:_MOST_ROWS]]
+    yield from columns((*(brief(cell, 90) for cell in row[:-1]), brief(row[-1])) for row in rows)
+    if len(table.entries) > len(rows):
+        yield f"and {len(table.entries) - len(rows)} more"
+
+
+def describe_drift(drift: Drift, *, verbose: bool = False) -> Iterator[str]:
     """The verdict is on the last line."""
     yield from (f"A: {_run_line(drift.before)}", f"B: {_run_line(drift.after)}")
-    for table in _tables(drift):
-        yield from ("", table.title)
-        shown = [(*(brief(cell, 90) for cell in row[:-1]), brief(row[-1])) for row in table.rows[:_MOST_ROWS]]
-        yield from (f"  {line}" for line in columns(shown))
-        if len(table.rows) > _MOST_ROWS:
-            yield f"  and {len(table.rows) - _MOST_ROWS} more, on the page that --out writes"
-    yield from ("", *_remarks(drift), ": ".join(_conclusion(drift)))
+    tables = _tables(drift)
+    for table in tables:
+        yield from ("", table.title, *(f"  {line}" for line in _lines(table, verbose=verbose)))
+    yield from ("", *_remarks(drift))
+    is_folded = any(table.entries[_MOST_ROWS:] or any(entry.others for entry in table.entries) for table in tables)
+    if is_folded and not verbose:
+        yield EVERY_FIGURE
+    yield ": ".join(_conclusion(drift))
 
 
 def render_drift_page(drift: Drift, tolerance: float) -> bytes:

@@ -10,7 +10,7 @@ from pytest_gpuaccept.bench import timing
 from pytest_gpuaccept.judge.measurement import measurement
 from pytest_gpuaccept.judge.siblings import far_behind, outliers
 from pytest_gpuaccept.loads.sampling import SAMPLES_WANTED, measure_together
-from pytest_gpuaccept.results.diff import judged
+from pytest_gpuaccept.results.shifts import judged
 from pytest_gpuaccept.simulation.power_cycle import PowerCycle
 from pytest_gpuaccept.spec.metrics import PRECISIONS
 from pytest_gpuaccept.spec.plan import load_plan

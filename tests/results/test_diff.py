@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from pytest_gpuaccept.judge.measurement import measurement
-from pytest_gpuaccept.results.diff import judged
+from pytest_gpuaccept.results.shifts import judged
 from pytest_gpuaccept.spec.sku import load_sku
 from tests.helpers.workspace import A100, H2D
 

@@ -78,7 +78,32 @@ def test_the_page_shows_the_same_and_keeps_a_nodes_text_as_text(drifted, cli, ch
     with chromium(cli("diff", "a", "b", "--out=out").folder / "drift.html") as page:
         assert page.inner_text("h1") == "REGRESSION (SIMULATED)"
         assert page.locator("td", has_text="1.4.2 → <b>2.0").count() == 1
-        assert page.locator("h2").all_inner_texts()[1:3] == ["Changed everywhere", "Changed on single nodes"]
+        assert page.locator("h2").all_inner_texts()[1:3] == ["Slower", "Changed everywhere"]
+
+
+def test_one_slow_gpu_is_one_row_and_every_figure_can_be_reached(fleet, cli, tmp_path):
+    node = read_record(tmp_path / "a/n1/result.json")
+    of_gpu = sorted({entry.metric for _, entry in node.measurements if entry.metric.startswith(("matmul.", "pcie."))})
+    of_memory = ("stream.numa.triad", "stream.numa.copy", "stream.triad")
+
+    def change(host, record):
+        for metric in of_gpu if host == "n2" else ():
+            slow_down(record, metric, 0.5 if metric.startswith("matmul.") else 0.8, "gpu3")
+        for metric in of_memory if host == "n4" else ():
+            slow_down(record, metric, 0.7, "numa1" if "numa" in metric else "node")
+
+    fleet("b", change)
+    rows = [re.sub(r" \S+ -> \S+ \S+", "", row) for row in sections(cli("diff", "a", "b", "--out=o").output)["Slower"]]
+
+    assert len(of_gpu) > 10 and rows == [
+        f"matmul.bf16 -50.0% n2: gpu3, and {len(of_gpu) - 1} more figures of matmul, pcie",
+        "stream.numa.triad -30.0% n4: numa1, and 2 more figures of stream",
+    ]
+    every = sections(cli("diff", "a", "b", "-v").output)["Slower"]
+    assert sorted(row.split()[0] for row in every) == sorted([*of_gpu, *of_memory])
+    assert all(f"<b>{row.split()[0]}</b>" in (tmp_path / "o/drift.html").read_text() for row in every[1:-3])
+    short, whole = (cli("diff", "a/n2", "b/n2", *more).output.count("WORSE") for more in ((), ("-v",)))
+    assert (short, whole) == (1, len(of_gpu))
 
 
 def test_a_node_without_a_result_is_a_regression_and_a_new_one_is_not(fleet, cli, tmp_path):
