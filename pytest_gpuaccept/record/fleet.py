@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from pytest_gpuaccept import __version__
+from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.record.contract import Contract
 from pytest_gpuaccept.record.model import Cause, Check, Outcome, RackPlace, Remark, Verdict, label_of, plan_title
 from pytest_gpuaccept.record.stored import parse_stored, read_stored
@@ -21,6 +22,16 @@ TaskKind = Literal[
     "preflight", "node", "pair", "sweep", "hpl", "training", "profile", "rail", "rack", "soak", "counters"
 ]  # fmt: skip
 TaskState = Literal["pending", "running", "completed", "failed", "stopped", "dropped"]
+
+
+def suite_of(check_id: str) -> str:
+    """As a node's `passed` names it. The soak counts as a suite of its own."""
+    return "soak" if check_id.startswith("fabric.soak") else check_id.partition(".")[0]
+
+
+def ends_of(check: Check) -> list[str]:
+    """The two hosts, if it is the check of a link between them, or of their route on one rail."""
+    return check.part.split(" and ") if check.id.startswith("fabric.rail_route[") else check.link_ends
 
 
 class RailWrite(Struct):
@@ -148,10 +159,16 @@ class FleetNode(Struct, kw_only=True):
     attempts: list[Attempt] = []
     notes: list[str] = []
     passed: dict[str, int] = {}  # The number of checks, by suite.
+    not_passed: dict[str, str] = {}  # By suite: what failed in it, or did not run.
     findings: list[Check] = []  # Without their consequences and samples.
     rails: list[RailEnd] = []  # In the order of their PCI addresses.
     soaked_s: float | None = None  # Under load, in jobs that passed. None if it took no part in a soak.
     soak_partners: int = 0
+    standing: list[Check] = []  # The failures of earlier runs that were neither measured again nor waived.
+
+    @property
+    def warnings(self) -> list[Check]:
+        return [check for check in self.findings if check.warns]
 
     @property
     def label(self) -> str:
@@ -274,6 +291,7 @@ class Fleet(Struct, kw_only=True):
     verdict: Verdict = "incomplete"
     exit_code: int = EXIT_INCOMPLETE
     summary: str = ""
+    gpus: str = ""  # Such as "128 x H100 SXM", of the nodes that have a record.
     simulated: bool = False  # True if any node is.
     imported: bool = False
     version: str = __version__
@@ -285,6 +303,7 @@ class Fleet(Struct, kw_only=True):
     notes: list[str] = []
     nodes: list[FleetNode] = []
     checks: list[Check] = []  # Those that are no one node's: links, scales, and the run itself.
+    standing: list[Check] = []  # As a node's, of those checks.
     outliers: list[Outlier] = []
     odd_ones_out: list[Oddity] = []
     duplicate_serials: list[SharedSerial] = []
@@ -302,6 +321,32 @@ class Fleet(Struct, kw_only=True):
         """Each node's with its host, then its own checks with the name "fleet"."""
         of_nodes = [(node.hostname, check) for node in self.nodes for check in node.findings]
         return of_nodes + [("fleet", check) for check in self.checks]
+
+    @property
+    def earlier_failures(self) -> list[tuple[str, Check]]:
+        """Those that still stand, named like the findings."""
+        of_nodes = [(node.hostname, check) for node in self.nodes for check in node.standing]
+        return of_nodes + [("fleet", check) for check in self.standing]
+
+    @property
+    def warning_count(self) -> int:
+        return sum(check.warns and not check.consequence_of for _, check in self.findings)
+
+    @property
+    def verdict_words(self) -> str:
+        """Such as "ACCEPTED with 8 warnings"."""
+        warnings = self.warning_count
+        return f"{self.verdict.upper()} with {counted(warnings, 'warning')}" if warnings else self.verdict.upper()
+
+    @property
+    def subject(self) -> str:
+        """Such as "16 nodes, 128 x H100 SXM"."""
+        return ", ".join(filter(None, (counted(len(self.nodes), "node"), self.gpus)))
+
+    @property
+    def tone(self) -> str:
+        """Which colour the verdict has."""
+        return "warning" if self.verdict == "accepted" and self.warning_count else self.verdict
 
     @property
     def label(self) -> str:

@@ -123,6 +123,7 @@ class Check(Struct):
     software_of: SoftwareOf | None = None  # In a pod: which of the two the cause `image` means.
     command: str | None = None  # That repeats a wrong answer of the burn-in. The action says it too.
     needs: str | None = None  # If it was not examined: for want of what, as a plan's `require` names it.
+    switches: tuple[str, ...] = ()  # The addresses of the PCIe switches whose uplinks it found at fault.
 
     @property
     def name(self) -> str:
@@ -145,9 +146,20 @@ class Check(Struct):
         return self.status == "not examined" and not is_refusal
 
     @property
+    def marks(self) -> list[str]:
+        """By which a technician finds its part, the serial first. A UUID is printed on no card."""
+        return [mark for mark in reversed(self.part.split(", ")) if mark and not mark.startswith("GPU-")]
+
+    @property
     def warns(self) -> bool:
         """Of something that it found."""
         return self.outcome == "warning" and not self.is_gap
+
+    @property
+    def fault_part(self) -> str | None:
+        """The GPU or the node that the key of its fault names, as in "gpu3:pcie". It need not be its component."""
+        part = (self.fault or "").partition(":")[0]
+        return part if part == "node" or (part.startswith("gpu") and part[3:].isdecimal()) else None
 
     @property
     def asks_for_a_run(self) -> bool:
@@ -188,6 +200,13 @@ class GpuIdentity(Struct):
     numa_node: int | None = None
     slot: str | None = None  # The physical one, as the firmware numbers it.
     model: str | None = None  # Such as "H100 SXM", if it is the one that its SKU describes.
+    switches: tuple[str, ...] | None = None  # The PCIe switches above it, nearest last. None if they cannot be seen.
+    pcie_generation: int | None = None  # The best that it and its slot allow. An idle link drops below that.
+    pcie_width: int | None = None
+    c2c: bool = False  # Its link to the host is NVLink-C2C.
+    nvlinks: int | None = None  # Those that are up.
+    nvswitch: bool = False
+    nvlink_peers: tuple[str, ...] = ()  # The GPUs at which they end, where the driver tells.
 
     @property
     def signs(self) -> tuple[int | None, str | None]:
@@ -209,6 +228,9 @@ class NicIdentity(Struct):
     partition_keys: list[str] = []  # InfiniBand: those of which the port is a full member.
     guid: str | None = None
     slot: str | None = None
+    switches: tuple[str, ...] | None = None  # As a GPU's.
+    pcie_generation: int | None = None
+    pcie_width: int | None = None
 
 
 class DimmIdentity(Struct):
@@ -265,6 +287,7 @@ class NodeIdentity(Struct):
     bmc_version: str | None = None  # Only a plan with loads reads it, unless the SKU declares it.
     dimms: list[DimmIdentity] = []  # A VM's are made up, and left out.
     other_nics: list[NicIdentity] = []  # The SKU's storage ports, and the RDMA ports that are not the fabric's.
+    uplinks: dict[str, str] = {}  # By the address of a PCIe switch: its link towards the CPU, such as "Gen5 x16".
 
 
 class SkuIdentity(Struct):

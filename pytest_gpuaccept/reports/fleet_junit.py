@@ -1,9 +1,12 @@
-"""A fleet as one JUnit file. What passed is folded into a case for each suite; the nodes' own files have it all."""
+"""A fleet as one JUnit file. What passed is folded into a case for each suite; the nodes' own files have it all.
+
+Each fault is one failure or error. Whatever else did not pass is skipped, so that no case is green for it.
+"""
 
 from xml.etree.ElementTree import Element
 
 from pytest_gpuaccept.core.text import brief, counted
-from pytest_gpuaccept.record.fleet import Fleet, FleetNode
+from pytest_gpuaccept.record.fleet import Fleet, FleetNode, suite_of
 from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.reports import fleet_soak
 from pytest_gpuaccept.reports.junit import TAGS, add_element, with_totals
@@ -23,8 +26,32 @@ def _finding(suite: Element, host: str, label: str, check: Check, width: int) ->
     advice = brief(f"Cause: {check.cause}. Next: {check.action}", width) if check.cause else ""
     if check.is_bad:
         add_element(case, TAGS[check.outcome], f"{message}\n{advice}", message=message, type=check.cause or "setup")
-    elif check.status != "passed":
+        return
+    if check.outcome in ("skipped", "waived") or check.not_examined:
+        add_element(case, "skipped", message=f"{check.status.upper()}: {message}")
+    if check.status != "passed":
         add_element(case, "system-out", f"{check.status.upper()}: {message}\n{advice}")
+
+
+def _suites(suite: Element, host: str, node: FleetNode, most: int, width: int) -> None:
+    """One with a failure or an error of its own has no case beside those."""
+    at_fault = {suite_of(check.id) for check in node.findings if check.is_bad}
+    names = [name for name in dict.fromkeys([*node.not_passed, *node.passed]) if name not in at_fault]
+    for name in names[: 2 * most]:
+        case, passed = _case(suite, host, brief(name, 200)), f"{counted(node.passed.get(name, 0), 'check')} passed."
+        if why := node.not_passed.get(name):
+            add_element(case, "skipped", message=brief(f"NOT PASSED: {why}.", width))
+        add_element(case, "system-out", passed)
+
+
+def _verdict(root: Element, whole: Element, fleet: Fleet, width: int) -> None:
+    """Whatever makes the exit code other than 0 must show as a case, or a CI page would be all green."""
+    if root.find(".//failure") is not None or root.find(".//error") is not None:
+        return
+    verdict = Check("verdict", "fleet", "passed" if fleet.verdict == "accepted" else "skipped", message=fleet.summary)
+    if fleet.exit_code:
+        verdict.outcome = "error"
+    _finding(whole, "fleet", fleet.label, verdict, width)
 
 
 def _node(root: Element, node: FleetNode, most: int, width: int) -> None:
@@ -37,9 +64,9 @@ def _node(root: Element, node: FleetNode, most: int, width: int) -> None:
         _finding(suite, host, node.label, check, width)
     if rest := node.findings[most:]:
         said = f"{counted(len(rest), 'more finding')}: see its certificate."
-        _finding(suite, host, node.label, Check("more findings", "node", rest[0].outcome, rest[0].cause, said), width)
-    for name, count in list(node.passed.items())[: 2 * most]:
-        add_element(_case(suite, host, brief(name, 200)), "system-out", f"{counted(count, 'check')} passed.")
+        more = Check("more findings", "node", rest[0].outcome if rest[0].is_bad else "skipped", rest[0].cause, said)
+        _finding(suite, host, node.label, more, width)
+    _suites(suite, host, node, most, width)
 
 
 def _rendered(fleet: Fleet, most: int, width: int) -> bytes:
@@ -49,11 +76,10 @@ def _rendered(fleet: Fleet, most: int, width: int) -> bytes:
         _finding(whole, "fleet", fleet.label, check, width)
     for node in fleet.nodes:
         _node(root, node, most, width)
-    # Whatever makes the exit code other than 0 must show as a case, or a CI page would be all green.
-    unexplained = fleet.exit_code and root.find(".//failure") is None and root.find(".//error") is None
-    verdict = Check("verdict", "fleet", "error" if unexplained else "passed", message=fleet.summary)
-    _finding(whole, "fleet", fleet.label, verdict, width)
+    _verdict(root, whole, fleet, width)
     add_element(whole, "system-out", "\n".join(filter(None, [fleet.summary, fleet_soak.sentence(fleet), *fleet.notes])))
+    for suite in root:
+        suite.set("skipped", str(len(suite.findall("testcase/skipped"))))
     return with_totals(root, "0", " ")
 
 

@@ -1,18 +1,21 @@
 """A fleet as one HTML page that needs nothing else."""
 
-import os
-import re
 from collections import Counter, defaultdict
 from urllib.parse import quote
 
+from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.record.fleet import Distribution, Fleet, Task
 from pytest_gpuaccept.record.model import Measurement
-from pytest_gpuaccept.reports import fleet_soak
+from pytest_gpuaccept.reports import fleet_soak, fleet_steps
 from pytest_gpuaccept.reports.certificate import render_template
+from pytest_gpuaccept.reports.fleet_map import fleet_map
+from pytest_gpuaccept.reports.fleet_steps import Kind
 from pytest_gpuaccept.reports.fleet_summary import groups
 from pytest_gpuaccept.reports.rail_map import rail_map
 from pytest_gpuaccept.reports.signing import grants
 from pytest_gpuaccept.spec.metrics import METRICS
+
+_MOST_STEPS, _MOST_PARTS = 60, 1500  # Of one kind, and in all steps together.
 
 
 def _sweeps(fleet: Fleet) -> list[list[tuple[Task, Measurement]]]:
@@ -31,32 +34,32 @@ def _by_kind(fleet: Fleet) -> dict[str, list[Distribution]]:
     return kinds
 
 
-def _short_names(fleet: Fleet) -> list[str]:
-    """Without the start that all share, and without a domain."""
-    names = [node.hostname for node in fleet.nodes]
-    shared = re.sub(r"\d+$", "", os.path.commonprefix(names)) if len(names) > 32 else ""  # noqa: RUF071
-    return [(name[len(shared) :].partition(".")[0] or name)[-20:] for name in names]
+def _caveats(fleet: Fleet, waivers: int) -> str:
+    """Such as "with 8 warnings and 1 waiver"."""
+    counts = {"warning": fleet.warning_count, "waiver": waivers}
+    said = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+    return f"with {said}" if said else ""
 
 
 def render_fleet_page(fleet: Fleet, sha256: str = "") -> bytes:
     """`sha256` is that of the fleet.json which holds `fleet`. Without it there is nothing to sign."""
     between = [task for task in fleet.tasks if task.kind != "node"]
-    links = [ends for check in fleet.checks if check.outcome == "failed" and (ends := check.link_ends)]
-    links_of = defaultdict(list)
-    for number, ends in enumerate(links, 1):
-        for host in ends:
-            links_of[host].append(str(number))
+    granted, steps = grants(fleet.findings), fleet_steps.steps(fleet)
     page = render_template(
         "fleet.html",
         fleet=fleet,
         sha256=sha256,
-        grants=grants(fleet.findings),
-        links=links,
-        links_of=links_of,
+        grants=granted,
+        caveats=_caveats(fleet, len(granted)),
+        map=fleet_map(fleet),
+        steps=steps,
+        most_steps=_MOST_STEPS,
+        most_parts=_MOST_PARTS // max(1, min(len(steps.get(Kind.REPAIR, ())), _MOST_STEPS)),
+        in_brief=fleet_steps.in_brief(fleet, steps),
+        not_examined=fleet_steps.not_examined(fleet),
         href=lambda path: "./" + quote(path, errors="replace"),
         meaning=lambda metric: METRICS[metric].meaning if metric in METRICS else "",
         place={node.hostname: n for n, node in enumerate(fleet.nodes)},
-        short_names=_short_names(fleet),
         groups=groups(fleet),
         kinds=_by_kind(fleet),
         rail_map=rail_map(fleet),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pytest_gpuaccept.core.text import brief, counted, figure, printable, some, wrap
 from pytest_gpuaccept.record.fleet import FLEET_PAGE, Fleet, FleetNode
 from pytest_gpuaccept.record.model import SEVERITY, Check
-from pytest_gpuaccept.reports import fleet_soak, wording
+from pytest_gpuaccept.reports import fleet_soak, fleet_steps, wording
 from pytest_gpuaccept.spec.hosts import fold
 
 _MOST_GROUPS, _MOST_EXAMPLES = 14, 3
@@ -78,26 +78,54 @@ def groups(fleet: Fleet) -> list[Group]:
     return sorted(every, key=lambda group: (-SEVERITY[group.first.outcome], -len(group.members)))
 
 
+def _of_group(group: Group, width: int) -> Iterator[str]:
+    first, hosts = group.first, group.hosts
+    nodes = f"{counted(len(hosts), 'node')}: {brief(fold(hosts))}"
+    yield from wrap(f"{first.status.upper()} {group.check} ({first.cause}), {nodes}", width)
+    for row in group.rows[: _MOST_EXAMPLES if first.is_bad else 1]:
+        where = f"{brief(fold(row.hosts), 60)} {row.parts}".strip()
+        if row.label and first.cause == "hardware" and row.check.marks:
+            where += f" ({row.check.marks[0]})"
+        yield from wrap(f"{where}: {brief(row.check.message, 320)}", width, "    ")
+    for step in group.next_steps:
+        yield from wrap(f"{group.lead}: {step}", wording.step_width(first, width), "    ")
+
+
+def _of_fleet(check: Check, width: int) -> Iterator[str]:
+    yield from wrap(f"{check.status.upper()} {check.id} ({check.cause})", width)
+    yield from wrap(brief(check.message, 600), width, "    ")
+    yield from wrap(wording.waiver(check) or f"Next: {check.action}", wording.step_width(check, width), "    ")
+
+
 def _findings(fleet: Fleet, width: int) -> Iterator[str]:
-    every = groups(fleet)
-    for group in every[:_MOST_GROUPS]:
-        first, hosts = group.first, group.hosts
-        nodes = f"{counted(len(hosts), 'node')}: {brief(fold(hosts))}"
-        yield from wrap(f"{first.status.upper()} {group.check} ({first.cause}), {nodes}", width)
-        for row in group.rows[: _MOST_EXAMPLES if first.is_bad else 1]:
-            where = f"{brief(fold(row.hosts), 60)} {row.parts}".strip()
-            yield from wrap(f"{where}: {brief(row.check.message, 320)}", width, "    ")
-        for step in group.next_steps:
-            yield from wrap(f"{group.lead}: {step}", wording.step_width(first, width), "    ")
+    """Worst first, whether a node's or the fleet's."""
+    every = [group for group in groups(fleet) if not all(check.is_gap for _, check in group.members)]
+    of_fleet = [check for check in fleet.checks if SEVERITY[check.outcome] > SEVERITY["passed"]]
+    of_fleet.sort(key=lambda check: -SEVERITY[check.outcome])
+    shown = [(group.first, _of_group(group, width)) for group in every[:_MOST_GROUPS]]
+    shown += [(check, _of_fleet(check, width)) for check in of_fleet[:_MOST_GROUPS]]
+    for _, lines in sorted(shown, key=lambda each: -SEVERITY[each[0].outcome]):
+        yield from lines
     if len(every) > _MOST_GROUPS:
         yield f"... and {len(every) - _MOST_GROUPS} more kinds of finding in the report."
-    of_fleet = [check for check in fleet.checks if SEVERITY[check.outcome] > SEVERITY["passed"]]
-    for check in sorted(of_fleet, key=lambda check: -SEVERITY[check.outcome])[:_MOST_GROUPS]:
-        yield from wrap(f"{check.status.upper()} {check.id} ({check.cause})", width)
-        yield from wrap(brief(check.message, 600), width, "    ")
-        yield from wrap(wording.waiver(check) or f"Next: {check.action}", wording.step_width(check, width), "    ")
     if len(of_fleet) > _MOST_GROUPS:
         yield f"... and {len(of_fleet) - _MOST_GROUPS} more of the fleet's findings in the report."
+    if shown:
+        yield ""
+
+
+def _answer(fleet: Fleet, width: int) -> Iterator[str]:
+    """What the fleet is, whether it is good, and what to do."""
+    heading = " ".join(filter(None, (fleet.label, f"{fleet.verdict_words}: {fleet.subject}")))
+    yield printable(f" {heading} ").center(width, "=")
+    if steps := fleet_steps.steps(fleet):
+        yield from wrap(" ".join(fleet_steps.in_brief(fleet, steps).values()), width)
+    for verdict, count in fleet.counts.items():
+        if count and verdict != "accepted":
+            hosts = [node.hostname for node in fleet.nodes if node.verdict == verdict]
+            yield printable(f"{verdict.capitalize()}: {fold(hosts)}")
+    if steps:
+        yield ""
 
 
 def _remarks(fleet: Fleet) -> Iterator[str]:
@@ -113,14 +141,12 @@ def _remarks(fleet: Fleet) -> Iterator[str]:
     if len(of_nodes) > _MOST_GROUPS:
         yield f"... and {len(of_nodes) - _MOST_GROUPS} more of the nodes' notes in their certificates."
     yield from fleet.notes
-    for verdict, count in fleet.counts.items():
-        if count and verdict != "accepted":
-            hosts = [node.hostname for node in fleet.nodes if node.verdict == verdict]
-            yield f"{verdict.capitalize()}: {fold(hosts)}"
+    yield fleet_steps.not_examined(fleet)
 
 
 def summary(fleet: Fleet, out: Path, width: int) -> Iterator[str]:
-    """The verdict is on the last line."""
+    """The answer is on the first lines, and the verdict on the last."""
+    yield from _answer(fleet, width)
     yield from _findings(fleet, width)
     for line in _remarks(fleet):
         yield from wrap(line, width)

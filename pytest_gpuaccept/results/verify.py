@@ -23,6 +23,7 @@ from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.results import demands
 from pytest_gpuaccept.results.folders import is_fleet, node_record_file
 from pytest_gpuaccept.runs.node import as_it_stands
+from pytest_gpuaccept.runs.standing import earlier_failures
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.sku import EDITION
 
@@ -81,6 +82,7 @@ class Verification:
         }
         self.problems += self.unmet(record, self.folder)
         self.unfit += _unfit(record)
+        self.unfit += _still_stands(record)
         if self.here:
             self.problems += demands.other_parts(record, self.here)
 
@@ -114,6 +116,7 @@ class Verification:
 
     def of_fleet(self, fleet: Fleet) -> None:
         self.unfit += _unfit(fleet)
+        self.unfit += _by_reason((host, _earlier_failure(check)) for host, check in fleet.earlier_failures)
         self.unfit += _by_reason((node.hostname, why) for node in fleet.nodes for why in _lapsed(node.findings))
         self.unfit += _by_reason((node.hostname, "it has no record") for node in fleet.nodes if not node.record_sha256)
         if fleet.verdict == "accepted" and is_before(fleet.version, 0, 3) and not self.seal.problems:
@@ -134,12 +137,26 @@ class Verification:
         if self.here and not is_here:
             self.problems.append("no node of this fleet has this machine's GPUs")
         self.sections |= {
-            "Verdict": [fleet.summary, *fleet.notes],
+            "Verdict": [
+                fleet.summary,
+                *fleet.notes,
+                *_by_reason((host, f"{c.message} {c.action}") for host, c in fleet.findings if c.asks_for_a_run),
+            ],
             "Plan": _on_nodes(node.plan_title for node in fleet.nodes),
             "SKU": _on_nodes(node.sku for node in fleet.nodes),
             "Waivers": [f"{host}: {each.id}: {wording.waiver(each)}" for host, each in fleet.findings if each.waiver],
             "Limits": _older_limits(skus),
         }
+
+
+def _earlier_failure(check: Check) -> str:
+    return f"{check.id} ({check.cause}) failed in an earlier run, and still stands"
+
+
+def _still_stands(record: Record) -> list[str]:
+    waived = {check.id for check in record.checks if check.waiver}
+    failures = earlier_failures(failure for failure in record.owed if failure.check.id not in waived)
+    return [_earlier_failure(check) for check in failures]
 
 
 def _unsettled(folder: Path, fleet: Fleet) -> Iterator[tuple[str, str]]:

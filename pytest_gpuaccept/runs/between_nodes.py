@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.secrets import HIDDEN
-from pytest_gpuaccept.record.fleet import JOURNAL, Task
+from pytest_gpuaccept.record.fleet import JOURNAL, Task, ends_of
 from pytest_gpuaccept.record.folder import RESULT
 from pytest_gpuaccept.record.model import LINK, Check, NodeIdentity, Record, SkuIdentity
 from pytest_gpuaccept.runs.journal import GIVEN, NODES, RAIL_ROUTE, WHOLE_RAIL, Journal, trusted_journal
@@ -31,8 +31,8 @@ def checks_of(journal: Journal) -> list[Check]:
 
 def hosts_of(check: Check, journal: Journal) -> list[str]:
     """Those that took part in a check that is no one node's."""
-    if check.name in (LINK, RAIL_ROUTE):
-        return check.link_ends or check.part.split(" and ")
+    if ends := ends_of(check):
+        return ends
     tasks = [task for task in (*journal.earlier_tasks, *journal.tasks.values()) if task.check]
     if CheckId.parse(check.id).subject == "efficiency":
         own = [task for task in tasks if task.series == check.part]

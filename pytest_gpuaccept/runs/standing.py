@@ -5,7 +5,7 @@ A failure stands until a later run has measured that check again at least as har
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -24,6 +24,13 @@ from pytest_gpuaccept.runs.run import LOST, REBOOT, SWAP, Run, is_failure
 from pytest_gpuaccept.spec.waivers import Waiver
 
 
+def earlier_failures(failures: Iterable[Failure]) -> list[Check]:
+    """Their checks, each with the cause that it had. Without consequences, and without what only lacks a run."""
+    checks = {failure.check.id: failure.check for failure in failures}
+    own = (check for check in checks.values() if check.consequence_of not in checks)
+    return [replace(c, measurements=[]) for c in own if c.is_bad and c.name not in (LOST, SWAP, REBOOT)]
+
+
 @dataclass
 class Standing:
     waivers: Sequence[Waiver]  # Those in force.
@@ -32,6 +39,10 @@ class Standing:
     unsettled: list[tuple[Failure, str]] = field(default_factory=list)  # Those that no waiver covers, each with why.
     flaky: dict[str, Check] = field(default_factory=dict)  # By the id of a pass that nothing explains: its failure.
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def earlier_failures(self) -> list[Check]:
+        return earlier_failures(failure for failure, _ in self.unsettled)
 
     def to_settle(self, check_id: str, folder: Path) -> list[Check]:
         """The check that keeps the verdict at incomplete, if any does. `folder` holds the node's own runs."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.text import brief, counted, printable, sentence, some
+from pytest_gpuaccept.core.text import brief, printable, sentence, some
 from pytest_gpuaccept.fleet.assessment import (
     compare,
     curves,
@@ -20,13 +20,15 @@ from pytest_gpuaccept.fleet.assessment import (
     port_settings,
     racks,
     slow_nodes,
+    suites,
+    verdict_line,
 )
 from pytest_gpuaccept.fleet.assessment.hosts import GO_ON, Comparison, Host, conclusions
 from pytest_gpuaccept.fleet.assessment.without_sku import possible_skus
 from pytest_gpuaccept.fleet.transport.input_files import located
 from pytest_gpuaccept.judge import waivers
 from pytest_gpuaccept.judge.check_builder import check_of
-from pytest_gpuaccept.judge.contract import contracts_of
+from pytest_gpuaccept.judge.contract import contracts_of, hosts_of
 from pytest_gpuaccept.judge.finding import Finding, error
 from pytest_gpuaccept.record.fleet import Attempt, Fleet, FleetNode, Task
 from pytest_gpuaccept.record.folder import REPORT
@@ -203,6 +205,7 @@ class _Assessor:
             node.plan, node.sku_sha256, node.started = record.plan, record.sku.sha256, record.started
             node.burn_in_s = latest.terms.effort.burn_in_s if "burn_in" in latest.passed else record.burn_in_s
             node.sku, node.chassis_serial = record.sku.name if record.sku.sha256 else None, record.node.chassis_serial
+            node.standing = self.stands[host.name].earlier_failures
             swaps = (f"{swap}." for run in host.runs for swap in parts.swaps(run.record, record).values())
             node.notes = [*dict.fromkeys(swaps), *why_partial(record)]
             node.certificate = self._link(page) if (page := latest.path.with_name(REPORT)).exists() else None
@@ -221,6 +224,7 @@ class _Assessor:
             yield check_of("fleet.complete[fleet]", error("setup", "The run did not finish.", GO_ON))
         stands = standing(parts.of_one_machine(self.account.of_the_whole(folder)), self.waivers or (), self.today)
         self.fleet.notes += stands.notes
+        self.fleet.standing += stands.earlier_failures if journal.finished else []
         yield from (self._of_run(folder, check) for check in stands.checks if check.repaired or not check.of_fleet)
         for task in (task for task in journal.tasks.values() if task.kind not in ("node", "pair", "rail", "preflight")):
             if task.state == "stopped" and journal.finished and not task.check:
@@ -306,13 +310,19 @@ class _Assessor:
         fleet.exit_code = exit_code_of(fleet.verdict, strict=strict)
         fleet.simulated = any(node.simulated for node in fleet.nodes)
         fleet.imported = any(node.imported for node in fleet.nodes)
-        counts = ", ".join(f"{count} {verdict}" for verdict, count in fleet.counts.items() if count)
-        label = f" ({fleet.label})" if fleet.label else ""
-        fleet.summary = f"{fleet.verdict.upper()}{label}: {counted(len(fleet.nodes), 'node')}: {counts}."
-        if wrong := sum(check.is_bad for check in fleet.checks):
-            fleet.summary += f" {counted(wrong, 'finding')} on the fleet as a whole."
-        if waived := sum(bool(check.waiver) for _, check in fleet.findings):
-            fleet.summary += f" Waived: {counted(waived, 'check')}."
+        fleet.gpus = verdict_line.gpus_of(self.whole.values())
+        fleet.summary = verdict_line.summary_of(fleet)
+
+    def _name_suites_not_passed(self, records: dict[str, Record]) -> None:
+        between = defaultdict(list)
+        for check in (check for check in (*self.fleet.checks, *self.fleet.standing) if check.outcome != "passed"):
+            for host in hosts_of(check, self.fleet):
+                between[host].append(check)
+        for node in self.fleet.nodes:
+            record = records[node.hostname]
+            node.not_passed = suites.not_passed(record, between[node.hostname])
+            if record.unfinished or node.hostname not in self.whole:  # What it lacks is not known.
+                node.not_passed = dict.fromkeys(node.passed, "the run's record is not whole") | node.not_passed
 
     def assess(self) -> Assessment:
         fleet = self.fleet
@@ -323,6 +333,7 @@ class _Assessor:
         fleet.stages, fleet.scaling = curves.stages(self.whole, fleet.outliers), curves.curves(fleet.tasks)
         fleet.contracts = contracts_of(fleet, records, possible_skus(self.hosts, records))
         fleet.racks = racks.racks_of(self.whole, fleet.checks)
+        self._name_suites_not_passed(records)
         self._conclude()
         via = self.settings[-1].via if self.settings else None
         scheduler = self.options.scheduler or drain.likely_scheduler(via)

@@ -34,13 +34,6 @@ def _headline(check: Check) -> str:
     return f"{check.component} {check.name}"
 
 
-def _marks(check: Check) -> list[str]:
-    """By which a technician finds the part. The serial comes last in `part`, and a UUID is printed on no card."""
-    if check.cause in ("image", "setup"):
-        return []
-    return [mark for mark in reversed(check.part.split(", ")) if mark and not mark.startswith("GPU-")]
-
-
 def reason_for(findings: Iterable[Check]) -> str | None:
     """One line about the finding that matters most. None if none of them keeps a node out of service."""
     faults = sorted(filter(_keeps_out, findings), key=lambda check: check.cause != "hardware")
@@ -49,7 +42,8 @@ def reason_for(findings: Iterable[Check]) -> str | None:
     first, *others = faults
     reason = f"gpuaccept: {_plain(_headline(first))}"[:_LONGEST]
     more = [f"{len(others)} more"] if others else []
-    for addition in (*_marks(first), *more):
+    marks = [] if first.cause in ("image", "setup") else first.marks
+    for addition in (*marks, *more):
         if len(longer := f"{reason}, {_plain(addition)}") <= _LONGEST:  # Half a serial would name another part.
             reason = longer
     return reason

@@ -59,6 +59,7 @@ def usual_s(plan: Plan, nodes: int, done_s: float, at_once: int | None, *, on_gp
 
 class _Soak:
     def __init__(self, engine: Engine, groups: dict[str, NodeGroup], asked_s: float) -> None:
+        self._has_said_so = False
         self.engine, self.journal, self.groups = engine, engine.journal, groups
         self.soak = self.journal.soak = self.journal.soak or Soak(asked_s)
         self.round_s = asked_s / soak_rounds.rounds_of(asked_s)
@@ -293,11 +294,10 @@ class _Soak:
         self.soak.rounds.append(SoakRound(self.round_s, len(pairs)))
         for a, b in pairs:
             self.engine.add_task(Task(f"soak-{number}-{a}-{b}", "soak", [a, b], round=number))
-        done_s = min(asked_s, *(self.soaked[host].load_s for pair in pairs for host in pair))
-        self.engine.say(
-            f"soak, round {number}: {counted(len(pairs), 'pair')} for {duration(self.round_s)}, "
-            f"after {duration(done_s)} of {duration(asked_s)}"
-        )
+        if not self._has_said_so:
+            self._has_said_so = True
+            nodes = counted(len(self.groups), "node")
+            self.engine.say(f"soak: {nodes} for {duration(asked_s)} each, in rounds of {duration(self.round_s)}")
 
     def run(self, failed_before: Sequence[tuple[Check, list[str]]]) -> None:
         self._run_open_jobs()
