@@ -9,7 +9,7 @@ from pytest_gpuaccept.record.folder import REPORT
 from pytest_gpuaccept.record.headlines import Headline, headlines
 from pytest_gpuaccept.record.model import Check, Measurement, Record
 from pytest_gpuaccept.record.verdict import gpus_words, outcome_counts, tone, verdict_words
-from pytest_gpuaccept.reports import wording
+from pytest_gpuaccept.reports import rerun, wording
 from pytest_gpuaccept.reports.findings import heading, merged
 
 Line = tuple[str, str | None]  # With its colour.
@@ -82,6 +82,8 @@ def _findings(record: Record, width: int, *, verbose: bool) -> Iterator[Line]:
         yield from _finding(record, alike, width)
     if len(findings) > len(shown):
         yield f"... and {counted(len(findings) - len(shown), 'more finding')} in the certificate.", None
+    if again := rerun.command(record, (check for check in record.findings if check.is_bad)):
+        yield printable(f"Run again: {again}"), None
     if findings:
         yield "", None
 
