@@ -10,12 +10,24 @@ from pathlib import Path
 from unittest import mock
 from xml.etree import ElementTree
 
+import pytest
+
 _HAS_ROOM_IN_MEMORY = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > 4 << 30
 
 
 def scratch_in_memory():
     """On some disks, writing and removing a simulated node's sysfs takes half of its run."""
     return mock.patch("tempfile.tempdir", "/dev/shm") if _HAS_ROOM_IN_MEMORY else contextlib.nullcontext()
+
+
+def run_here(folder, *arguments, plugins=()):
+    """`pytest --gpuaccept` in this process, for a fixture that outlasts pytester. Returns the exit code."""
+    with pytest.MonkeyPatch.context() as patch, scratch_in_memory(), (folder / "log").open("a") as log:
+        patch.chdir(folder)
+        patch.delenv("PYTEST_XDIST_WORKER", raising=False)
+        for stream in ("sys.stdout", "sys.stderr"):  # A run leaves its own there.
+            patch.setattr(stream, log)
+        return pytest.main(["--gpuaccept", "-pno:html", "-pno:hypothesispytest", *arguments], list(plugins))
 
 
 @dataclass

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_gpuaccept.plugin.choice import Choice
 from pytest_gpuaccept.spec.plan import load_plan
-from tests.helpers.runs import scratch_in_memory
+from tests.helpers.runs import run_here
 
 SMALL = "azure-nc48ads-a100-v4"
 SITE = """
@@ -32,11 +32,7 @@ def ids(tmp_path_factory):
             found.append(session.config.pluginmanager.get_plugin("gpuaccept-collection").named([]))
 
     node = ["--gpuaccept-simulate=h100-sxm", "--gpuaccept-gpus=12", "--gpuaccept-plan=plan.yaml"]
-    with pytest.MonkeyPatch.context() as patch, scratch_in_memory():
-        patch.chdir(folder)
-        for stream in ("sys.stdout", "sys.stderr"):  # A run leaves its own there.
-            patch.setattr(stream, (folder / "log").open("a"))
-        assert pytest.main(["--gpuaccept", *node, "--collect-only", "-qq", "test_rack-7.py"], [Listener()]) == 0
+    assert run_here(folder, *node, "--collect-only", "-qq", "test_rack-7.py", plugins=[Listener()]) == 0
     return found[0]
 
 
