@@ -150,9 +150,9 @@ class Controller:
         if not (again := rerun.command(self.record, [msgspec.json.decode(encoded, type=Check)])):
             return
         if add_section := getattr(report.longrepr, "addsection", None):
-            add_section("Run it again", again)
+            add_section("Run again", again)
         else:
-            report.longrepr = f"{report.longrepr}\nRun it again: {again}"
+            report.longrepr = f"{report.longrepr}\nRun again: {again}"
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interrupted = not is_maxfail(excinfo.value)

@@ -66,7 +66,7 @@ def _case(suite: Element, record: Record, check: Check) -> None:
         *([f"Repair: {check.repaired}", f"Before it: {check.earlier_message}"] if check.repaired else []),
     ]
     if check.is_bad and (again := rerun.command(record, [check])):
-        lines.append(f"Run it again: {again}")
+        lines.append(f"Run again: {again}")
     if check.outcome in TAGS:
         text = "\n".join(lines) if check.is_bad else ""
         add_element(case, TAGS[check.outcome], text, message=message, type=check.cause or check.outcome)

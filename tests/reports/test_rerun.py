@@ -38,7 +38,7 @@ def test_the_printed_command_finds_the_same_and_leaves_the_stored_result_alone(p
     assert [check.id for check in record.findings] == ["pcie.host_to_device[gpu1]", "site.mount[node-/it's $HOME]"]
     for check in record.findings:
         assert command(record, [check]) in first.stdout.str().partition("1 passed")[0].partition("FAILURES")[2]
-    assert len(re.findall("Run it again: ", (latest / "junit.xml").read_text())) == 2
+    assert len(re.findall("Run again: ", (latest / "junit.xml").read_text())) == 2
     sku.unlink()
     plan.unlink()
 
