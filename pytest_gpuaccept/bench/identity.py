@@ -1,5 +1,7 @@
 """Who the node is, for the record."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from pytest_gpuaccept.bench.bench import Bench
@@ -8,10 +10,21 @@ from pytest_gpuaccept.bench.workers import TORCH_BUILD
 from pytest_gpuaccept.core.facts import FULL_MEMBER, Node
 from pytest_gpuaccept.core.text import printable, ranges
 from pytest_gpuaccept.record.folder import RunFolder
-from pytest_gpuaccept.record.model import DimmIdentity, DiskIdentity, NicIdentity, NodeIdentity, NumaIdentity, RackPlace
+from pytest_gpuaccept.record.model import (
+    DimmIdentity,
+    DiskIdentity,
+    GpuIdentity,
+    NicIdentity,
+    NodeIdentity,
+    NumaIdentity,
+    RackPlace,
+)
 from pytest_gpuaccept.rules.advice import is_vm
 from pytest_gpuaccept.rules.image import driver_version
-from pytest_gpuaccept.rules.parts import Port
+from pytest_gpuaccept.rules.links import is_c2c, shows_switch
+from pytest_gpuaccept.rules.parts import Gpu, Port
+from pytest_gpuaccept.rules.pcie_path import uplinks
+from pytest_gpuaccept.rules.pcie_tree import Endpoint
 from pytest_gpuaccept.rules.peer_traffic import acs_mode, iommu_modes
 from pytest_gpuaccept.rules.ports import is_outside_fabric
 from pytest_gpuaccept.rules.storage import storage_ports
@@ -21,9 +34,29 @@ def numa_node_of(port: Port) -> int | None:
     return port.nic.numa_node if port.nic and port.nic.numa_node is not None else port.expected_numa_node
 
 
-def _nic_identity(port: Port, node: Node) -> NicIdentity:
+def switches_above(end: Endpoint | None) -> tuple[str, ...] | None:
+    """Each by its upstream port. A root port is no switch."""
+    if end is None or end.hidden:
+        return None
+    return tuple(uplink.switch.address for uplink in reversed(uplinks([end])))
+
+
+def _gpu_identity(gpu: Gpu, end: Endpoint | None, gpus: Sequence[Gpu]) -> GpuIdentity:
+    identity, status = gpu.identity, gpu.status
+    identity.switches, identity.c2c, identity.nvswitch = switches_above(end), is_c2c(gpu), shows_switch(gpu)
+    if not identity.c2c:
+        identity.pcie_generation, identity.pcie_width = status.pcie_max_generation, status.pcie_width
+    identity.nvlinks = None if status.nvlinks is None else gpu.nvlinks_up
+    identity.nvlink_peers = tuple(other.name for other in gpus if other.pci_address in (status.nvlink_ends or ()))
+    return identity
+
+
+def _nic_identity(port: Port, node: Node, end: Endpoint | None = None) -> NicIdentity:
     slot = node.slots.get(port.pci_address or "")
     identity = NicIdentity(port.name, pci_address=port.pci_address, numa_node=numa_node_of(port), slot=slot)
+    identity.switches = switches_above(end)
+    if end and not end.hidden and (link := end.device.link):
+        identity.pcie_generation, identity.pcie_width = link.generation, link.width
     if nic := port.nic:
         identity.kind, identity.rate_gbit_per_s, identity.is_up = nic.kind, nic.rate_gbit_per_s, nic.is_up
         identity.firmware, identity.guid = nic.firmware, nic.guid
@@ -52,7 +85,7 @@ def _other_ports(bench: Bench) -> list[Port]:
 
 
 def node_identity(bench: Bench, sysroot: str | None) -> NodeIdentity:
-    node = bench.node
+    node, ends = bench.node, {end.name: end for end in bench.endpoints}
     software = {
         "container image": node.image.container_image,
         "os": node.image.os,
@@ -73,8 +106,8 @@ def node_identity(bench: Bench, sysroot: str | None) -> NodeIdentity:
         node.memory_bytes,
         sysroot,
         {name: version for name, version in software.items() if version},
-        [gpu.identity for gpu in bench.gpus],
-        [_nic_identity(port, node) for port in bench.ports],
+        [_gpu_identity(gpu, ends.get(gpu.name), bench.gpus) for gpu in bench.gpus],
+        [_nic_identity(port, node, ends.get(port.name)) for port in bench.ports],
         [NumaIdentity(numa.id, ranges(numa.cpus), numa.memory_bytes, list(numa.distances)) for numa in node.numa_nodes],
         None if node.nvme is None else len(node.nvme),
         acs=acs_mode(bench.endpoints),
@@ -88,6 +121,7 @@ def node_identity(bench: Bench, sysroot: str | None) -> NodeIdentity:
         bmc_version=bmc_version(bench),
         dimms=[DimmIdentity(**msgspec.structs.asdict(dimm)) for dimm in node.board.dimms if not is_vm(node)],
         other_nics=[_nic_identity(port, node) for port in _other_ports(bench)],
+        uplinks={each.switch.address: str(each.at_rest) for each in uplinks(bench.endpoints) if each.at_rest},
     )
 
 

@@ -101,6 +101,7 @@ class CheckBuilder:
             software_of=final.software_of,
             command=final.command and printable(final.command),
             needs=final.needs,
+            switches=tuple(dict.fromkeys(each.switch for each in final.parts or (final,) if each.switch)),
             note=final.note and printable(final.note[:_MAX_MESSAGE]),
         )
 

@@ -12,13 +12,13 @@ from pytest_gpuaccept.core.text import brief, counted, figure, some
 from pytest_gpuaccept.judge.clauses import is_shipped_name
 from pytest_gpuaccept.judge.measurement import misses
 from pytest_gpuaccept.record.contract import Clause, ClauseResult, ClauseState, Contract, requirement
-from pytest_gpuaccept.record.fleet import Fleet
+from pytest_gpuaccept.record.fleet import Fleet, ends_of
 from pytest_gpuaccept.record.headlines import headlines
 from pytest_gpuaccept.record.model import Check, Measurement, Outcome, Record
 from pytest_gpuaccept.spec.hosts import fold
 
 OTHER_CHECKS = Clause("checks", "no fault")
-RANK: dict[ClauseState, int] = {"met": 0, "warning": 1, "waived": 2, "not measured": 3, "not met": 4}
+_RANK: dict[ClauseState, int] = {"met": 0, "warning": 1, "waived": 2, "not measured": 3, "not met": 4}
 _OF_A_MISS: dict[Outcome, ClauseState] = {"failed": "not met", "waived": "waived", "warning": "warning"}
 
 
@@ -61,8 +61,8 @@ def _why_it_warns(check: Check, entry: Measurement) -> str:
 
 def _badness(seen: _Seen) -> tuple[int, float]:
     if seen.entry is None or seen.entry.value is None:
-        return RANK[seen.state], 0
-    return RANK[seen.state], -seen.entry.value if seen.entry.higher_is_better else seen.entry.value
+        return _RANK[seen.state], 0
+    return _RANK[seen.state], -seen.entry.value if seen.entry.higher_is_better else seen.entry.value
 
 
 def clause_of(entry: Measurement, clauses: Iterable[Clause]) -> Clause | None:
@@ -232,7 +232,7 @@ def contract_of(record: Record) -> Contract:
 
 def hosts_of(check: Check, fleet: Fleet) -> list[str]:
     """Of a check that is no one node's: those of its link or its job. Empty if it is about the run itself."""
-    if ends := check.link_ends:
+    if ends := ends_of(check):
         return ends
     return next((task.hosts for task in fleet.tasks if task.check and task.check.id == check.id), [])
 

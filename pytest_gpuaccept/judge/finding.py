@@ -36,6 +36,7 @@ class Finding(Struct, frozen=True):
     note: str | None = None  # To be said beside the verdict.
     command: str | None = None  # That repeats a wrong answer. The action says it too.
     subject: str | None = None  # Tells it from others of the same check and fault, such as two sensors.
+    switch: str | None = None  # The address of the PCIe switch whose uplink is at fault.
     parts: tuple["Finding", ...] = ()  # Those that `worst` made it of, without the plain passes.
 
     @property

@@ -23,7 +23,7 @@ from pytest_gpuaccept.record.folder import JUNIT, REPORT, RUN_FILES, write_named
 from pytest_gpuaccept.record.model import Check, Record
 from pytest_gpuaccept.record.verdict import regroup
 from pytest_gpuaccept.reports import terminal
-from pytest_gpuaccept.reports.certificate import render_certificate, render_page
+from pytest_gpuaccept.reports.certificate import render_certificate, render_page, style, without_indents
 from pytest_gpuaccept.reports.prometheus import render_textfile
 from pytest_gpuaccept.runs.writing import Publisher, Render
 
@@ -33,6 +33,7 @@ _STATUSES = {
     "failed": ("failed", "F", ("FAILED", {"red": True})),
 }
 _REPORTS_EVERY_S = 15
+_VIEWPORT = '<meta name="viewport" content="width=device-width, initial-scale=1">'
 _STAND_IN = re.compile(r'<p id="certificate">[^<]*</p>')
 
 
@@ -49,7 +50,7 @@ def _without_secrets(table: re.Match[str]) -> str:
     data, secrets = json.loads(html.unescape(table[0])), secret_values()
     data["tests"] = {str(n): _hidden(rows, secrets) for n, rows in enumerate(data["tests"].values())}
     data |= {key: _hidden(data[key], secrets) for key in ("title", "environment") if key in data}
-    return html.escape(json.dumps(data))
+    return html.escape(json.dumps(data, separators=(",", ":")))
 
 
 def clash(option: str, copy: Path | None, folder: Path, own_files: Iterable[str], same: str = "") -> BadInput | None:
@@ -82,10 +83,11 @@ class Outputs:
         if not self.embedded:
             return render_page(record, sha256)
         page = (self._publisher.folder.path / REPORT).read_bytes().decode(errors="replace")
-        title = f'<title id="head-title">{html.escape(record.summary)}</title>'
-        page = re.sub(r"<title.*?</title>", lambda _: title, page, count=1)
+        title = f'<title id="head-title">{html.escape(record.summary)}</title>{_VIEWPORT}'
+        page = re.sub(r"<title.*?</title>", lambda _: title, without_indents(page), count=1)
         page = re.sub(r'(?<=data-jsonblob=")[^"]*', _without_secrets, page)
-        return _STAND_IN.sub(lambda _: render_certificate(record, sha256), page, count=1).encode(errors="replace")
+        certificate = f"<style>{style('pytest_html.css')}</style>{render_certificate(record, sha256)}"
+        return _STAND_IN.sub(lambda _: certificate, page, count=1).encode(errors="replace")
 
     def print_verdict(self, unsealed: str | None) -> None:
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):

@@ -9,6 +9,7 @@ from typing import Any
 import pynvml
 
 from pytest_gpuaccept.core.facts import Fabric, FabricSummary, FabricSymptom, Tray
+from pytest_gpuaccept.core.text import pci_address
 from pytest_gpuaccept.probes import nvml_query as query
 from pytest_gpuaccept.probes.nvml_fabric_info import fabric_info
 from pytest_gpuaccept.probes.nvml_query import UNSUPPORTED, Handle, field_values, gap_of, get, new_struct
@@ -123,12 +124,15 @@ def _nvlinks_end_at_switch(gpu: Handle) -> bool:
     return True
 
 
-def _nvlink_peers(gpu: Handle) -> int:
-    """How many devices its links lead to. One whose address is hidden cannot be distinguished from the others."""
+def _nvlink_ends(gpu: Handle) -> tuple[str, ...]:
+    """A device whose address is hidden cannot be distinguished from the others."""
     ends = {get("NvLinkRemotePciInfo", gpu, link).busId for link in _nvlinks_up(gpu)}
     if any(not end or end.upper().startswith("FFFF") for end in ends):
         raise pynvml.NVMLError(UNSUPPORTED)
-    return len(ends)
+    try:
+        return tuple(sorted(map(pci_address, ends)))
+    except ValueError:
+        raise pynvml.NVMLError(UNSUPPORTED) from None
 
 
 def _nvlink_errors(gpu: Handle) -> dict[str, int]:
@@ -190,7 +194,7 @@ def _tray(gpu: Handle) -> Tray:
 LINK_READINGS: dict[str, Callable[[Handle], Any]] = {
     "nvlinks": _nvlinks,
     "nvlinks_end_at_switch": _nvlinks_end_at_switch,
-    "nvlink_peers": _nvlink_peers,
+    "nvlink_ends": _nvlink_ends,
     "nvlink_errors": _nvlink_errors,
     "nvlink_bit_error_rates": _nvlink_bit_error_rates,
     "fabric": _fabric,

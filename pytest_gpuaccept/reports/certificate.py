@@ -1,20 +1,28 @@
 """The certificate: one HTML file that needs nothing else, and prints."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 
 from pytest_gpuaccept.core import text
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.judge.contract import contract_of
-from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
-from pytest_gpuaccept.record.verdict import outcome_counts
-from pytest_gpuaccept.reports import charts, findings, signing, telemetry, wear, wording
+from pytest_gpuaccept.record.model import Check, Measurement, Record
+from pytest_gpuaccept.record.verdict import gpus_words, outcome_counts, tone, verdict_words
+from pytest_gpuaccept.reports import answer, charts, findings, signing, telemetry, wear, wording
+from pytest_gpuaccept.reports.part_states import PartStates
+from pytest_gpuaccept.reports.picture import picture_of
+from pytest_gpuaccept.reports.plain_names import plain_name
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.metrics import METRICS
 from pytest_gpuaccept.spec.wear import WEAR
+
+_TEMPLATES = Path(__file__).with_name("templates")
+_MOST_REMARKS = 4  # Beside the verdict. The others are among the notes.
 
 
 @dataclass
@@ -24,6 +32,10 @@ class Chart:
     metric: str
     check: str
     bars: list[tuple[Check, Measurement]] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return plain_name(self.metric)
 
     @property
     def meaning(self) -> str:
@@ -49,18 +61,6 @@ def _bar_charts(record: Record) -> list[Chart]:
     return sorted(found.values(), key=lambda chart: not any(entry.judged for _, entry in chart.bars))
 
 
-def _states(record: Record) -> dict[str, str]:
-    """Each component's worst outcome. What only follows from a fault elsewhere does not count against it."""
-    states: dict[str, str] = {}
-    for check in sorted(record.checks, key=lambda check: SEVERITY[check.outcome]):
-        if not (check.consequence_of and check.blocked) and not (check.not_examined and check.outcome == "warning"):
-            states[check.component] = "not measured" if check.blocked and check.outcome == "skipped" else check.outcome
-    for check in record.checks:
-        if check.blocked and check.is_bad and states.get(check.component, "passed") in ("passed", "skipped"):
-            states[check.component] = "not measured"
-    return states
-
-
 def _by_check(record: Record) -> dict[str, list[Check]]:
     checks: dict[str, list[Check]] = {}
     for check in record.checks:
@@ -69,16 +69,27 @@ def _by_check(record: Record) -> dict[str, list[Check]]:
 
 
 @cache
+def style(*names: str) -> Markup:
+    """Those style sheets, without their comments and the room that makes them readable."""
+    sheets = "".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in names)
+    return Markup(re.sub(r"/\*.*?\*/|\s*([{};])\s*|([:,]) ", r"\1\2", sheets).replace(";}", "}"))
+
+
+@cache
 def _templates() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    loader = jinja2.FileSystemLoader(_TEMPLATES)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"figure": text.figure, "size": text.binary_size, "duration": text.duration}
     environment.filters["lapse"] = text.lapse
     environment.globals |= {"wording": wording, "charts": charts, "brief": text.brief, "some": text.some}
-    environment.globals |= {"signing": signing, "findings": findings, "fold": fold}
+    environment.globals |= {"signing": signing, "findings": findings, "fold": fold, "counted": text.counted}
     return environment
+
+
+def without_indents(page: str) -> str:
+    return re.sub(r"\n\s+", "\n", page)
 
 
 def render_template(name: str, /, **values: object) -> str:
@@ -86,25 +97,42 @@ def render_template(name: str, /, **values: object) -> str:
 
 
 def render_certificate(record: Record, sha256: str = "") -> str:
-    """A fragment with its own styles. `sha256` is that of the final result.json. Without it there is nothing to sign."""
-    return render_template(
+    """A fragment with its own styles. Without the `sha256` of the final result.json, there is nothing to sign."""
+    cards = answer.cards((check for check in record.findings if not check.is_gap), record)
+    urgent = wording.urgent_remarks(record)[:_MOST_REMARKS]
+    bar_charts = _bar_charts(record)
+    has_figures = bar_charts or record.telemetry or record.burn_in
+    page = render_template(
         "certificate.html",
+        style=style("certificate.css", "node.css", *(["node_figures.css"] if has_figures else [])),
         record=record,
         sha256=sha256,
         node=record.node,
+        verdict=verdict_words(record),
+        tone=tone(record),
+        gpus=gpus_words(record),
+        cards=cards,
+        to_see=answer.parts_to_see(cards),
+        urgent=urgent,
+        not_examined=wording.not_examined(record),
+        picture=picture_of(record),
+        gauges=answer.gauges(record),
+        notes=[*(line for line in wording.remarks(record) if line not in urgent), *wording.coverage(record)],
+        gaps=findings.merged(check for check in record.findings if check.is_gap),
+        states=PartStates(record),
         contract=contract_of(record),
         grants=signing.grants((record.node.hostname, check) for check in record.checks),
         tally=outcome_counts(record),
-        bar_charts=_bar_charts(record),
+        bar_charts=bar_charts,
         wear=wear,
         wear_tables=wear.tables(record),
         plots=telemetry.plots(record),
         burn_in_plots=telemetry.burn_in_plots(record),
         device_colours=telemetry.device_colours,
         event_colours=telemetry.EVENT_COLOURS,
-        states=_states(record),
         by_check=_by_check(record),
     )
+    return without_indents(page)
 
 
 def render_page(record: Record, sha256: str = "") -> bytes:

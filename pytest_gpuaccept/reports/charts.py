@@ -46,7 +46,7 @@ def ticks(top: float, most: int) -> list[float]:
     return [n * step for n in range(math.floor(top / step + 1e-9) + 1)]
 
 
-def _limits(of: Measurement | Distribution) -> list[tuple[str, float]]:
+def limits_of(of: Measurement | Distribution) -> list[tuple[str, float]]:
     """Those that are set, each with the class of its mark."""
     kinds = ("warns", of.warn), ("fails", of.min), ("fails", of.max)
     return [(kind, limit) for kind, limit in kinds if limit is not None]
@@ -54,6 +54,13 @@ def _limits(of: Measurement | Distribution) -> list[tuple[str, float]]:
 
 def axis_top(values: Iterable[float]) -> float:
     return 1.06 * (max(values, default=0) or 1)
+
+
+def _corners(points: Sequence[tuple[float, float]]) -> Iterator[tuple[float, float]]:
+    """Of a level stretch, only its two ends."""
+    for _, level in groupby(points, lambda point: point[1]):
+        first, *rest = level
+        yield from (first, *rest[-1:])
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,8 @@ class Frame:
         steps = []
         for known, run in groupby(zip(line.xs, line.ys, strict=True), lambda point: point[1] is not None):
             if known:  # With round caps, the closing "h0" shows a point that stands alone.
-                steps.append("M" + " ".join(f"{self._x(x):.1f},{bottom - (y or 0) * scale:.1f}" for x, y in run) + "h0")
+                points = _corners([(x, round(bottom - (y or 0) * scale, 1)) for x, y in run])
+                steps.append("M" + " ".join(f"{self._x(x):.1f},{y:g}" for x, y in points) + "h0")
         style = f"fill:none;stroke:{line.colour};stroke-width:1.3;stroke-linecap:round;stroke-linejoin:round"
         return tag("path", tag("title", line.name), d="".join(steps), style=style)
 
@@ -165,12 +173,11 @@ def _bar(check: Check, entry: Measurement, scale: float) -> Iterator[Markup]:
     if len(entry.samples) > 1:
         low, high = max(min(entry.samples) * scale, 0), min(max(entry.samples) * scale, 204)
         yield tag("line", class_="range", x1=low, x2=high, y1=7.5, y2=7.5)
-    for kind, limit in _limits(entry):
+    for kind, limit in limits_of(entry):
         if limit >= 0:
             yield tag("line", class_=kind, x1=limit * scale, x2=limit * scale, y2=15)
     shown = "-" if entry.value is None else figure(entry.value)
-    weight = "normal" if check.outcome == "passed" else "bold"
-    yield tag("text", f"{shown}*" if entry.attempts else shown, x=252, y=11, text_anchor="end", font_weight=weight)
+    yield tag("text", f"{shown}*" if entry.attempts else shown, x=252, y=11)
 
 
 def bars(metric: str, rows: Sequence[tuple[Check, Measurement]], label: Callable[[Check], str]) -> Markup:
@@ -179,11 +186,11 @@ def bars(metric: str, rows: Sequence[tuple[Check, Measurement]], label: Callable
     groups = []
     for n, (check, entry) in enumerate(rows):
         name = label(check)
-        content = tag("text", name if len(name) <= 11 else f"{name[:10]}~", x=-5, y=11, text_anchor="end")
+        content = tag("text", name if len(name) <= 11 else f"{name[:10]}~", x=-5, y=11)
         content += Markup("").join(_bar(check, entry, scale))
         state = "passed unjudged" if check.outcome == "passed" and not entry.judged else check.outcome
         groups.append(tag("g", content, class_=f"is-{state}", transform=f"translate(66 {15 * n})"))
-    return svg(metric, 320, 15 * len(rows), groups)
+    return svg(metric, 320, 15 * len(rows), groups, class_="bars")
 
 
 def histogram(of: Distribution) -> Markup:
@@ -196,7 +203,7 @@ def histogram(of: Distribution) -> Markup:
             height, title = 3 + 49 * math.sqrt(count / max(of.bins)), tag("title", str(count))
             parts.append(tag("rect", title, class_="bin", x=10 + 6.5 * n, y=58 - height, width=6, height=height))
     parts.append(tag("line", class_="grid", x1=10, x2=270, y1=58, y2=58))
-    parts += [tag("line", class_=kind, x1=x(limit), x2=x(limit), y1=2, y2=62) for kind, limit in _limits(of)]
+    parts += [tag("line", class_=kind, x1=x(limit), x2=x(limit), y1=2, y2=62) for kind, limit in limits_of(of)]
     for each in of.outliers[:60]:
         title = tag("title", f"{each.hostname} {each.component}: {figure(each.value)}")
         parts.append(tag("circle", title, class_="odd", cx=x(each.value), cy=65, r=3))

@@ -120,7 +120,7 @@ _METRICS = {
 
 
 def plain_name(key: str) -> str:
-    """Of a key or a metric. The meaning of a model's throughput or of wear is plain already. A site's keeps its name."""
+    """Of a key or a metric. The meanings of training and wear are plain already. A site's metric keeps its name."""
     if name := KEYS.get(key) or _METRICS.get(key):
         return name
     return METRICS[key].meaning if key in METRICS else key

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pytest_gpuaccept.core.text import brief, counted, some
-from pytest_gpuaccept.judge.contract import RANK
 from pytest_gpuaccept.judge.measurement import misses
 from pytest_gpuaccept.record.contract import Clause, ClauseResult, Contract
 from pytest_gpuaccept.record.model import Check, Waived
 from pytest_gpuaccept.reports.plain_names import plain_name
 from pytest_gpuaccept.spec.hosts import fold
+
+_ORDER = ("not met", "warning", "waived", "not measured")
 
 
 class Grant(NamedTuple):
@@ -29,7 +30,7 @@ def title(clause: Clause) -> str:
 
 def sections(contract: Contract) -> list[tuple[str, list[ClauseResult]]]:
     """The rows under their headings, of which the first is empty. What was not met leads, worst first."""
-    unmet = sorted((row for row in contract.results if row.state != "met"), key=lambda row: -RANK[row.state])
+    unmet = sorted((row for row in contract.results if row.state != "met"), key=lambda row: _ORDER.index(row.state))
     met = [row for row in contract.results if row.state == "met"]
     shipped = "Limits that come with gpuaccept" + ("" if contract.lists_inventory else ", or from the SKU")
     found = [

@@ -1,6 +1,8 @@
 """The elements and colours of which every chart is made."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import starmap
 
 from markupsafe import Markup, escape
 
@@ -9,13 +11,16 @@ COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7a4fb0", "#8
 RED, INK, SOFT, GRID, PALE, WASH = "#b3261e", "#1c2430", "#5b6675", "#d9dee5", "#b9c1cc", "#eef1f5"
 
 
+@lru_cache(maxsize=512, typed=True)  # Most of them come again and again.
+def _attribute(key: str, value: object) -> str:
+    shown = f"{value:.1f}".removesuffix(".0") if isinstance(value, float) else escape(value)
+    return f' {key.replace("_", "-").rstrip("-")}="{shown}"'
+
+
 def tag(name: str, content: str = "", /, **attributes: object) -> Markup:
     """Content and values are escaped, unless they are Markup."""
-    spelled = ""
-    for key, value in attributes.items():
-        shown = f"{value:.1f}" if isinstance(value, float) else escape(value)
-        spelled += f' {key.replace("_", "-").rstrip("-")}="{shown}"'
-    return Markup(f"<{name}{spelled}>{escape(content)}</{name}>")
+    spelled = "".join(starmap(_attribute, attributes.items()))
+    return Markup(f"<{name}{spelled}>{escape(content)}</{name}>" if content else f"<{name}{spelled}/>")
 
 
 def text(words: str, x: float, y: float, anchor: str = "start", colour: str = SOFT, **more: object) -> Markup:

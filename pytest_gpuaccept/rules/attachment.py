@@ -31,7 +31,8 @@ def found_links(node: Node, sku: Sku, gpus: Sequence[Gpu]) -> dict[str, Links]:
         status = gpu.status
         nvlinks = max(counts) if switched else nvlinks
         to_the_host = status.pcie_max_generation, status.pcie_width
-        return Links(*to_the_host, False, nvlinks, switched, len(gpus), status.nvlink_peers, of_the_host)
+        peers = len(status.nvlink_ends) if status.nvlink_ends else status.nvlink_peers
+        return Links(*to_the_host, False, nvlinks, switched, len(gpus), peers, of_the_host)
 
     whole = of(present[0], min(counts)) if present else Links()
     return {gpu.name: of(gpu, gpu.nvlinks_up) for gpu in gpus} | {"node": whole}

@@ -6,6 +6,8 @@ Healthy servers have many links below their best rate. What counts is whether a 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.core.facts import PciDevice, PciLink
 from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.judge.finding import Finding, failed, noted, passed, skipped, warning, worst
@@ -127,7 +129,8 @@ def _judged(measured: list[tuple[Uplink, PciLink]], sku: Sku, fault: str) -> dic
     findings = {}
     for uplink, link in measured:
         others = [theirs for other, theirs in measured if other is not uplink and other.kind == uplink.kind]
-        findings[uplink.switch.address] = _uplink(uplink, link, others, sku, fault)
+        found = _uplink(uplink, link, others, sku, fault)
+        findings[uplink.switch.address] = replace(found, switch=uplink.switch.address) if found.is_bad else found
     return findings
 
 
@@ -171,7 +174,8 @@ def uplinks_at_rest(ends: Sequence[Endpoint], sku: Sku) -> Finding:
     findings = [without_uplinks(ends) or _summary(_at_rest(every, sku), every)]
     for uplink in every:
         name = f"{uplink}, above {some(end.name for end in uplink.behind)},"
-        findings += _fatal_errors(name, (uplink.port, uplink.switch), _RESEAT_UPLINK, "pcie-uplink")
+        fatal = _fatal_errors(name, (uplink.port, uplink.switch), _RESEAT_UPLINK, "pcie-uplink")
+        findings += [replace(found, switch=uplink.switch.address) for found in fatal]
     return worst(findings)
 
 

@@ -41,7 +41,7 @@ Render = Callable[[Record, str], bytes]  # The page, from a record and the SHA-2
 def _printable(value: object) -> object:
     if isinstance(value, dict):
         return {printable(key): _printable(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_printable(item) for item in value]
     return printable(value) if isinstance(value, str) else value
 
@@ -95,7 +95,9 @@ class Publisher:
         self._write(RESULT, content, None)
         return hashlib.sha256(content).hexdigest() if has_ended else ""
 
-    def save_all(self, record: Record | None = None, exit_code: int | None = None, render: Render = render_page) -> None:
+    def save_all(
+        self, record: Record | None = None, exit_code: int | None = None, render: Render = render_page
+    ) -> None:
         sha256 = self.save_record(record, exit_code)
         self._write(JUNIT, render_junit(record or self.record), self.junit_copy)
         self.save_page(render(record or self.record, sha256))

@@ -1,6 +1,8 @@
 """What NVML says of a healthy simulated GPU at rest."""
 
 import uuid
+from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 from pytest_gpuaccept.spec.sku import Sku
@@ -10,6 +12,7 @@ _BLACKWELL = (10, 0)
 _WITH_HBM = ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0), (10, 3))  # By compute capability.
 MEMORY_TEMPERATURE = "Field:82"
 _GPU_END, _SWITCH_END = 0, 2
+_MOST_NVLINKS = 18
 _NO_BIT_ERRORS = 15 << 8 | 255
 _NVLINK_5_FIELDS = {f"Field:{field}": 0 for field in (*range(206, 216), 219, 221)}
 _NVLINK_5_FIELDS |= {"Field:220": _NO_BIT_ERRORS, "Field:222": _NO_BIT_ERRORS}
@@ -52,6 +55,24 @@ def _capability(sku: Sku) -> tuple[int, int]:
 
 def nvlink_table(up: int, of: int) -> dict[str, Any]:
     return {f"NvLinkState:{link}": int(link < up) for link in range(of)}
+
+
+def _peers(sku: Sku, index: int, count: int) -> list[int]:
+    """Of a GPU with no switch: all others on a board of four, those of a hybrid cube mesh, or its bridge's."""
+    assert sku.gpu_model
+    peers = sku.gpu_model.nvlink_peers(count)
+    if is_switched(sku):
+        return []
+    if count == peers + 1:
+        return [other for other in range(count) if other != index]
+    if (count, peers) == (8, 4):
+        return [index ^ bits for bits in (3, 4, 1, 2)]
+    return [index ^ 1] if peers == 1 and count % 2 == 0 else []
+
+
+def far_ends(sku: Sku, index: int, addresses: Sequence[str]) -> dict[str, Any]:
+    ends = [{"busId": addresses[peer].upper().zfill(16)} for peer in _peers(sku, index, len(addresses))]
+    return {f"NvLinkRemotePciInfo:{link}": end for link, end in zip(range(_MOST_NVLINKS), cycle(ends))}
 
 
 def identity(sku: Sku, index: int, seed: str) -> dict[str, str]:

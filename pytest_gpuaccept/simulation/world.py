@@ -14,7 +14,7 @@ from pytest_gpuaccept.core.text import parse_ranges
 from pytest_gpuaccept.loads.model import Details
 from pytest_gpuaccept.simulation import racks
 from pytest_gpuaccept.simulation.figures import Figures
-from pytest_gpuaccept.simulation.nvml_tables import MEMORY_TEMPERATURE, designed_link, identity, idle_table
+from pytest_gpuaccept.simulation.nvml_tables import MEMORY_TEMPERATURE, designed_link, far_ends, identity, idle_table
 from pytest_gpuaccept.spec.gpu_model import PCIE_GB_PER_S_PER_LANE, GpuModel, load_gpu_model
 from pytest_gpuaccept.spec.metrics import METRICS
 from pytest_gpuaccept.spec.sku import Sku
@@ -176,10 +176,11 @@ def _gpus(sku: Sku, numa_count: int, seed: str) -> list[SimulatedGpu]:
     if count and sku.gpu_model is None:
         raise BadInput(f"--gpuaccept-simulate: SKU {sku.name} names no GPU model. Add gpus.model to it.")
     made = []
-    for n in range(count):
-        address = gpus.pci[n] if gpus.pci else f"0000:{0x10 + n:02x}:00.0"
+    addresses = [gpus.pci[n] if gpus.pci else f"0000:{0x10 + n:02x}:00.0" for n in range(count)]
+    for n, address in enumerate(addresses):
         numa_node = gpus.numa[n] if gpus.numa else n * numa_count // count
         idle = idle_table(sku, address) | identity(sku, n, seed) | racks.nvml_table(sku, seed)
+        idle |= far_ends(sku, n, addresses)
         idle["VbiosVersion"] = allowed_version(sku.declared.firmware.vbios, idle["VbiosVersion"])
         gpu = SimulatedGpu(f"gpu{n}", address=address, numa_node=numa_node, driver="nvidia")
         gpu.idle, gpu.loading = idle, _loaded(idle, n)

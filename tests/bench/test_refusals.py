@@ -81,8 +81,8 @@ def test_a_refusal_is_said_beside_the_verdict_and_no_strict_run_passes(refusing,
     assert run.code != 0 and run.record["causes"] in (["image"], ["setup"]), run.output
     note = next((note for note in run.record["notes"] if "An installed tool gave no result" in note), "")
     assert tool in note and words in note, run.output
-    header = html.unescape(re.sub(r"<[^>]*>", "", run.html.partition("<header")[2].partition("</header>")[0]))
-    assert words in header
+    first_screen = run.html.partition("<header")[2].partition("<h2")[0]
+    assert words in html.unescape(re.sub(r"<[^>]*>", "", first_screen))
     assert "".join(note.split()) in "".join(run.output.split())
 
 

@@ -197,9 +197,14 @@ def test_errors_grow_from_zero_and_a_counter_that_stops_answering_is_an_error():
 
 @pytest.mark.parametrize(
     ("ends", "peers"),
-    [(["00000000:02:00.0"], 1), (["00000000:02:00.0", "00000000:03:00.0"], 2), (["FFFFFFFF:FF:FF.0"], None)],
+    [
+        (["00000000:02:00.0"], ("0000:02:00.0",)),
+        (["00000000:B3:00.0", "00000000:02:00.0"], ("0000:02:00.0", "0000:b3:00.0")),
+        (["FFFFFFFF:FF:FF.0"], None),
+        (["no address"], None),
+    ],
 )
-def test_the_peers_at_the_far_ends_of_the_nvlinks_are_counted(status, ends, peers):
+def test_the_peers_at_the_far_ends_of_the_nvlinks_are_read(status, ends, peers):
     table = {f"NvLinkRemotePciInfo:{link}": {"busId": ends[link % len(ends)]} for link in range(18)}
 
-    assert status(table).nvlink_peers == peers
+    assert status(table).nvlink_ends == peers

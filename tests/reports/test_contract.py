@@ -17,15 +17,21 @@ from pytest_gpuaccept.record.model import (
     NicIdentity,
     NodeIdentity,
     Record,
+    Remark,
     SkuIdentity,
     Waived,
     read_record,
 )
+from pytest_gpuaccept.record.seal import sha256_of
 from pytest_gpuaccept.record.signature import fingerprint
 from pytest_gpuaccept.reports.certificate import render_certificate
 from pytest_gpuaccept.reports.claim import claims, record_between_nodes, render_claims, render_claims_text
 from pytest_gpuaccept.reports.fleet_page import render_fleet_page
-from pytest_gpuaccept.spec.sku import load_sku_file
+from pytest_gpuaccept.reports.plain_names import plain_name
+from pytest_gpuaccept.reports.signing import sections
+from pytest_gpuaccept.spec.flat import flattened
+from pytest_gpuaccept.spec.metrics import METRICS
+from pytest_gpuaccept.spec.sku import load_sku, load_sku_file
 from pytest_gpuaccept.spec.sku_file import SkuFile
 from tests.helpers.workspace import A100, RECORDS
 
@@ -75,6 +81,55 @@ def rows(contract):
 )
 def test_a_limit_is_met_only_if_every_part_was_judged(second, row):
     assert rows(contract_of(record(copy("gpu0", 55), second)))["pcie.h2d"] == row
+
+
+@pytest.mark.parametrize(
+    ("check", "why"),
+    [
+        (copy("gpu1", 46, "warning"), "warns below 50"),
+        (copy("gpu1", 51, "warning", besides_limits=[Remark("warning", "", by_siblings=True)]), "behind its siblings"),
+    ],
+)
+def test_a_row_whose_figure_warned_says_why_and_leads_those_that_were_met(check, why):
+    contract = contract_of(record(links("gpu1", 18), check, clauses=(LINKS, H2D)))
+
+    [(_, [first]), (_, others)] = sections(contract)
+
+    assert (first.clause, first.state, first.why_it_warns) == (H2D, "warning", why)
+    assert [row.state for row in others] == ["met", "met"]
+
+
+def test_every_metric_has_a_plain_name_of_its_own():
+    names = [plain_name(metric) for metric in METRICS]
+
+    assert len(set(names)) == len(names) and not set(names) & set(METRICS)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_own"),
+    [
+        (None, False),
+        (f"name: ours\nextends: {A100}", True),
+        (f"name: {A100}\nextends: {A100}\ncpu: {{count: 8}}", True),
+    ],
+)
+def test_a_sku_and_the_copy_that_a_fleets_node_gets_are_the_users_own_alike(tmp_path, text, is_own):
+    (file := tmp_path / "sku.yaml").write_text(text or "")
+    sku = load_sku(str(file) if text else A100)
+    (copied := tmp_path / "copy.yaml").write_text(flattened(sku))
+
+    assert sku_identity(sku).is_own is sku_identity(load_sku(str(copied))).is_own is is_own
+
+
+@pytest.mark.parametrize(
+    ("is_own", "signer", "sha256", "is_signed"),
+    [(False, None, "abc", False), (True, None, "abc", True), (False, "SHA256:k", "abc", True), (True, None, "", False)],
+)
+def test_the_lines_to_sign_take_an_own_sku_or_a_key_and_a_final_result(is_own, signer, sha256, is_signed):
+    own = record(copy("gpu0", 55), signer=signer)
+    own.sku.is_own = is_own
+
+    assert ("For the buyer" in render_certificate(own, sha256)) is is_signed
 
 
 def test_what_no_check_judged_or_was_left_out_is_not_met():
@@ -195,8 +250,9 @@ def test_identical_findings_are_one_and_the_fault_comes_before_the_next_step():
     nodes = [FleetNode(hostname=host, verdict="rejected", findings=own.findings) for host in ("n1", "n2")]
     fleet = Fleet(nodes=nodes, counts=Counter(rejected=2))
 
-    for whole in (render_certificate(own), render_fleet_page(fleet).decode()):
-        page = whole.partition("Findings</h2>")[2].partition("<h2")[0]
+    node_page, fleet_page = render_certificate(own), render_fleet_page(fleet).decode()
+    for rest in (node_page.partition('id="findings"')[2], fleet_page.partition("Findings</h2>")[2]):
+        page = rest.partition("<h2")[0]
         assert page.count("It is corrupt.") == page.count("Return it.") == 1
         assert page.index("gpu0, gpu1") < page.index("It is corrupt.") < page.index("Return it.")
     assert [claim.heading for claim in claims(own)] == ["health.inforom[gpu0, gpu1]"]
@@ -236,12 +292,14 @@ def test_every_key_of_a_sku_is_a_clause_that_some_check_judges(workspace):
     results = contract_of(read_record(run.folder / "result.json")).results
 
     inventory = {row.clause.key: row.state for row in results if not row.clause.is_limit}
+    assert all(plain_name(key) != key for key in inventory)
     assert inventory == dict.fromkeys({"checks", *keys} - {"disks.path", "memory.tolerance"}, "met")
     assert [row.state for row in results if row.clause.is_limit and not row.clause.shipped] == ["waived"]
     signer = fingerprint(" ".join((workspace.path / "key.pub").read_text().split()[:2]))
-    order = ["with 1 waiver", "clause 3.2", "Head of operations", "Four &lt;b&gt;", "Order 4711", signer]
-    places = [run.html.index(word, run.html.index("<article")) for word in (*order, "For the vendor", "Findings</h2>")]
-    assert places == sorted(places)
+    order = ["with 1 waiver", "Head of operations", 'id="contract"', "Waivers</h2>", "The undersigned"]
+    order += [sha256_of(run.folder / "result.json"), "Four &lt;b&gt;", "Order 4711", signer, "For the vendor"]
+    places = [run.html.index(word, run.html.index("<article")) for word in order]
+    assert places == sorted(places) and "clause 3.2" in run.html
     node = run.record["node"]
     for fact in (node["chassis_serial"], node["board_serial"], node["nics"][1]["guid"], node["disks"][1]["serial"]):
         assert fact in run.html
@@ -251,6 +309,7 @@ def test_every_key_of_a_sku_is_a_clause_that_some_check_judges(workspace):
     again = workspace.cli("verify", "out", "--rejudge", "more.yaml", "--out", "again", out="again")
     table = rows(contract_of(read_record(again.folder / "result.json")))
     assert (table["gpus.pcie_width"][0], table["cpu.count"][0], again.record["signer"]) == ("not measured", "met", None)
+    assert sha256_of(again.folder / "result.json") in again.html.partition("The undersigned")[2]
 
 
 def test_the_clauses_are_what_the_file_asks_for(tmp_path):

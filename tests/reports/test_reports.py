@@ -8,6 +8,7 @@ import xmlschema
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.record.model import read_record
+from pytest_gpuaccept.record.seal import sha256_of
 from pytest_gpuaccept.reports.certificate import render_certificate
 from pytest_gpuaccept.reports.junit import render_junit
 
@@ -76,18 +77,19 @@ def test_the_certificate_is_embedded_in_order_and_needs_no_other_file(gpuaccept)
     order = [
         "SIMULATED",
         "REJECTED",
-        "Contract</h2>",
-        run.record["sku"]["sha256"],
-        "For the buyer",
-        "Findings</h2>",
-        "Node</h2>",
-        "Topology</h2>",
+        "serial SIM0000000003",
+        "Next:",
+        "Run it again:",
+        "The node</h2>",
+        "Headline figures</h2>",
+        'id="contract"',
+        "Inventory</h2>",
         "Measurements</h2>",
         'id="results-table"',
     ]
     places = [run.html.index(word, run.html.index("<article")) for word in order]
 
-    assert places == sorted(places)
+    assert places == sorted(places) and "For the buyer" not in run.html
     assert all(gpu["uuid"] in page.text and gpu["serial"] in page.text for gpu in run.record["node"]["gpus"])
     assert not [each for each in page.attributes if each[2] and (each[1] == "src" or each[:2] == ("link", "href"))]
     metrics = [entry["metric"] for check in run.checks.values() for entry in check["measurements"]]
@@ -106,7 +108,7 @@ def test_the_users_own_reports_get_the_same_content_and_all_comes_from_the_recor
         == (run.folder / "junit.xml").read_bytes()
         == render_junit(record)
     )
-    assert render_certificate(record) in run.html
+    assert render_certificate(record, sha256_of(run.folder / "result.json")) in run.html
 
 
 @pytest.mark.parametrize("option", ["--junitxml", "--html", "--gpuaccept-textfile"])

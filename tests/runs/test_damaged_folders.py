@@ -215,6 +215,7 @@ def test_a_node_that_the_fabric_rejects_is_rejected_wherever_its_folder_goes(cli
 
     assert read_record(folder / "result.json").verdict == "rejected" and not inspect(folder).problems
     assert "REJECTED" in (folder / "report.html").read_text() and "<failure" in (folder / "junit.xml").read_text()
+    assert inspect(folder).sums["result.json"] in (folder / "report.html").read_text()
     assert read_record(folder / "evidence/own-result.json").verdict == "accepted"
     assert not passes(cli, home, folder) and not passes(cli, home, folder.parent)
     assert "REJECTED" in cli("bundle", folder, "--out=b.tar.gz").output

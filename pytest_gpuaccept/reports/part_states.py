@@ -1,0 +1,89 @@
+"""What became of each part of a node, and of its links."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
+
+# The last part of a fault's key, which says where it lies. See `fault_of`.
+HOST_LINK, NVLINK = "pcie", "nvlink"
+_BETWEEN_GPUS = ("fabric", "nvswitch", "node:nvlink", "node:nccl")
+_MARKS = {"passed": "✓", "failed": "✕", "error": "?", "warning": "!", "waived": "!"}
+_OF_THE_IMAGE = {"image": " (image)", "setup": " (setup)"}
+
+
+class State(NamedTuple):
+    kind: str = "passed"  # An outcome, "affected" or "unknown". It chooses the colour.
+    words: str = ""  # Empty where all is well.
+
+    @property
+    def mark(self) -> str:
+        return _MARKS.get(self.kind, "")
+
+
+_UNKNOWN = State("unknown", "not measured")
+_AFFECTED = State("affected", "affected")
+
+
+def state_of(checks: Iterable[Check]) -> State:
+    """By the worst of them. A part that the image keeps from working must not look broken."""
+    worst = max(checks, key=lambda check: SEVERITY[check.outcome], default=None)
+    if worst is None or worst.outcome in ("passed", "skipped"):
+        return State()
+    return State(worst.outcome, worst.status + _OF_THE_IMAGE.get(worst.cause or "", ""))
+
+
+def shares_the_finding(check: Check, finding: Check) -> bool:
+    """Whether a consequence is the same fault on another part, as with a driver that no GPU has."""
+    return check.name == finding.name and not check.blocked and finding.fault_part in (None, "node")
+
+
+class PartStates:
+    """A part is marked for a finding on it, and not for what follows from a fault elsewhere."""
+
+    def __init__(self, record: Record) -> None:
+        self._findings = {check.id: check for check in record.findings if not check.is_gap}
+        self._own: dict[str, list[Check]] = defaultdict(list)
+        self._blamed: dict[str, list[Check]] = defaultdict(list)
+        for check in record.checks:
+            self._own[check.component].append(check)
+            if (finding := self._findings.get(check.consequence_of or "")) and shares_the_finding(check, finding):
+                self._blamed[check.component].append(check)
+        for check in self._findings.values():
+            for part in {check.component, check.fault_part or check.component}:
+                self._blamed[part].append(check)
+
+    def part(self, name: str) -> State:
+        if blamed := self._blamed.get(name):
+            return state_of(blamed)
+        own = self._own.get(name, [])
+        if any(check.consequence_of and not check.blocked and not check.is_gap for check in own):
+            return _AFFECTED
+        if any(check.blocked and check.is_bad for check in own) or not any(check.outcome == "passed" for check in own):
+            return _UNKNOWN
+        return State()
+
+    def link(self, name: str, kind: str) -> State:
+        """`kind` is HOST_LINK or NVLINK."""
+        found = [check for check in self._findings.values() if check.fault == f"{name}:{kind}"]
+        return state_of(found + self._slow_pairs(name) if kind == NVLINK else found)
+
+    def _slow_pairs(self, name: str) -> list[Check]:
+        return [
+            check
+            for check in self._findings.values()
+            for entry in check.measurements
+            if name in str(entry.details.get("pair", "")).split() and check.fault_part == "node"
+        ]
+
+    def uplink(self, switch: str) -> State:
+        return state_of(check for check in self._findings.values() if switch in check.switches)
+
+    def between_gpus(self) -> State:
+        return state_of(check for check in self._findings.values() if check.fault in _BETWEEN_GPUS)
+
+    def figures(self, name: str, *metrics: str) -> list[Measurement]:
+        """Those of a part's measurements that have a value, in the order of `metrics`."""
+        own = (entry for check in self._own.get(name, ()) for entry in check.measurements if entry.value is not None)
+        return sorted((entry for entry in own if entry.metric in metrics), key=lambda each: metrics.index(each.metric))
