@@ -41,11 +41,7 @@ def _state_of(check: Check, entry: Measurement, record: Record) -> ClauseState:
         return "not measured"
     if warns and check.waiver and check.waiver.instead_of == "warning":
         return "waived"
-    return "warning" if warns or _is_behind_siblings(check) else "met"
-
-
-def _is_behind_siblings(check: Check) -> bool:
-    return any(remark.by_siblings for remark in check.besides_limits or ())
+    return "warning" if warns or check.is_behind_siblings else "met"
 
 
 def _why_it_warns(check: Check, entry: Measurement) -> str:
@@ -56,7 +52,7 @@ def _why_it_warns(check: Check, entry: Measurement) -> str:
     if warns and entry.warn is not None:
         is_all_there_is = entry.min is None and entry.max is None
         return "" if is_all_there_is else f"warns {'below' if entry.higher_is_better else 'above'} {figure(entry.warn)}"
-    return "behind its siblings" if _is_behind_siblings(check) else ""
+    return "behind its siblings" if check.is_behind_siblings else ""
 
 
 def _badness(seen: _Seen) -> tuple[int, float]:

@@ -156,6 +156,10 @@ class Check(Struct):
         return self.outcome == "warning" and not self.is_gap
 
     @property
+    def is_behind_siblings(self) -> bool:
+        return any(remark.by_siblings for remark in self.besides_limits or ())
+
+    @property
     def fault_part(self) -> str | None:
         """The GPU or the node that the key of its fault names, as in "gpu3:pcie". It need not be its component."""
         part = (self.fault or "").partition(":")[0]

@@ -11,9 +11,11 @@ from pytest_gpuaccept.record.headlines import Headline, headlines
 from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record
 from pytest_gpuaccept.reports import rerun, wording
 from pytest_gpuaccept.reports.charts import axis_top, limits_of
-from pytest_gpuaccept.reports.part_states import State, shares_the_finding, state_of
+from pytest_gpuaccept.reports.part_states import State, shares_the_finding, slowest_pair, state_of
 from pytest_gpuaccept.reports.plain_names import plain_name
 from pytest_gpuaccept.spec.hosts import fold
+
+_THE_NODE = "the node"
 
 
 class Subject(NamedTuple):
@@ -67,6 +69,9 @@ def _message(check: Check) -> str:
     for entry in check.measurements:
         message = message.replace(f" ({entry.source})", "") if entry.source else message
         message = message.replace(f"{entry.metric} {entry}", f"{plain_name(entry.metric)}: {entry}")
+    if check.is_behind_siblings and len(check.performance) == 1 and not _missed(check):
+        [entry] = check.performance
+        return f"{plain_name(entry.metric)}: {entry}. {message}"  # The message does not say at what it is slow.
     return message
 
 
@@ -93,7 +98,9 @@ def _name(check: Check) -> str:
         return check.component
     if check.fault_part and check.fault_part != "node":
         return check.fault_part
-    return {"image": "the image", "setup": "the set-up"}.get(check.cause or "", "the node")
+    if pair := slowest_pair(check):
+        return str(pair.details["pair"])
+    return {"image": "the image", "setup": "the set-up"}.get(check.cause or "", _THE_NODE)
 
 
 def _subjects(checks: Sequence[Check], node: NodeIdentity) -> list[Subject]:
@@ -147,7 +154,8 @@ def parts_to_see(shown: Sequence[Card]) -> str:
     """Those of the worst findings. Nothing, if the heading of the only finding names them just below."""
     worst = [card for card in shown if card.checks[0].is_bad] or [card for card in shown if card.checks[0].warns]
     of_parts = (card for card in worst if card.checks[0].cause == "hardware")
-    return _names(subject for card in of_parts for subject in card.subjects) if len(shown) > 1 else ""
+    subjects = (subject for card in of_parts for subject in card.subjects if subject.name != _THE_NODE)
+    return _names(subjects) if len(shown) > 1 else ""
 
 
 def _gauge(line: Headline, values: Sequence[float]) -> Gauge:

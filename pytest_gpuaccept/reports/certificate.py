@@ -104,7 +104,7 @@ def render_certificate(record: Record, sha256: str = "") -> str:
     has_figures = bar_charts or record.telemetry or record.burn_in
     page = render_template(
         "certificate.html",
-        style=style("certificate.css", "node.css", *(["node_figures.css"] if has_figures else [])),
+        style=style("base.css", "node.css", *(["charts.css", "node_figures.css"] if has_figures else [])),
         record=record,
         sha256=sha256,
         node=record.node,

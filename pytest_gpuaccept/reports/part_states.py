@@ -39,6 +39,13 @@ def shares_the_finding(check: Check, finding: Check) -> bool:
     return check.name == finding.name and not check.blocked and finding.fault_part in (None, "node")
 
 
+def slowest_pair(check: Check) -> Measurement | None:
+    """The figure of two GPUs, where it is not known which of them is at fault."""
+    if check.fault_part != "node":
+        return None
+    return next((entry for entry in check.measurements if "pair" in entry.details), None)
+
+
 class PartStates:
     """A part is marked for a finding on it, and not for what follows from a fault elsewhere."""
 
@@ -67,15 +74,12 @@ class PartStates:
     def link(self, name: str, kind: str) -> State:
         """`kind` is HOST_LINK or NVLINK."""
         found = [check for check in self._findings.values() if check.fault == f"{name}:{kind}"]
-        return state_of(found + self._slow_pairs(name) if kind == NVLINK else found)
+        return state_of([*found, *(check for check, _ in self.slow_pairs(name) if kind == NVLINK)])
 
-    def _slow_pairs(self, name: str) -> list[Check]:
-        return [
-            check
-            for check in self._findings.values()
-            for entry in check.measurements
-            if name in str(entry.details.get("pair", "")).split() and check.fault_part == "node"
-        ]
+    def slow_pairs(self, name: str) -> list[tuple[Check, Measurement]]:
+        """The findings on pairs that this GPU is in."""
+        pairs = ((check, slowest_pair(check)) for check in self._findings.values())
+        return [(check, entry) for check, entry in pairs if entry and name in str(entry.details["pair"]).split()]
 
     def uplink(self, switch: str) -> State:
         return state_of(check for check in self._findings.values() if switch in check.switches)

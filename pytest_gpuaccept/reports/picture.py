@@ -191,7 +191,8 @@ class _Drawing:
 
     def _peer_link(self, gpu: GpuIdentity) -> Shape:
         name = counted(gpu.nvlinks, "NVLink") if gpu.nvlinks else ""
-        figures = _short(self.states.figures(gpu.name, "p2p.fastest"))
+        slow = [entry for _, entry in self.states.slow_pairs(gpu.name)]
+        figures = _short(slow or self.states.figures(gpu.name, "p2p.fastest"))
         return Shape(name, figures, self.states.link(gpu.name, NVLINK), is_absent=not gpu.nvlinks)
 
     def _arcs(self) -> None:

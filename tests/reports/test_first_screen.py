@@ -15,6 +15,7 @@ from pytest_gpuaccept.record.model import (
     NodeIdentity,
     NumaIdentity,
     Record,
+    Remark,
     read_record,
 )
 from pytest_gpuaccept.record.verdict import conclude, regroup
@@ -71,6 +72,24 @@ def test_findings_that_differ_in_more_than_a_figure_each_keep_their_words():
     [card] = answer.cards(record.findings, record)
 
     assert (card.message, card.subjects[1].found) == ("gpu0: Xid 48.", "Xid 95.")
+
+
+def test_a_part_behind_its_siblings_is_said_to_be_slow_at_what():
+    behind = replace(
+        slow_copy("gpu0", 45), message="It lags.", besides_limits=[Remark("warning", "", by_siblings=True)]
+    )
+    record = node_with([{}], behind)
+
+    assert answer.cards(record.findings, record)[0].message == "Copy from host to GPU: 45 GB/s. It lags."
+
+
+def test_a_slow_pair_is_named_and_marks_its_links_but_neither_gpu():
+    entry = Measurement("p2p.slowest", 90, "GB/s", min=200, details={"pair": "gpu2 to gpu0"})
+    slow = Check("p2p.slowest_pair[node]", "node", "failed", "hardware", measurements=[entry], fault="node:nvlink")
+    record = node_with([{"nvlinks": 10 + n, "nvswitch": True} for n in range(3)], slow)
+
+    assert answer.cards(record.findings, record)[0].parts == "gpu2 to gpu0"
+    assert marked(record, "wire", "gpu") == [("10 NVLinks", "failed"), ("12 NVLinks", "failed")]
 
 
 def test_a_fault_of_the_image_on_every_gpu_is_not_laid_on_the_first():
