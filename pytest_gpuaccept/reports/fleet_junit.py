@@ -46,10 +46,8 @@ def _suites(suite: Element, host: str, node: FleetNode, most: int, width: int) -
 
 def _verdict(root: Element, whole: Element, fleet: Fleet, width: int) -> None:
     """Whatever makes the exit code other than 0 must show as a case, or a CI page would be all green."""
-    if root.find(".//failure") is not None or root.find(".//error") is not None:
-        return
     verdict = Check("verdict", "fleet", "passed" if fleet.verdict == "accepted" else "skipped", message=fleet.summary)
-    if fleet.exit_code:
+    if fleet.exit_code and root.find(".//failure") is None and root.find(".//error") is None:
         verdict.outcome = "error"
     _finding(whole, "fleet", fleet.label, verdict, width)
 

@@ -141,7 +141,7 @@ def test_no_case_is_green_for_what_failed_or_did_not_run(original, cli, tmp_path
 
     assert [found.get(f"{host} pcie") for host in changes] == [None, *["skipped"] * 4, "green"]
     assert [name for name, state in found.items() if state == "failure"] == [f"n1 {H2D}", f"n2 {width}"]
-    assert (found["n1 matmul"], found[f"n4 {H2D}"], found.get("fleet verdict")) == ("green", "skipped", None)
+    assert (found["n1 matmul"], found[f"n4 {H2D}"], found["fleet verdict"]) == ("green", "skipped", "skipped")
     assert run.fleet["summary"].startswith("REJECTED with 1 warning (SIMULATED): 6 nodes, 48 x A100")
 
 

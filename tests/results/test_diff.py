@@ -25,7 +25,7 @@ def test_diff_is_quiet_on_healthy_nodes_and_names_a_slower_gpu_and_a_changed_dri
 
     slow = workspace.cli("diff", "other", "slow")
     assert slow.code == 1 and "driver: 580.105.08 -> 580.95.05" in slow.output
-    assert set(re.findall(r"WORSE +(\w+)\.\w+ +(\S+) .* (\S+)\n", slow.output)) == {("matmul", "gpu3", "-10.0%")}
+    assert re.findall(r"WORSE +(\S+) +(\S+) .* (\S+%)", slow.output) == [("matmul.bf16", "gpu3", "-10.0%")]
     assert "It differs in driver" in slow.output
     assert workspace.cli("diff", "slow", "other").code == 0
 
