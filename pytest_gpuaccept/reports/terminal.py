@@ -10,7 +10,8 @@ from pytest_gpuaccept.record.headlines import Headline, headlines
 from pytest_gpuaccept.record.model import Check, Measurement, Record
 from pytest_gpuaccept.record.verdict import gpus_words, outcome_counts, tone, verdict_words
 from pytest_gpuaccept.reports import rerun, wording
-from pytest_gpuaccept.reports.findings import heading, merged
+from pytest_gpuaccept.reports.answer import Card, cards
+from pytest_gpuaccept.reports.findings import heading
 
 Line = tuple[str, str | None]  # With its colour.
 _MOST_FINDINGS, _MOST_FIGURES = 10, 64
@@ -66,22 +67,27 @@ def _heading(record: Record, width: int) -> str:
     return printable(f" {record.label} {words} " if record.label else f" {words} ").center(width, "=")
 
 
-def _finding(record: Record, alike: list[Check], width: int) -> Iterator[Line]:
-    check = alike[0]
-    title = f"{check.status.upper()} {heading(alike)} ({check.cause})  {check.part if len(alike) == 1 else ''}"
+def _finding(card: Card, width: int) -> Iterator[Line]:
+    check, is_alone = card.checks[0], len(card.checks) == 1
+    title = f"{check.status.upper()} {heading(card.checks)} ({check.cause})  {check.part if is_alone else ''}"
     yield title.strip(), _COLOURS.get(check.outcome, "yellow")
-    yield from _wrapped(brief(check.message, 600), width, "    ")
+    differ = any(subject.found for subject in card.subjects)
+    whose = f"{card.subjects[0].name}: " if differ else ""
+    yield from _wrapped(whose + brief(check.message, 600), width, "    ")
+    if not is_alone and (differ or check.cause == "hardware"):
+        rows = columns((each.name, each.identity, brief(each.found, 300)) for each in card.subjects)
+        yield from ((printable(f"      {row}".rstrip()), None) for row in rows)
     yield from _wrapped(wording.waiver(check) or f"Next: {check.action}", wording.step_width(check, width), "    ")
-    yield from _wrapped(wording.consequences(record, alike), width, "    ")
+    if ids := [each.id for each in card.consequences]:
+        yield from _wrapped(f"{counted(len(ids), 'more check')} with the same cause: {some(ids, 3)}", width, "    ")
 
 
 def _findings(record: Record, width: int, *, verbose: bool) -> Iterator[Line]:
-    findings = merged(check for check in record.findings if verbose or not check.is_gap)
-    shown = findings if verbose and not record.imported else findings[:_MOST_FINDINGS]
-    for alike in shown:
-        yield from _finding(record, alike, width)
-    if len(findings) > len(shown):
-        yield f"... and {counted(len(findings) - len(shown), 'more finding')} in the certificate.", None
+    findings = cards((check for check in record.findings if verbose or not check.is_gap), record)
+    for card in findings[:_MOST_FINDINGS]:
+        yield from _finding(card, width)
+    if rest := findings[_MOST_FINDINGS:]:
+        yield f"... and {counted(len(rest), 'more finding')} in the certificate.", None
     if again := rerun.command(record, (check for check in record.findings if check.is_bad)):
         yield printable(f"Run again: {again}"), None
     if findings:

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from pytest_gpuaccept.core.text import binary_size, counted, duration, figure, sentence, some
 from pytest_gpuaccept.record import asides
@@ -142,11 +142,6 @@ def coverage(record: Record) -> list[str]:
     if record.sku.undeclared:
         lines.append(f"Not declared, so not judged: {', '.join(record.sku.undeclared)}.")
     return lines
-
-
-def consequences(record: Record, findings: Iterable[Check], most: int = 3) -> str:
-    ids = [check.id for finding in findings for check in record.consequences(finding)]
-    return f"{counted(len(ids), 'more check')} with the same cause: {some(ids, most)}" if ids else ""
 
 
 def energy(kwh: float | None, *, complete: bool = True) -> str:

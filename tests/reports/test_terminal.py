@@ -39,6 +39,20 @@ def test_warnings_are_counted_in_the_verdict_and_change_its_colour(tmp_path):
     assert first[0].strip("= ") == "ACCEPTED with 8 warnings: n17, 8 x H100 SXM. See gpu0, gpu1, gpu2, gpu3 and 4 more"
 
 
+def test_like_findings_share_one_next_step_and_each_part_is_named(tmp_path):
+    found = {f"health.ecc[gpu{n}]": failed("hardware", f"{n + 1} errors.", "Replace it.") for n in range(3)}
+    lines = [line.split() for line, _ in printed(record_of(found), tmp_path)[1:7]]
+
+    assert [" ".join(line) for line in lines] == [
+        "FAILED health.ecc[gpu0, gpu1, gpu2] (hardware)",
+        "gpu0: 1 errors.",
+        "gpu0",
+        "gpu1 2 errors.",
+        "gpu2 3 errors.",
+        "Next: Replace it.",
+    ]
+
+
 def test_the_heading_names_what_failed_and_not_what_only_warns(tmp_path):
     record = record_of({"a.b[gpu1]": warning("hardware", "Warm."), "a.c[gpu3]": failed("hardware", "Gone.")})
 
