@@ -56,7 +56,7 @@ def render_fleet_page(fleet: Fleet, sha256: str = "") -> bytes:
         most_steps=_MOST_STEPS,
         most_parts=_MOST_PARTS // max(1, min(len(steps.get(Kind.REPAIR, ())), _MOST_STEPS)),
         in_brief=fleet_steps.in_brief(fleet, steps),
-        not_examined=fleet_steps.not_examined(fleet),
+        not_examined=list(fleet_steps.not_examined(fleet)),
         href=lambda path: "./" + quote(path, errors="replace"),
         meaning=lambda metric: METRICS[metric].meaning if metric in METRICS else "",
         place={node.hostname: n for n, node in enumerate(fleet.nodes)},

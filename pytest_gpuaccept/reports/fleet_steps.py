@@ -1,7 +1,7 @@
 """What to do about a fleet: the parts to repair, and what else its findings ask for."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
@@ -176,12 +176,19 @@ def in_brief(fleet: Fleet, found: dict[Kind, list[Step]]) -> dict[Kind | None, s
     return said
 
 
-def not_examined(fleet: Fleet) -> str:
-    """One sentence for all that nodes could not examine, and needed not. Empty if there is nothing."""
-    gaps = [(host, check) for host, check in fleet.findings if check.is_gap and check.outcome == "warning"]
-    if not gaps:
-        return ""
-    said = wording.not_examined(Record(node=NodeIdentity(""), checks=[check for _, check in gaps]))
-    hosts = {host for host, _ in gaps}
-    where = "on every node" if len(hosts) == len(fleet.nodes) else f"on {brief(fold(hosts), 80)}"
-    return f"{said.removesuffix('.')} ({where})."
+def not_examined(fleet: Fleet) -> Iterator[str]:
+    """One sentence for all that the nodes could not examine, and one for each test between them that could not run."""
+
+    def where(hosts: set[str]) -> str:
+        return "every node" if len(hosts) == len(fleet.nodes) else brief(fold(hosts), 80)
+
+    gaps = [(node.hostname, check) for node in fleet.nodes for check in node.findings if check.is_gap]
+    if own := [(host, check) for host, check in gaps if not check.of_fleet]:
+        said = wording.not_examined(Record(node=NodeIdentity(""), checks=[check for _, check in own]))
+        yield f"{said.removesuffix('.')} (on {where({host for host, _ in own})})."
+    between = defaultdict(set)
+    for host, check in gaps:
+        if check.of_fleet:
+            between[check.message].add(host)
+    yield from (f"{message.removesuffix('.')} (on {where(hosts)})." for message, hosts in between.items())
+    yield from (check.message for check in fleet.checks if check.is_gap and check.outcome == "warning")

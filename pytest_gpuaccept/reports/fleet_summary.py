@@ -100,7 +100,7 @@ def _of_fleet(check: Check, width: int) -> Iterator[str]:
 def _findings(fleet: Fleet, width: int) -> Iterator[str]:
     """Worst first, whether a node's or the fleet's."""
     every = [group for group in groups(fleet) if not all(check.is_gap for _, check in group.members)]
-    of_fleet = [check for check in fleet.checks if SEVERITY[check.outcome] > SEVERITY["passed"]]
+    of_fleet = [check for check in fleet.checks if SEVERITY[check.outcome] > SEVERITY["passed"] and not check.is_gap]
     of_fleet.sort(key=lambda check: -SEVERITY[check.outcome])
     shown = [(group.first, _of_group(group, width)) for group in every[:_MOST_GROUPS]]
     shown += [(check, _of_fleet(check, width)) for check in of_fleet[:_MOST_GROUPS]]
@@ -141,7 +141,7 @@ def _remarks(fleet: Fleet) -> Iterator[str]:
     if len(of_nodes) > _MOST_GROUPS:
         yield f"... and {len(of_nodes) - _MOST_GROUPS} more of the nodes' notes in their certificates."
     yield from fleet.notes
-    yield fleet_steps.not_examined(fleet)
+    yield from fleet_steps.not_examined(fleet)
 
 
 def summary(fleet: Fleet, out: Path, width: int) -> Iterator[str]:
