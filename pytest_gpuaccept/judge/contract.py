@@ -203,12 +203,15 @@ class _Table:
         gaps += [(host, "node") for host in (*unfinished, *self.absent)]
         result = ClauseResult(OTHER_CHECKS, "not measured" if gaps else "met", not_measured_on=self._where(gaps))
         for outcome in ("failed", "waived", "warning"):
-            if found := [(host, check) for host, check in rest if check.outcome == outcome]:
+            if found := [(host, check) for host, check in rest if check.outcome == outcome and not check.is_gap]:
                 result.worst = some(dict.fromkeys(check.name for _, check in found), 3)
                 result.where = self._where((host, check.component) for host, check in found)
                 if outcome == "failed" or not gaps:
                     result.state = _OF_A_MISS[outcome]
                 break
+        unexamined = dict.fromkeys(check.name for _, check in rest if check.is_gap and check.outcome == "warning")
+        if unexamined and not result.worst:
+            result.worst = f"not examined: {some(unexamined, 3)}"
         if result.state == "met" and not any(check.outcome == "passed" for _, check in self.checks):
             result.state = "not measured"
         return result

@@ -29,6 +29,7 @@ from pytest_gpuaccept.runs.writing import Publisher, Render
 
 _STATUSES = {
     "warning": ("warned", "w", ("WARNING", {"yellow": True})),
+    "not examined": ("not examined", "s", ("NOT EXAMINED", {"yellow": True})),
     "error": ("error", "E", ("ERROR", {"red": True})),
     "failed": ("failed", "F", ("FAILED", {"red": True})),
 }

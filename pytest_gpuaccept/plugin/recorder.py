@@ -93,7 +93,7 @@ class Recorder:
         else:
             return
         add_check(self.record, check)
-        report.gpuaccept_outcome = check.outcome  # type: ignore[attr-defined]
+        report.gpuaccept_outcome = check.status if check.is_gap else check.outcome  # type: ignore[attr-defined]
         self.on_check(check)
 
     @pytest.hookimpl(tryfirst=True)

@@ -122,7 +122,7 @@ def not_examined(record: Record) -> str:
     gaps = [_NEEDED.get(check.needs or "", check.name) for check in record.checks if check.is_gap]
     parts = [some(dict.fromkeys(gaps), 8)] if gaps else []
     if record.sku.undeclared:
-        parts.append(f"{some(record.sku.undeclared, 2)}, which no SKU declares")
+        parts.append(f"{some(record.sku.undeclared, 2)}, which the SKU does not declare")
     return f"Not examined: {'; '.join(parts)}." if parts else ""
 
 

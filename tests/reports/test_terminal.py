@@ -3,6 +3,7 @@
 import pytest
 
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
+from pytest_gpuaccept.judge.contract import contract_of
 from pytest_gpuaccept.judge.finding import failed, not_examined, not_required, noted, passed, warning
 from pytest_gpuaccept.record import asides
 from pytest_gpuaccept.record.model import Carbon, GpuIdentity, NodeIdentity, Record, SkuIdentity, Telemetry
@@ -75,6 +76,8 @@ def test_all_that_was_not_examined_is_one_line_and_no_warning(tmp_path):
         ("Not examined: DCGM's tests, the kernel log, the PCIe path, health.ecc. The certificate has 1 note.", None),
         ("ACCEPTED: n17, 8 x H100 SXM, plan standard, SKU ours.", "green"),
     ]
+    [row] = contract_of(record).results
+    assert (row.state, row.worst) == ("met", "not examined: dcgm.run, health.kernel_log, health.ecc")
     everything = " ".join(line for line, _ in printed(record, tmp_path, verbose=True))
     assert all(words in everything for words in ("dcgmi is not on the PATH", "it is hidden", "is warm", "GPU energy"))
     assert "arbon" not in everything
