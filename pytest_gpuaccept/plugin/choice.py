@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from pytest_gpuaccept.plugin.ids import Ids, ids_among, looks_like_an_id
+from pytest_gpuaccept.plugin.ids import Ids, ids_among, looks_like_an_id, paths_among
 from pytest_gpuaccept.plugin.pytest_internals import evaluate, has_keyword, has_markers
 
 # A word with a dot. Its brackets may hold a list, with commas and spaces that pytest would refuse.
@@ -76,6 +76,8 @@ class Choice:
         self._keyword, self._markers = options.keyword, options.markexpr
         self._keywords = Keywords(options.keyword, ids)
         self._picked = {word: ids.named_by(word) for word in ids_among(options.file_or_dir)}
+        if self._picked:  # Beside those, a site's `file.py::test` is asked for too.
+            self._picked |= {word: ids.named_by(word) for word in paths_among(options.file_or_dir) if "::" in word}
         self._deselected = {word: self._deselected_by(word, ids) for word in options.deselect or ()}
 
     @staticmethod

@@ -28,21 +28,22 @@ def looks_like_an_id(word: str) -> bool:
     return "::" in word or bool(_OF_A_REPORT.fullmatch(word) or _OF_PYTEST.fullmatch(word))
 
 
+def _is_a_sites_path(word: str) -> bool:
+    """Also `checks/test_fans.py::test_speed`, which adds that one check to the plan."""
+    file, separator, _ = word.partition("::")
+    return os.path.lexists(file) and not (separator and Path(file).resolve().is_relative_to(SUITES))
+
+
 def ids_among(arguments: Iterable[object]) -> list[str]:
     """Of pytest's positional arguments. A path that exists is a path, whatever it looks like."""
-    return [word for word in map(str, arguments) if looks_like_an_id(word) and not os.path.lexists(word)]
+    return [word for word in map(str, arguments) if looks_like_an_id(word) and not _is_a_sites_path(word)]
 
 
 def paths_among(arguments: Iterable[object]) -> list[str]:
-    """Where the site's checks are. An id such as `site/test_fans.py::test_speed` brings its file."""
+    """The others, which bring the site's checks."""
     words = [str(word) for word in arguments]
     ids = ids_among(words)
-    paths = [word for word in words if word not in ids]
-    for file in (word.partition("::")[0] for word in ids):
-        places = [SUITES, *(Path(path).resolve() for path in paths)]
-        if os.path.lexists(file) and not any(map(Path(file).resolve().is_relative_to, places)):
-            paths.append(file)
-    return paths
+    return [word for word in words if word not in ids]
 
 
 class NoMatch(NamedTuple):

@@ -70,10 +70,17 @@ def left_out(session: pytest.Session, ids: Ids, uncollected: Iterable[str]) -> l
     config, selected = session.config, set(session.items)
     typed = typed_options(config)
     given = {
-        word: Path(config.invocation_params.dir, word).resolve() for word in paths_among(config.option.file_or_dir)
+        word: Path(config.invocation_params.dir, word.partition("::")[0]).resolve()
+        for word in paths_among(config.option.file_or_dir)
     }
+    # With `file.py::test` the user adds that one check, so its neighbours were never in the plan.
+    picked_from = {path for word, path in given.items() if "::" in word}
     choices = Choice(typed, ids), Choice(config.option, ids)
-    found = [_item(item, check.id, typed, choices) for item, check in ids.checks.items() if item not in selected]
+    found = [
+        _item(item, check.id, typed, choices)
+        for item, check in ids.checks.items()
+        if item not in selected and item.path.resolve() not in picked_from
+    ]
     files = {item.path.resolve() for item in ids.checks}
     empty = [word for word, path in given.items() if not any(file.is_relative_to(path) for file in files)]
     if not getattr(typed, "lf", False):

@@ -50,7 +50,7 @@ from pytest_gpuaccept.spec.sku_folder import SkuFolder, load_sku_or_folder
 def confine_conftests(config: pytest.Config) -> None:
     """Only conftest.py files at and below the given paths are loaded, not those of the working folder."""
     options = config.known_args_namespace
-    given = [Path(config.invocation_params.dir, path) for path in paths_among(options.file_or_dir)]
+    given = [Path(config.invocation_params.dir, path.partition("::")[0]) for path in paths_among(options.file_or_dir)]
     given = list(filter(os.path.exists, given))  # The value of a site's option is among them, and may be of any length.
     folders = [os.path.abspath(path if path.is_dir() else path.parent) for path in given]  # noqa: PTH100
     options.confcutdir = os.path.commonpath(folders or [str(SUITES)])

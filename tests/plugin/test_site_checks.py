@@ -199,8 +199,10 @@ def test_a_path_without_tests_is_incomplete(site):
     assert run.code == 10 and "found no test there: checks" in " ".join(run.output.split())
 
 
-def test_a_node_id_selects_that_check_alone(gpuaccept, pytester):
+def test_a_node_id_adds_that_check_alone(gpuaccept, pytester):
     pytester.makepyfile(test_site="def test_a(): assert False\ndef test_b(): pass")
     run = gpuaccept("test_site.py::test_b", simulate=SMALL, plan="software")
 
-    assert (run.verdict, list(run.checks)) == ("partial", ["site.b[node]"])
+    assert run.verdict == "accepted" and "site.b[node]" in run.checks
+    both = gpuaccept("test_site.py::test_b", "software.nouveau", simulate=SMALL, plan="software")
+    assert (both.verdict, list(both.checks)) == ("partial", ["software.nouveau[node]", "site.b[node]"])

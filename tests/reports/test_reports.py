@@ -79,7 +79,7 @@ def test_the_certificate_is_embedded_in_order_and_needs_no_other_file(gpuaccept)
         "REJECTED",
         "serial SIM0000000003",
         "Next:",
-        "Run it again:",
+        "Run again:",
         "The node</h2>",
         "Headline figures</h2>",
         'id="contract"',
