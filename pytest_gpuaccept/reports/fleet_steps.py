@@ -170,6 +170,8 @@ def in_brief(fleet: Fleet, found: dict[Kind, list[Step]]) -> dict[Kind | None, s
     if said:
         return said
     said[None] = "Nothing to repair." if fleet.verdict == "accepted" else "Nothing failed, but not all was tested."
+    if fleet.verdict == "accepted" and any(check.waiver for _, check in fleet.findings):
+        said[None] = "Nothing to repair but what is waived."
     if warnings := found.get(Kind.WARNING):
         read = f"Read the warning{'s' if fleet.warning_count > 1 else ''}{_where(warnings, 'on')}."
         return {Kind.WARNING: read} if fleet.verdict == "accepted" else said | {Kind.WARNING: read}

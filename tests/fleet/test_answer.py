@@ -71,6 +71,7 @@ def test_an_accepted_node_that_warns_is_told_from_a_clean_one(tmp_path):
 
     assert [cell.state for cell in fleet_map(fleet).cells.values()] == ["warning", "waived", "accepted", "accepted"]
     assert (fleet.verdict_words, in_brief(fleet)) == ("ACCEPTED with 1 warning", "Read the warning on n1.")
+    assert in_brief(fleet_of(2, n1=[waived])) == "Nothing to repair but what is waived."
     assert b'<header class="is-warning">' in render_fleet_page(fleet)
     assert b'<header class="is-accepted">' in render_fleet_page(clean)
     heading, gaps, *rest = summary(clean, tmp_path, 100)
