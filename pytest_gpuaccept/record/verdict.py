@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import counted, some
-from pytest_gpuaccept.record.model import SEVERITY, Check, GpuIdentity, Record, UnusedLimit, Verdict
+from pytest_gpuaccept.record.model import SEVERITY, Check, Failure, GpuIdentity, Record, UnusedLimit, Verdict
 
 VERDICTS: tuple[Verdict, ...] = ("rejected", "incomplete", "partial", "accepted")  # Worst first.
 EXIT_OK, EXIT_REJECTED, EXIT_INTERRUPTED, EXIT_BAD_INPUT, EXIT_INCOMPLETE = 0, 1, 2, 4, 10
@@ -122,6 +122,19 @@ def outcome_counts(record: Record) -> str:
     return ", ".join(part for part in parts if not part.startswith("0 ")) or "no checks"
 
 
+def earlier_failures(failures: Iterable[Failure]) -> list[Check]:
+    """Their checks, each with the cause that it had. Without consequences, and without what only lacks a run."""
+    checks = {failure.check.id: failure.check for failure in failures}
+    own = (check for check in checks.values() if check.consequence_of not in checks)
+    return [replace(check, measurements=[]) for check in own if check.is_bad and not check.id.startswith("run.")]
+
+
+def still_standing(record: Record) -> list[Check]:
+    """The failures of earlier runs that were neither measured again nor waived."""
+    waived = {check.id for check in record.checks if check.waiver}
+    return earlier_failures(failure for failure in record.owed if failure.check.id not in waived)
+
+
 def verdict_words(record: Record) -> str:
     """Such as "ACCEPTED with 8 warnings". "REJECTED with 1 warning" would read as if that were the reason."""
     if record.verdict in ("accepted", "partial") and (warnings := record.warnings):
@@ -163,6 +176,8 @@ def _summary(record: Record) -> str:
     line = f"{verdict_words(record)}{f' ({labels})' if labels else ''}: {', '.join(filter(None, subject))}."
     if record.causes:
         line += f" Cause: {', '.join(record.causes)}."
+    if standing := [f"{check.id} ({check.cause})" for check in still_standing(record)]:
+        line += f" Still stands from an earlier run: {some(standing, 2)}."
     if record.verdict in ("rejected", "incomplete") and (warnings := record.warnings):
         line += f" Also {counted(len(warnings), 'warning')}."
     caveats = {

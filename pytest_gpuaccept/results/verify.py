@@ -19,11 +19,11 @@ from pytest_gpuaccept.record.model import Check, Record, SkuIdentity, read_recor
 from pytest_gpuaccept.record.plain_files import is_within
 from pytest_gpuaccept.record.seal import Inspection, inspect, sha256_of
 from pytest_gpuaccept.record.upgrade import is_before
+from pytest_gpuaccept.record.verdict import still_standing
 from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.results import demands
 from pytest_gpuaccept.results.folders import is_fleet, node_record_file
 from pytest_gpuaccept.runs.node import as_it_stands
-from pytest_gpuaccept.runs.standing import earlier_failures
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.sku import EDITION
 
@@ -154,8 +154,7 @@ def _earlier_failure(check: Check) -> str:
 
 
 def _still_stands(record: Record) -> list[str]:
-    waived = {check.id for check in record.checks if check.waiver}
-    failures = earlier_failures(failure for failure in record.owed if failure.check.id not in waived)
+    failures = still_standing(record)
     return [_earlier_failure(check) for check in failures]
 
 

@@ -5,7 +5,7 @@ A failure stands until a later run has measured that check again at least as har
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -17,18 +17,12 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
 from pytest_gpuaccept.judge.waivers import granted, unambiguous, waived
 from pytest_gpuaccept.record.model import Check, Failure
+from pytest_gpuaccept.record.verdict import earlier_failures
 from pytest_gpuaccept.runs import cut_off, parts
 from pytest_gpuaccept.runs.again import id_in, is_due_to_the_sku, shortfall
 from pytest_gpuaccept.runs.late_passes import is_explained, marked_repaired
 from pytest_gpuaccept.runs.run import LOST, REBOOT, SWAP, Run, is_failure
 from pytest_gpuaccept.spec.waivers import Waiver
-
-
-def earlier_failures(failures: Iterable[Failure]) -> list[Check]:
-    """Their checks, each with the cause that it had. Without consequences, and without what only lacks a run."""
-    checks = {failure.check.id: failure.check for failure in failures}
-    own = (check for check in checks.values() if check.consequence_of not in checks)
-    return [replace(c, measurements=[]) for c in own if c.is_bad and c.name not in (LOST, SWAP, REBOOT)]
 
 
 @dataclass

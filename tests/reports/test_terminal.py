@@ -4,9 +4,9 @@ import pytest
 
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.contract import contract_of
-from pytest_gpuaccept.judge.finding import failed, not_examined, not_required, noted, passed, warning
+from pytest_gpuaccept.judge.finding import error, failed, not_examined, not_required, noted, passed, warning
 from pytest_gpuaccept.record import asides
-from pytest_gpuaccept.record.model import Carbon, GpuIdentity, NodeIdentity, Record, SkuIdentity, Telemetry
+from pytest_gpuaccept.record.model import Carbon, Failure, GpuIdentity, NodeIdentity, Record, SkuIdentity, Telemetry
 from pytest_gpuaccept.record.verdict import add_check, conclude, count_gpus
 from pytest_gpuaccept.reports import terminal
 from pytest_gpuaccept.rules.refusal import announced
@@ -38,6 +38,13 @@ def test_warnings_are_counted_in_the_verdict_and_change_its_colour(tmp_path):
 
     assert last == ("ACCEPTED with 8 warnings: n17, 8 x H100 SXM, plan standard, SKU ours.", "yellow")
     assert first[0].strip("= ") == "ACCEPTED with 8 warnings: n17, 8 x H100 SXM. See gpu0, gpu1, gpu2, gpu3 and 4 more"
+
+
+def test_an_earlier_failure_that_stands_is_in_the_verdict_with_its_own_cause():
+    [gone] = record_of({"a.c[gpu3]": failed("hardware", "Gone.")}).findings
+    record = record_of({"run.retest[node]": error("setup", "It stands.")}, owed=[Failure(gone, "", None)])
+
+    assert record.summary.endswith("Cause: setup. Still stands from an earlier run: a.c[gpu3] (hardware).")
 
 
 def test_like_findings_share_one_next_step_and_each_part_is_named(tmp_path):
