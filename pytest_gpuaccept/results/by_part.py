@@ -96,15 +96,16 @@ def _lead(shifts: Sequence[Shift]) -> Shift:
 
 
 def _by_part(shifts: Iterable[Placed]) -> Iterator[_Moved]:
-    """For each area of a part, such as a GPU's link to the host. The whole node's figures follow its parts'."""
+    """For each area of a part, such as a GPU's link to the host. The node's figures follow a part that moved as far."""
     areas: dict[tuple[str, str], dict[str, list[Shift]]] = defaultdict(lambda: defaultdict(list))
     for host, shift in shifts:
         family = family_of(shift.after.metric)
         areas[host, family.area if family else shift.after.metric][shift.part].append(shift)
     for (host, _), parts in areas.items():
-        if "node" in parts and len(parts) > 1:
-            whole = parts.pop("node")
-            max(parts.values(), key=lambda own: abs(_lead(own).share)).extend(whole)
+        change = {part: abs(_lead(own).share) for part, own in parts.items()}
+        of_node = change.pop("node", None)
+        if of_node is not None and change and of_node <= max(change.values()) + TOLERANCE:
+            parts[max(change, key=change.__getitem__)] += parts.pop("node")
         for part, own in parts.items():
             lead = _lead(own)
             yield _Moved((host, part), lead, [shift for shift in own if shift is not lead])

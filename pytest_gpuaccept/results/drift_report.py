@@ -51,7 +51,7 @@ def _where(drift: Drift, places: Iterable[tuple[str, str]]) -> str:
     parts: dict[str, list[str]] = defaultdict(list)
     hosts = defaultdict(list)
     for host, part in places:
-        parts[host] += [] if part in ("node", "fleet") else [part]
+        parts[host] += [part] if host and part not in ("node", "fleet") else []
     for host, own in parts.items():
         hosts[fold(own)].append(host)
     return "; ".join(f"{_hosts(drift, own)}: {named}".removesuffix(": ") for named, own in hosts.items())

@@ -24,6 +24,9 @@ class Shift:
 
     @property
     def part(self) -> str:
+        """Each job across nodes counts as a part of its own."""
+        if self.check.component == "fleet":
+            return self.check.id
         return self.blamed if self.blamed not in ("", "node") else self.check.component
 
     @property

@@ -17,7 +17,9 @@ from pytest_gpuaccept.record.model import (
     Record,
     read_record,
 )
+from pytest_gpuaccept.results.by_part import part_rows
 from pytest_gpuaccept.results.diff import compare
+from pytest_gpuaccept.results.shifts import Shift
 from tests.helpers.cloned_runs import A100, clone
 from tests.helpers.workspace import H2D
 
@@ -104,6 +106,21 @@ def test_one_slow_gpu_is_one_row_and_every_figure_can_be_reached(fleet, cli, tmp
     assert all(f"<b>{row.split()[0]}</b>" in (tmp_path / "o/drift.html").read_text() for row in every[1:-3])
     short, whole = (cli("diff", "a/n2", "b/n2", *more).output.count("WORSE") for more in ((), ("-v",)))
     assert (short, whole) == (1, len(of_gpu))
+
+
+def test_a_small_change_of_a_part_hides_no_large_one_of_the_node_and_no_link_hides_another():
+    def shift(check_id, component, metric, after):
+        before, now = (Measurement(metric, value, "GB/s") for value in (100, after))
+        return Shift(Check(check_id, component, "passed"), before, now, "worse")
+
+    shifts = [
+        ("n1", shift("stream.numa[numa1]", "numa1", "stream.numa.triad", 80)),
+        ("n1", shift("stream.node[node]", "node", "stream.triad", 40)),
+        ("", shift("fabric.allreduce[n1+n2]", "fleet", "fabric.allreduce.busbw", 50)),
+        ("", shift("fabric.allreduce[n3+n4]", "fleet", "fabric.allreduce.busbw", 70)),
+    ]
+
+    assert [row.lead.change for row in part_rows(shifts)] == ["-60.0%", "-50.0%", "-30.0%", "-20.0%"]
 
 
 def test_a_node_without_a_result_is_a_regression_and_a_new_one_is_not(fleet, cli, tmp_path):
