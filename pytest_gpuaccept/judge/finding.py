@@ -33,7 +33,7 @@ class Finding(Struct, frozen=True):
     explanation: str | None = None  # What else is likely to have made a figure slow. The message says it too.
     clauses: tuple[Judged, ...] = ()
     software_of: SoftwareOf | None = None  # The message says it too.
-    note: str | None = None  # To be said beside the verdict.
+    note: str | None = None  # For the record's notes.
     command: str | None = None  # That repeats a wrong answer. The action says it too.
     subject: str | None = None  # Tells it from others of the same check and fault, such as two sensors.
     switch: str | None = None  # The address of the PCIe switch whose uplink is at fault.
@@ -87,7 +87,7 @@ def passed(message: str) -> Finding:
 
 
 def noted(message: str) -> Finding:
-    """Odd, but healthy nodes show it too. It is said beside the verdict, and even a strict run passes."""
+    """Odd, but healthy nodes show it too. It is said in the notes, and even a strict run passes."""
     return Finding("passed", message, note=message)
 
 

@@ -51,5 +51,5 @@ def endpoints(node: Node, gpus: Sequence[Gpu], ports: Sequence[Port]) -> tuple[E
 
 
 def unseen(message: str, action: str = "Run the check on the host, or ask its provider.") -> Finding:
-    """Each reason is said once beside the verdict."""
+    """Each reason is said once in the notes."""
     return replace(not_required("pcie-path", message, action), fault=f"unexamined:{message}")
