@@ -329,24 +329,13 @@ class Fleet(Struct, kw_only=True):
         return of_nodes + [("fleet", check) for check in self.standing]
 
     @property
-    def warning_count(self) -> int:
-        return sum(check.warns and not check.consequence_of for _, check in self.findings)
-
-    @property
-    def verdict_words(self) -> str:
-        """Such as "ACCEPTED with 8 warnings"."""
-        warnings = self.warning_count
-        return f"{self.verdict.upper()} with {counted(warnings, 'warning')}" if warnings else self.verdict.upper()
+    def warnings(self) -> list[Check]:
+        return [check for _, check in self.findings if check.warns and not check.consequence_of]
 
     @property
     def subject(self) -> str:
         """Such as "16 nodes, 128 x H100 SXM"."""
         return ", ".join(filter(None, (counted(len(self.nodes), "node"), self.gpus)))
-
-    @property
-    def tone(self) -> str:
-        """Which colour the verdict has."""
-        return "warning" if self.verdict == "accepted" and self.warning_count else self.verdict
 
     @property
     def label(self) -> str:

@@ -156,6 +156,11 @@ class Check(Struct):
         return self.outcome == "warning" and not self.is_gap
 
     @property
+    def is_only_slow(self) -> bool:
+        """Of a finding: it has a figure, and neither the image nor a wrong answer is behind it."""
+        return bool(self.measurements) and self.cause == "hardware" and not self.wrong_answers
+
+    @property
     def is_behind_siblings(self) -> bool:
         return any(remark.by_siblings for remark in self.besides_limits or ())
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -135,14 +136,30 @@ def still_standing(record: Record) -> list[Check]:
     return earlier_failures(failure for failure in record.owed if failure.check.id not in waived)
 
 
-def verdict_words(record: Record) -> str:
+class Result(Protocol):
+    """A node's record, or a fleet's."""
+
+    verdict: Verdict
+
+    @property
+    def warnings(self) -> list[Check]: ...
+
+
+def verdict_words(record: Result) -> str:
     """Such as "ACCEPTED with 8 warnings". "REJECTED with 1 warning" would read as if that were the reason."""
     if record.verdict in ("accepted", "partial") and (warnings := record.warnings):
         return f"{record.verdict.upper()} with {counted(len(warnings), 'warning')}"
     return record.verdict.upper()
 
 
-def tone(record: Record) -> str:
+def also_warns(record: Result) -> str:
+    """The sentence for the warnings that `verdict_words` leaves out, after a space. Empty if there are none."""
+    if record.verdict in ("rejected", "incomplete") and (warnings := record.warnings):
+        return f" Also {counted(len(warnings), 'warning')}."
+    return ""
+
+
+def tone(record: Result) -> str:
     """Which colour the verdict has."""
     return "warning" if record.verdict == "accepted" and record.warnings else record.verdict
 
@@ -178,8 +195,7 @@ def _summary(record: Record) -> str:
         line += f" Cause: {', '.join(record.causes)}."
     if standing := [f"{check.id} ({check.cause})" for check in still_standing(record)]:
         line += f" Still stands from an earlier run: {some(standing, 2)}."
-    if record.verdict in ("rejected", "incomplete") and (warnings := record.warnings):
-        line += f" Also {counted(len(warnings), 'warning')}."
+    line += also_warns(record)
     caveats = {
         "Waived": sum(bool(check.waiver) for check in record.checks),
         "Flaky": sum(check.flaky for check in record.checks),

@@ -11,7 +11,7 @@ from pytest_gpuaccept.record.headlines import Headline, headlines
 from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record
 from pytest_gpuaccept.reports import rerun, wording
 from pytest_gpuaccept.reports.charts import axis_top, limits_of
-from pytest_gpuaccept.reports.part_states import State, shares_the_finding, slowest_pair, state_of
+from pytest_gpuaccept.reports.part_states import State, part_at_fault, shares_the_finding, state_of
 from pytest_gpuaccept.reports.plain_names import plain_name
 from pytest_gpuaccept.spec.hosts import fold
 
@@ -92,15 +92,7 @@ def _identity(check: Check, node: NodeIdentity) -> str:
 
 
 def _name(check: Check) -> str:
-    if check.switches:
-        return f"PCIe switch {some(check.switches, 4)}"
-    if check.component != "node":
-        return check.component
-    if check.fault_part and check.fault_part != "node":
-        return check.fault_part
-    if pair := slowest_pair(check):
-        return str(pair.details["pair"])
-    return {"image": "the image", "setup": "the set-up"}.get(check.cause or "", _THE_NODE)
+    return part_at_fault(check) or {"image": "the image", "setup": "the set-up"}.get(check.cause or "", _THE_NODE)
 
 
 def _subjects(checks: Sequence[Check], node: NodeIdentity) -> list[Subject]:

@@ -6,6 +6,7 @@ from urllib.parse import quote
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.record.fleet import Distribution, Fleet, Task
 from pytest_gpuaccept.record.model import Measurement
+from pytest_gpuaccept.record.verdict import tone
 from pytest_gpuaccept.reports import fleet_soak, fleet_steps
 from pytest_gpuaccept.reports.certificate import render_template
 from pytest_gpuaccept.reports.fleet_map import fleet_map
@@ -35,10 +36,10 @@ def _by_kind(fleet: Fleet) -> dict[str, list[Distribution]]:
 
 
 def _caveats(fleet: Fleet, waivers: int) -> str:
-    """Such as "with 8 warnings and 1 waiver"."""
-    counts = {"warning": fleet.warning_count, "waiver": waivers}
+    """Such as "with 8 warnings and 1 waiver". They must not read as the reason for a verdict against it."""
+    counts = {"warning": len(fleet.warnings), "waiver": waivers}
     said = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
-    return f"with {said}" if said else ""
+    return f"{'with' if fleet.verdict in ('accepted', 'partial') else 'also'} {said}" if said else ""
 
 
 def render_fleet_page(fleet: Fleet, sha256: str = "") -> bytes:
@@ -49,6 +50,7 @@ def render_fleet_page(fleet: Fleet, sha256: str = "") -> bytes:
         "fleet.html",
         fleet=fleet,
         sha256=sha256,
+        tone=tone(fleet),
         grants=granted,
         caveats=_caveats(fleet, len(granted)),
         map=fleet_map(fleet),

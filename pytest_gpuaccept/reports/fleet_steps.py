@@ -12,9 +12,11 @@ from pytest_gpuaccept.judge.contract import hosts_of
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode, ends_of
 from pytest_gpuaccept.record.model import SEVERITY, Check, NodeIdentity, Record
 from pytest_gpuaccept.reports import wording
+from pytest_gpuaccept.reports.part_states import part_at_fault
 from pytest_gpuaccept.spec.hosts import fold
 
 _RAIL, _ALLREDUCE = "fabric.rail", "fabric.allreduce"
+_OF_A_CABLE = (_RAIL, "fabric.cabling", "fabric.soak_port")
 _NOUNS = {"gpu": "GPU", "nvme": "disk", "numa": "NUMA node"}
 
 
@@ -54,16 +56,17 @@ class Fault:
     def part(self) -> str:
         if not self.node:
             return "link" if ends_of(self.check) else self.check.id
-        return self.check.name if self.check.component == "node" else self.check.component
+        return part_at_fault(self.check) or self.check.name
 
     @property
     def noun(self) -> str:
         if not self.node:
             return "link" if ends_of(self.check) else "fault between nodes"
-        if self.check.name.startswith(("cables.", "fabric.")) and self.check.component != "node":
-            return "cable"
-        numbered = re.fullmatch(r"(gpu|nvme|numa)\d+", self.check.component)
-        return _NOUNS[numbered[1]] if numbered else "other part"
+        check = self.check
+        if numbered := re.fullmatch(r"(gpu|nvme|numa)\d+", self.part):
+            return _NOUNS[numbered[1]]
+        is_of_a_cable = check.name.startswith("cables.") or check.name in _OF_A_CABLE
+        return "cable" if is_of_a_cable or check.fault == f"{check.component}:link" else "other part"
 
     @property
     def marks(self) -> list[str]:
@@ -104,8 +107,7 @@ class Step(NamedTuple):
 def _of_node(node: FleetNode) -> Iterator[Fault]:
     has_slow_rail = any(check.name == _RAIL and check.outcome == "failed" for check in node.findings)
     for check in node.findings:
-        follows_the_rail = has_slow_rail and check.name == _ALLREDUCE and check.measurements
-        if (check.is_bad or check.warns) and not follows_the_rail:
+        if (check.is_bad or check.warns) and not (has_slow_rail and check.name == _ALLREDUCE and check.is_only_slow):
             yield Fault(check, node, [node.hostname], is_earlier=False)
     yield from (Fault(check, node, [node.hostname], is_earlier=True) for check in node.standing)
 
@@ -173,7 +175,7 @@ def in_brief(fleet: Fleet, found: dict[Kind, list[Step]]) -> dict[Kind | None, s
     if fleet.verdict == "accepted" and any(check.waiver for _, check in fleet.findings):
         said[None] = "Nothing to repair but what is waived."
     if warnings := found.get(Kind.WARNING):
-        read = f"Read the warning{'s' if fleet.warning_count > 1 else ''}{_where(warnings, 'on')}."
+        read = f"Read the warning{'s' if len(fleet.warnings) > 1 else ''}{_where(warnings, 'on')}."
         return {Kind.WARNING: read} if fleet.verdict == "accepted" else said | {Kind.WARNING: read}
     return said
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pytest_gpuaccept.core.text import brief, counted, figure, printable, some, wrap
 from pytest_gpuaccept.record.fleet import FLEET_PAGE, Fleet, FleetNode
 from pytest_gpuaccept.record.model import SEVERITY, Check
+from pytest_gpuaccept.record.verdict import verdict_words
 from pytest_gpuaccept.reports import fleet_soak, fleet_steps, wording
 from pytest_gpuaccept.spec.hosts import fold
 
@@ -116,7 +117,7 @@ def _findings(fleet: Fleet, width: int) -> Iterator[str]:
 
 def _answer(fleet: Fleet, width: int) -> Iterator[str]:
     """What the fleet is, whether it is good, and what to do."""
-    heading = " ".join(filter(None, (fleet.label, f"{fleet.verdict_words}: {fleet.subject}")))
+    heading = " ".join(filter(None, (fleet.label, f"{verdict_words(fleet)}: {fleet.subject}")))
     yield printable(f" {heading} ").center(width, "=")
     if steps := fleet_steps.steps(fleet):
         yield from wrap(" ".join(fleet_steps.in_brief(fleet, steps).values()), width)

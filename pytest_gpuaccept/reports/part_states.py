@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
 
 # The last part of a fault's key, which says where it lies. See `fault_of`.
@@ -44,6 +45,19 @@ def slowest_pair(check: Check) -> Measurement | None:
     if check.fault_part != "node":
         return None
     return next((entry for entry in check.measurements if "pair" in entry.details), None)
+
+
+def part_at_fault(check: Check) -> str | None:
+    """None if the finding is about the node as a whole."""
+    if check.switches:
+        return f"PCIe switch {some(check.switches, 4)}"
+    if check.component != "node":
+        return check.component
+    if check.fault_part and check.fault_part != "node":
+        return check.fault_part
+    if pair := slowest_pair(check):
+        return str(pair.details["pair"])
+    return None
 
 
 class PartStates:

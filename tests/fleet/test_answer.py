@@ -5,8 +5,10 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from pytest_gpuaccept.fleet.assessment.verdict_line import gpus_of
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode, RailEnd
-from pytest_gpuaccept.record.model import Check, LeftOut, Measurement, Waived
+from pytest_gpuaccept.record.model import Check, GpuIdentity, LeftOut, Measurement, NodeIdentity, Record, Waived
+from pytest_gpuaccept.record.verdict import verdict_words
 from pytest_gpuaccept.reports import fleet_steps
 from pytest_gpuaccept.reports.fleet_map import fleet_map
 from pytest_gpuaccept.reports.fleet_page import render_fleet_page
@@ -65,12 +67,42 @@ def test_each_part_is_listed_once_and_only_the_hardwares_faults_are_repairs():
     )
 
 
+def test_a_repair_names_the_part_as_the_nodes_page_does_and_hides_no_other_fault():
+    ecc = replace(SLOW, id="fabric.soak_counters[gpu3]", of_fleet=True)
+    port = Check("inventory.nic_link[ib1]", "ib1", "failed", "hardware", fault="ib1:link")
+    uplink = Check("health.pcie_uplinks[node]", "node", "failed", "hardware", switches=("00f0:03:00.0",))
+    rail = Check("fabric.rail[ib3]", "ib3", "failed", "hardware", of_fleet=True)
+    sockets = Check("fabric.allreduce[node]", "node", "failed", "image", measurements=[Measurement("m", 1, "")])
+    fleet = fleet_of(4, n1=[ecc], n2=[port], n3=[uplink], n4=[rail, sockets])
+
+    parts = [fault.part for step in fleet_steps.steps(fleet)[Kind.REPAIR] for fault in step.faults]
+
+    assert parts == ["gpu3", "ib1", "PCIe switch 00f0:03:00.0", "ib3"]
+    assert in_brief(fleet) == "Repair 2 cables, 1 GPU and 1 other part. Fix the image of n4 (fabric.allreduce)."
+
+
+def test_a_slow_rail_does_not_explain_a_fault_of_the_image(rehearse):
+    run = rehearse(4, "n1:sockets,slow-rail=3", more=("--plan=quick", "--fabric=pairs", "--rails=all"))
+
+    found = {check["id"]: check for check in run.fleet["nodes"][0]["findings"]}
+
+    assert found["fabric.rail[mlx5_ib3]"]["outcome"] == "failed"
+    assert "NCCL" in found["fabric.allreduce[node]"]["action"]
+
+
+def test_a_gpu_has_one_name_though_an_older_record_lacks_its_model():
+    old = GpuIdentity("gpu0", product="NVIDIA H100 80GB HBM3")
+    records = [Record(node=NodeIdentity("n", gpus=[gpu])) for gpu in (old, replace(old, model="H100 SXM"))]
+
+    assert gpus_of(records) == "2 x H100 SXM"
+
+
 def test_an_accepted_node_that_warns_is_told_from_a_clean_one(tmp_path):
     waived = replace(SLOW, outcome="waived", waiver=Waived("On order", "Me", "2099-01-31"))
     fleet, clean = fleet_of(4, n1=[WARNS], n2=[waived], n3=[GAP]), fleet_of(2, n1=[GAP], n2=[GAP])
 
     assert [cell.state for cell in fleet_map(fleet).cells.values()] == ["warning", "waived", "accepted", "accepted"]
-    assert (fleet.verdict_words, in_brief(fleet)) == ("ACCEPTED with 1 warning", "Read the warning on n1.")
+    assert (verdict_words(fleet), in_brief(fleet)) == ("ACCEPTED with 1 warning", "Read the warning on n1.")
     assert in_brief(fleet_of(2, n1=[waived])) == "Nothing to repair but what is waived."
     assert b'<header class="is-warning">' in render_fleet_page(fleet)
     assert b'<header class="is-accepted">' in render_fleet_page(clean)
@@ -143,7 +175,8 @@ def test_no_case_is_green_for_what_failed_or_did_not_run(original, cli, tmp_path
     assert [found.get(f"{host} pcie") for host in changes] == [None, *["skipped"] * 4, "green"]
     assert [name for name, state in found.items() if state == "failure"] == [f"n1 {H2D}", f"n2 {width}"]
     assert (found["n1 matmul"], found[f"n4 {H2D}"], found["fleet verdict"]) == ("green", "skipped", "skipped")
-    assert run.fleet["summary"].startswith("REJECTED with 1 warning (SIMULATED): 6 nodes, 48 x A100")
+    assert run.fleet["summary"].startswith("REJECTED (SIMULATED): 6 nodes, 48 x A100")
+    assert run.fleet["summary"].endswith(" Also 1 warning.")
 
 
 def test_the_ends_of_a_failed_link_have_no_green_fabric(rehearse):

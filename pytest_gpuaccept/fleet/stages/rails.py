@@ -223,7 +223,8 @@ class _Rails:
             return
         rails = [check for check in own.values() if check.name == RAIL]
         if slow := [check.id for check in rails if check.outcome == "failed"]:
-            allreduce.action = f"One slow rail holds up the whole allreduce. See {some(slow, 4)}."
+            if allreduce.is_only_slow:
+                allreduce.action = f"One slow rail holds up the whole allreduce. See {some(slow, 4)}."
         elif rails and sum(check.outcome == "passed" for check in rails) == len(self.rails):
             allreduce.action = _NOT_A_RAIL
 
