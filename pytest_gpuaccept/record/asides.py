@@ -23,3 +23,8 @@ def noted(checks: Iterable[Check]) -> list[str]:
         if check.note:
             by_name[check.fault if check.cause and check.fault else check.name].append(check)
     return [f"{some((c.id for c in own), 2)}: {brief(own[0].note or '', 300)}" for own in by_name.values()]
+
+
+def harmless(checks: Iterable[Check]) -> list[str]:
+    """The notes of checks that found nothing wrong. Those of the others have a tool's own words."""
+    return noted(check for check in checks if check.outcome in ("passed", "skipped"))

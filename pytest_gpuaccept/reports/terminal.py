@@ -116,7 +116,7 @@ def _few_remarks(record: Record, width: int) -> Iterator[Line]:
     for line in lines:
         yield from _wrapped(line, width)
     rest = [wording.not_examined(record)]
-    if notes := asides.noted(check for check in record.checks if check.outcome in ("passed", "skipped")):
+    if notes := asides.harmless(record.checks):
         rest.append(f"The certificate has {counted(len(notes), 'note')}.")
     if any(rest):
         yield printable(" ".join(rest).strip()), None
