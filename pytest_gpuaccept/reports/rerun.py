@@ -16,6 +16,7 @@ from pytest_gpuaccept.spec.plan import PLANS, burn_in_option, load_plan
 # Neither the run's folder nor the link `latest` may come to show a run of a few checks.
 _ELSEWHERE = '--gpuaccept-out="$(mktemp -d)"'
 _MOST_IDS_OF_A_CHECK, _MOST_IDS = 3, 8
+_FOR_RDMA = {"software.memlock", "software.peer_memory"}  # Unless the SKU asks, they apply only beside a NIC's load.
 
 
 @lru_cache(maxsize=64)
@@ -59,6 +60,8 @@ def _selection(checks: Sequence[Check]) -> list[str]:
         chosen += ids if len(ids) <= _MOST_IDS_OF_A_CHECK else [name]
     if len(chosen) > _MOST_IDS:
         chosen = list(by_name)
+    if _FOR_RDMA.intersection(by_name):
+        chosen.append("loopback")  # No id, since the plan may lack that check.
     return ["-k", " or ".join(chosen)] if len(chosen) <= _MOST_IDS else []
 
 

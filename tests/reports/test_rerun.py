@@ -54,6 +54,13 @@ def test_the_printed_command_finds_the_same_and_leaves_the_stored_result_alone(p
     assert len(list(latest.parent.iterdir())) == 2
 
 
+def test_a_check_that_applies_only_beside_a_load_fails_again(gpuaccept):
+    node = "dgx-h100:low-memlock,x8-by-design"  # Unlisted, so only the plan asks for RDMA.
+    *_, option, expression, _ = shlex.split(command(RECORD, failed("software.memlock[node]")))
+
+    assert [*gpuaccept(option, expression, simulate=node, plan="standard").findings()] == ["software.memlock[node]"]
+
+
 @pytest.mark.parametrize(
     ("checks", "selection"),
     [
