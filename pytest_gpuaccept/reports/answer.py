@@ -92,6 +92,8 @@ def _identity(check: Check, node: NodeIdentity) -> str:
 
 
 def _name(check: Check) -> str:
+    if check.asks_for_a_run:
+        return "an earlier run"
     return part_at_fault(check) or {"image": "the image", "setup": "the set-up"}.get(check.cause or "", _THE_NODE)
 
 

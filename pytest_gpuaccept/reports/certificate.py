@@ -114,6 +114,7 @@ def render_certificate(record: Record, sha256: str = "") -> str:
         cards=cards,
         to_see=answer.parts_to_see(cards),
         urgent=urgent,
+        leaves_limits=bool(record.unused_limits) or any(check.needs == "site" for check in record.checks),
         not_examined=wording.not_examined(record),
         picture=picture_of(record),
         gauges=answer.gauges(record),

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pytest_gpuaccept.core.text import some
-from pytest_gpuaccept.record.model import SEVERITY, Check, Measurement, Record
+from pytest_gpuaccept.record.model import SEVERITY, Cause, Check, Measurement, Record
+from pytest_gpuaccept.record.verdict import still_standing
 
 # The last part of a fault's key, which says where it lies. See `fault_of`.
 HOST_LINK, NVLINK = "pcie", "nvlink"
-_BETWEEN_GPUS = ("fabric", "nvswitch", "node:nvlink", "node:nccl")
+_BETWEEN_GPUS = ("fabric", "nvswitch", "sxid", "node:nvlink", "node:nccl")
 _MARKS = {"passed": "✓", "failed": "✕", "error": "?", "warning": "!", "waived": "!"}
 _OF_THE_IMAGE = {"image": " (image)", "setup": " (setup)"}
 
@@ -17,6 +18,7 @@ _OF_THE_IMAGE = {"image": " (image)", "setup": " (setup)"}
 class State(NamedTuple):
     kind: str = "passed"  # An outcome, "affected" or "unknown". It chooses the colour.
     words: str = ""  # Empty where all is well.
+    cause: Cause | None = None
 
     @property
     def mark(self) -> str:
@@ -27,12 +29,12 @@ _UNKNOWN = State("unknown", "not measured")
 _AFFECTED = State("affected", "affected")
 
 
-def state_of(checks: Iterable[Check]) -> State:
-    """By the worst of them. A part that the image keeps from working must not look broken."""
-    worst = max(checks, key=lambda check: SEVERITY[check.outcome], default=None)
+def state_of(checks: Iterable[Check], when: str = "") -> State:
+    """By the worst of them. A part that the image keeps from working must not look broken, nor the reverse."""
+    worst = max(checks, key=lambda check: (SEVERITY[check.outcome], check.cause == "hardware"), default=None)
     if worst is None or worst.outcome in ("passed", "skipped"):
         return State()
-    return State(worst.outcome, worst.status + _OF_THE_IMAGE.get(worst.cause or "", ""))
+    return State(worst.outcome, worst.status + when + _OF_THE_IMAGE.get(worst.cause or "", ""), worst.cause)
 
 
 def shares_the_finding(check: Check, finding: Check) -> bool:
@@ -74,14 +76,21 @@ class PartStates:
         for check in self._findings.values():
             for part in {check.component, check.fault_part or check.component}:
                 self._blamed[part].append(check)
+        self._standing = still_standing(record)
+        self._owing = {failure.check.component for failure in record.owed}
 
     def part(self, name: str) -> State:
-        if blamed := self._blamed.get(name):
+        blamed = self._blamed.get(name, [])
+        earlier = [check for check in self._standing if name in (check.component, check.fault_part)]
+        if earlier and not any(check.is_bad for check in blamed):
+            return state_of(earlier, " earlier")
+        if blamed:
             return state_of(blamed)
         own = self._own.get(name, [])
         if any(check.consequence_of and not check.blocked and not check.is_gap for check in own):
             return _AFFECTED
-        if any(check.blocked and check.is_bad for check in own) or not any(check.outcome == "passed" for check in own):
+        is_owed = name in self._owing or any(check.blocked and check.is_bad for check in own)
+        if is_owed or not any(check.outcome == "passed" for check in own):
             return _UNKNOWN
         return State()
 

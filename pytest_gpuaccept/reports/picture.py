@@ -82,6 +82,8 @@ class _Drawing:
         self.under_load = {
             check.component: check for check in record.checks if check.name == "pcie.link" and not check.blocked
         }
+        loaded = (check for check in record.findings if check.name == "pcie.uplinks")
+        self.slow_under_load = {switch for check in loaded for switch in check.switches}
 
     def _add(self, kind: str, area: str, *shapes: Shape) -> None:
         self.picture.cells.append(Cell(kind, area, shapes))
@@ -99,7 +101,7 @@ class _Drawing:
     def _nic(self, nic: NicIdentity) -> Shape:
         state = self.states.part(nic.name)
         if nic.kind is None:
-            is_missing = state.kind == "failed"
+            is_missing = (state.kind, state.cause) == ("failed", "hardware")  # Without a driver it is only unseen.
             return Shape(nic.name, state=State("failed", "missing") if is_missing else state, is_absent=True)
         rate = _short(self.states.figures(nic.name, "rdma.gpu.write", "rdma.host.write"))
         if not nic.is_up:
@@ -150,7 +152,8 @@ class _Drawing:
         first = self.row
         self._rows(parts, _LINK)
         rows, below = range(first, self.row), {each for part in parts for each in (part.switches or ())[1:]}
-        uplink = Shape(self.node.uplinks.get(address, ""), state=self.states.uplink(address))
+        at_rest = "" if address in self.slow_under_load else self.node.uplinks.get(address, "")
+        uplink = Shape(at_rest, state=self.states.uplink(address))
         self._add("wire", _area(rows, _UPLINK), uplink)
         name = f"{len(below) + 1} PCIe switches" if below else "PCIe switch"
         self._add("switch", _area(rows, _SWITCH), Shape(name, (address,), uplink.state._replace(words="")))

@@ -35,6 +35,7 @@ _NEEDED = {
     "pcie-path": "the PCIe path",
     "perftest": "the NICs' speed",
     "port-counters": "the ports' error counters",
+    "site": "the SKU's limits for your own checks",
 }
 
 
@@ -113,7 +114,7 @@ def remarks(record: Record) -> list[str]:
 
 def urgent_remarks(record: Record) -> list[str]:
     """Without what the checks only note."""
-    minor = {*asides.not_required(record.checks), *asides.noted(record.checks)}
+    minor = {*asides.not_required(record.checks), *asides.harmless(record.checks)}
     return [line for line in remarks(record) if line not in minor]
 
 

@@ -164,7 +164,9 @@ def of_nic(log: KernelLog, component: str, address: str | None, fault: str | Non
 
 def _of_no_part(log: KernelLog, event: Event, gpu_fault: str | None, lost_fault: str | None) -> Finding:
     """An event that no check of a GPU or a NIC reports."""
-    if event.part == "gpu" or event.kind == "sxid":
+    if event.kind == "sxid":
+        return replace(_finding(log, event, "node"), fault=lost_fault or "sxid")
+    if event.part == "gpu":
         return replace(_finding(log, event, "node"), fault=lost_fault)
     if event.part == "device":  # Healthy machines log these for their USB and video controllers.
         return _of_message(event, None, "passed" if log.live else "warning")

@@ -6,9 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_gpuaccept.bench.identity import switches_above
+from pytest_gpuaccept.judge.check_builder import check_of
+from pytest_gpuaccept.judge.finding import not_examined
+from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
 from pytest_gpuaccept.parsers.lspci import parse_lspci
 from pytest_gpuaccept.record.model import (
     Check,
+    Failure,
     GpuIdentity,
     Measurement,
     NicIdentity,
@@ -16,13 +20,16 @@ from pytest_gpuaccept.record.model import (
     NumaIdentity,
     Record,
     Remark,
+    UnusedLimit,
     read_record,
 )
 from pytest_gpuaccept.record.verdict import conclude, regroup
 from pytest_gpuaccept.reports import answer
 from pytest_gpuaccept.reports.certificate import render_certificate
 from pytest_gpuaccept.reports.picture import picture_of
+from pytest_gpuaccept.rules import kernel_events
 from pytest_gpuaccept.rules.pcie_tree import Endpoint
+from pytest_gpuaccept.runs.run import Run
 from tests.helpers.workspace import RECORDS
 
 SICK = "dgx-h100:narrow-uplink,nvlink-down=6,nic-down"
@@ -98,6 +105,55 @@ def test_a_fault_of_the_image_on_every_gpu_is_not_laid_on_the_first():
 
     assert [card.parts for card in answer.cards(record.findings, record)] == ["gpu0, gpu1"]
     assert marked(record, "gpu") == [("gpu0", "failed (image)"), ("gpu1", "failed (image)")]
+
+
+def test_a_warning_of_the_image_does_not_hide_one_of_the_hardware():
+    checks = (Check(f"health.{cause}[gpu0]", "gpu0", "warning", cause) for cause in ("image", "hardware"))
+
+    assert marked(node_with([{}], *checks), "gpu") == [("gpu0", "warning")]
+
+
+@pytest.mark.parametrize(("cause", "words"), [("hardware", "missing"), ("image", "failed (image)")])
+def test_a_nic_without_a_driver_is_not_called_missing(cause, words):
+    record = node_with([], Check("inventory.nic_present[nic0]", "nic0", "failed", cause), nics=[NicIdentity("nic0")])
+
+    assert marked(record, "nics") == [("nic0", words)]
+
+
+def test_a_part_whose_earlier_failure_stands_gets_no_tick(tmp_path):
+    record = node_with([{}] * 3, Check("run.retest[node]", "node", "error", "setup"))
+    owed = slow_copy("gpu1", 10, "failed"), Check("run.swap[gpu2]", "gpu2", "error", "setup")
+    record.owed = [Failure(check, "", Run(tmp_path, record).terms) for check in owed]
+
+    assert marked(record, "gpu") == [("gpu1", "failed earlier"), ("gpu2", "not measured")]
+    assert answer.cards(record.findings, record)[0].parts == "an earlier run"
+
+
+def test_a_fatal_error_of_an_nvswitch_marks_it():
+    log = scan_kernel_log(["nvidia-nvswitch3: SXid (PCI:0000:c1:00.0): 23001, Fatal, Link 32 egress DST-VC credit"])
+    found = check_of("health.kernel_log[node]", kernel_events.of_node(log, {}))
+
+    assert marked(node_with([{"nvswitch": True}] * 2, found), "fabric", "gpu") == [("NVSwitch", "failed")]
+
+
+def test_an_uplink_that_was_slow_under_load_is_not_called_by_its_best_generation():
+    slow = Check("pcie.uplinks[node]", "node", "failed", "hardware", switches=("a",))
+    record = node_with([{"switches": ("a",)}], slow)
+    record.node.uplinks = {"a": "Gen5 x16"}
+
+    assert marked(record, "wire") == [("", "failed")]
+
+
+def test_there_is_something_to_do_while_a_limit_of_the_users_was_not_measured():
+    record = node_with([{}])
+    of_the_site = node_with([{}], check_of("run.site_limits[node]", not_examined("site", "No check measured it.")))
+    unused = replace(record, unused_limits=[UnusedLimit("disk.read", "ours.yaml:3", None)])
+
+    assert ["Nothing to do" in render_certificate(each) for each in (record, of_the_site, unused)] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_a_bad_host_link_and_a_missing_gpu_are_drawn_as_such():
