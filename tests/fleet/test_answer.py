@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_gpuaccept.fleet.assessment.verdict_line import gpus_of
-from pytest_gpuaccept.record.fleet import Fleet, FleetNode, RailEnd
+from pytest_gpuaccept.record.fleet import Fleet, FleetNode, RailEnd, Soak, SoakEvent, SoakRound
 from pytest_gpuaccept.record.model import Check, GpuIdentity, LeftOut, Measurement, NodeIdentity, Record, Waived
 from pytest_gpuaccept.record.verdict import verdict_words
 from pytest_gpuaccept.reports import fleet_steps
@@ -127,6 +127,20 @@ def test_the_first_screen_says_what_to_do_at_any_size(chromium, tmp_path):
                 step = page.locator("#repair .next").first.bounding_box()
                 assert page.locator(".map").bounding_box()["y"] < step["y"] < height - 40
                 assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.service
+def test_what_the_soak_saw_can_be_read_on_a_phone(chromium, tmp_path):
+    fleet = fleet_of(2)
+    event = SoakEvent("2027-01-01T06:45:43Z", 1, ["n1", "n2"], "", "failed", "The collectives stalled for 45 s.")
+    fleet.soaks = [Soak(60, rounds=[SoakRound(60, 1)], events=[event])]
+    (tmp_path / "fleet.html").write_bytes(render_fleet_page(fleet))
+
+    with chromium(tmp_path / "fleet.html") as page:
+        page.set_viewport_size({"width": 390, "height": 844})
+        box = page.get_by_role("cell", name=event.message).bounding_box()
+
+    assert box["width"] > 150 and box["x"] + box["width"] <= 390
 
 
 def states(run):
