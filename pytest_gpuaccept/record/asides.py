@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pytest_gpuaccept.core.text import brief, some
 from pytest_gpuaccept.record.model import Check
 
+_OF_THE_MODEL = "inventory.gpu_model"  # Its note says that all limits are wide, which bears on the whole verdict.
+
 
 def not_required(checks: Iterable[Check]) -> list[str]:
     """What was not examined and needed not be, once for each tool."""
@@ -27,4 +29,5 @@ def noted(checks: Iterable[Check]) -> list[str]:
 
 def harmless(checks: Iterable[Check]) -> list[str]:
     """The notes of checks that found nothing wrong. Those of the others have a tool's own words."""
-    return noted(check for check in checks if check.outcome in ("passed", "skipped"))
+    well = (check for check in checks if check.outcome in ("passed", "skipped"))
+    return noted(check for check in well if check.name != _OF_THE_MODEL)

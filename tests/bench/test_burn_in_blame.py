@@ -149,11 +149,12 @@ def test_a_kernel_that_fails_on_one_gpu_alone_is_no_lack_of_torch(burn, monkeypa
     assert list(burn().findings("error")) == ["burn_in.gpu_answers[gpu2]"]
 
 
-def test_a_kernel_that_torch_lacks_for_all_gpus_is_said_beside_the_verdict(burn, monkeypatch):
+def test_a_kernel_that_torch_lacks_for_all_gpus_is_noted(burn, monkeypatch):
     amend(monkeypatch, "variety", lambda _, result: lacking_int8(result))
     run = burn()
 
-    assert not run.findings() and "matmul.int8" in run.output
+    assert not run.findings() and "The certificate has 1 note." in run.output
+    assert "matmul.int8" in " ".join(run.record["notes"])
 
 
 @pytest.mark.parametrize(

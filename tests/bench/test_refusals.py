@@ -126,7 +126,7 @@ def test_root_in_an_unprivileged_container_is_no_refusal_whatever_mstlink_says(r
 
     run = refusing("mstlink", 1, "-E- Failed to open device: No such file or directory", faults="confined")
 
-    assert not run.findings("failed", "error", "warning") and "only root on the host" in run.output
+    assert not run.findings("failed", "error", "warning") and "only root on the host" in run.html
 
 
 def test_a_program_without_its_mpi_is_told_which_module_to_load(refusing):
@@ -138,7 +138,7 @@ def test_a_program_without_its_mpi_is_told_which_module_to_load(refusing):
 def test_a_kernel_log_that_only_root_may_read_is_no_refusal(refusing):
     run = refusing("dmesg", 1, "dmesg: read kernel buffer failed: Operation not permitted")
 
-    assert "Run as root" in run.output and "An installed tool" not in run.output
+    assert "kernel.dmesg_restrict=0" in run.html and "An installed tool" not in run.html + run.output
 
 
 def test_a_tool_that_may_not_be_executed_is_not_taken_for_a_lack_of_root(refusing):

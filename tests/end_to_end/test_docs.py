@@ -103,7 +103,10 @@ def test_the_walk_from_a_contract_ends_in_a_signed_delivery(pytester, example_fi
         summaries = [archive.extractfile(each).read().decode() for each in archive if each.name.endswith("summary.txt")]
         logs = [name for name in archive.getnames() if "between_the_nodes/fleet/tasks/pair-" in name]
 
-    assert "2 rejected, 3 accepted. 1 finding on the fleet" in said and "5 nodes, 40 x H100 SXM: 5 accepted. Waived: " in said
+    assert (
+        "2 rejected, 3 accepted. 1 finding on the fleet" in said
+        and "5 nodes, 40 x H100 SXM: 5 accepted. Waived: " in said
+    )
     assert (
         "signed by operations.pub" in said and "NOT VERIFIED: it is simulated, so it certifies no hardware.\n" in said
     )

@@ -141,7 +141,8 @@ def test_under_gvisor_a_gpu_is_known_by_its_name_and_the_made_up_log_proves_noth
     run = gpuaccept(f"--gpuaccept-gpus={2 if node in ('l4', 'rtx-5090') else 8}", simulate=f"{node}:no-pci-address")
 
     assert run.verdict == "accepted", run.output
-    assert list(run.findings(*EVERYTHING)) == ["health.xid[gpu0]"] and "made-up log" in run.output
+    assert list(run.findings(*EVERYTHING)) == ["health.xid[gpu0]"] and "made-up log" in run.html
+    assert "the kernel log" in next(line for line in run.output.splitlines() if line.startswith("Not examined: "))
     assert "published.csv" in run.measurement("matmul.burst[gpu0-bf16]")["source"]
 
 

@@ -27,7 +27,11 @@ def test_a_healthy_node_is_accepted_with_the_fixed_keys(gpuaccept):
         run.measurement("nccl.allreduce[node]")["details"].items()
         >= {"transport": "P2P", "size_bytes": 8 << 30, "ranks": 8}.items()
     )
-    assert run.output.splitlines()[-1] == f"ACCEPTED (SIMULATED): simulated-node, plan standard, SKU {A100}."
+    assert run.output.splitlines()[-3:] == [
+        "Not examined: the PCIe path.",
+        "Certificate: out/report.html",
+        f"ACCEPTED (SIMULATED): simulated-node, 8 x A100 SXM4 40GB, plan standard, SKU {A100}.",
+    ]
 
 
 def test_a_vanished_gpu_is_a_failed_check_not_one_fewer(gpuaccept):

@@ -110,14 +110,14 @@ RUN = "fleet", "run", "--simulate=l40s", "--plan=memory.yaml", "--out=out"
     ],
 )
 def test_a_node_within_its_limits_stays_rejected_by_its_fleet_until_it_has_caught_up(
-    cli, tmp_path, then, verdict, finding
+    workspace, nodes_in_process, then, verdict, finding
 ):
-    (tmp_path / "memory.yaml").write_text("checks: [gpu.memory_bandwidth]")
-    (tmp_path / "less.yaml").write_text("checks: [inventory]")
-    first = judged(cli(*RUN, "--hosts=n[1-8]", f"--fault={SLOW}"))
+    workspace.write("memory.yaml", "checks: [gpu.memory_bandwidth]")
+    workspace.write("less.yaml", "checks: [inventory]")
+    first = judged(workspace.cli(*RUN, "--hosts=n[1-8]", f"--fault={SLOW}"))
     assert first.having("rejected") == ["n3"] and first.findings("n3")[SPEED]["cause"] == "hardware"
 
-    run = judged(cli(*then))
+    run = judged(workspace.cli(*then))
 
     of_the_fleet = [each["id"] for each in run.nodes["n3"]["findings"] if each["id"].startswith("fleet.")]
     assert (run.verdicts["n3"], of_the_fleet) == (verdict, [finding] if finding else [])

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from pytest_gpuaccept.cli import main
+from pytest_gpuaccept.fleet.launchers import direct
+from tests.helpers.cloned_runs import answering_in_this_process
 from tests.helpers.runs import Finished, consistent, scratch_in_memory
 from tests.helpers.services import program
 
@@ -65,3 +67,9 @@ def workspace(pytester, capsys, monkeypatch):
     for name in ("PYTEST_XDIST_WORKER", "GPUACCEPT_HOSTNAME", "SLURMD_NODENAME"):
         monkeypatch.delenv(name, raising=False)
     return Workspace(pytester, capsys)
+
+
+@pytest.fixture
+def nodes_in_process(workspace, monkeypatch):
+    """A rehearsal's nodes run their checks here, which saves starting Python for each."""
+    monkeypatch.setattr(direct, "Local", answering_in_this_process(workspace.pytester))

@@ -97,7 +97,7 @@ def test_every_metric_is_measured_by_the_check_that_it_names(gpuaccept):
 
 
 def test_the_terminal_shows_the_headline_figures_and_names_one_without_a_limit(gpuaccept):
-    run = gpuaccept(simulate="h100-sxm:straggler=1")
+    run = gpuaccept("-v", simulate="h100-sxm:straggler=1")
 
     assert re.search(r"matmul.burst.bf16 +7\d\d\S* TFLOPS +gpu1, lowest of 2 +fails below 587.2, warns", run.output)
     assert re.search(r"stream.triad .* no limit", run.output)

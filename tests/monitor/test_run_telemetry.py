@@ -52,7 +52,7 @@ def test_a_run_with_load_records_and_plots_what_the_gpus_did(gpuaccept, site):
     assert (telemetry["energy_method"], telemetry["energy_complete"]) == ("counter", True)
     assert telemetry["energy_kwh"] == pytest.approx(cool["energy_kwh"] + hot["energy_kwh"])
     assert 300 / 7 < cool["energy_kwh"] * 3.6e6 / telemetry["duration_s"] < 300
-    assert telemetry["carbon"]["grams"] is None and "Carbon: unknown" in " ".join(run.output.split())
+    assert telemetry["carbon"]["grams"] is None and "Carbon" not in run.output + run.html
     assert (cool["peaks"]["temperature_c"], hot["peaks"]["temperature_c"]) == (62, 91)
     assert 0x60 in hot["clock_events"] and 0x60 not in cool["clock_events"]
     [phase] = [phase for phase in telemetry["phases"] if phase["name"] == "slow.load"]
@@ -72,7 +72,7 @@ def test_without_load_or_gpus_there_is_no_telemetry(gpuaccept, node, plan):
 
 
 def test_a_gpu_that_is_lost_makes_the_energy_a_lower_bound(gpuaccept, site):
-    run = gpuaccept(site, simulate=f"{SMALL}:gpu-dies-under-load=1")
+    run = gpuaccept(site, "-v", simulate=f"{SMALL}:gpu-dies-under-load=1")
 
     kept, lost = run.record["telemetry"]["gpus"]
     assert not run.record["telemetry"]["energy_complete"] and "GPU energy: at least" in run.output
@@ -97,7 +97,7 @@ def test_a_sampler_that_hangs_does_not_disturb_the_checks(gpuaccept, monkeypatch
     monkeypatch.setattr(Nvml, "another", lambda self, log: Nvml(self.environ, log, hang, start_deadline_s=8))
     monkeypatch.setattr("pytest_gpuaccept.plugin.watching._FIRST_READING_S", 0)
 
-    run = gpuaccept(simulate=SMALL)
+    run = gpuaccept("-v", simulate=SMALL)
 
     assert run.verdict == "accepted" and "GPU energy: unknown" in run.output
     assert (run.record["telemetry"]["energy_kwh"], run.record["telemetry"]["energy_method"]) == (None, None)

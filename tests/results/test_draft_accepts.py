@@ -16,7 +16,7 @@ from tests.helpers.fleets import judged
 from tests.helpers.sku_folders import for_hosts, write_skus
 from tests.helpers.workspace import A100
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nodes_in_process")]
 PLAN = "checks: [inventory, health, software.kernel, pcie, gpu.memory_bandwidth, stream, nccl.allreduce]\n"
 FINDINGS = ("failed", "error", "warning")
 

@@ -162,7 +162,7 @@ def test_a_strict_standard_run_needs_the_tools_only_if_they_are_asked_for(worksp
     others = "[software, health, stream, latency, pcie, gpu, p2p, matmul, nccl, dcgm, inventory.n*]"
     plan = workspace.write("plan.yaml", f"extends: standard\nexclude: {others}\n{keys}")
 
-    run = workspace.run("out", "no-perftest,no-mlxlink", "--gpuaccept-strict", plan=plan, node=A100)
+    run = workspace.run("out", "no-perftest,no-mlxlink", "--gpuaccept-strict", "-v", plan=plan, node=A100)
 
     assert run.verdict == verdict, run.output
     assert "ib_write_bw is not on the PATH" in run.output

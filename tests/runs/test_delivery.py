@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.shipped import LOOKING_BACK, shipped_checks
-from pytest_gpuaccept.fleet.launchers import direct
 from pytest_gpuaccept.fleet.launchers.batch import wall_time
 from pytest_gpuaccept.fleet.stages.nodes import node_limit_s
 from pytest_gpuaccept.record.model import Check, Effort, NodeIdentity, Record, read_record
@@ -19,7 +18,6 @@ from pytest_gpuaccept.runs.retest import Planned, plan_retest
 from pytest_gpuaccept.runs.run import effort_of
 from pytest_gpuaccept.spec.flat import flattened, plan_sha256
 from pytest_gpuaccept.spec.plan import PLANS, burn_in_length, load_plan
-from tests.helpers.cloned_runs import answering_in_this_process
 from tests.helpers.fleets import judged
 from tests.helpers.site import NODE
 from tests.helpers.workspace import RECORDS
@@ -267,8 +265,7 @@ def test_a_fleet_refuses_a_bad_length_before_it_starts(cli, more, said):
     assert refused.code == 4 and said in refused.output and not refused.folder.exists()
 
 
-def test_a_fleet_keeps_its_length_and_burns_in_again_only_the_repaired_nodes(workspace, monkeypatch):
-    monkeypatch.setattr(direct, "Local", answering_in_this_process(workspace.pytester))
+def test_a_fleet_keeps_its_length_and_burns_in_again_only_the_repaired_nodes(workspace, nodes_in_process):
     plan = workspace.write("small.yaml", SMALL + "soak: false")
     first = judged(workspace.cli(*FLEET, f"--plan={plan}", "--burn-in=20s", "--fault=n1:slow-h2d=0"))
     assert first.having("rejected") == ["n1"]

@@ -102,7 +102,7 @@ def test_a_repaired_check_passes_a_strict_retest_and_every_report_has_the_note(w
 
     assert (run.code, run.checks[H2D]["repaired"], run.record["repaired"]) == (0, "new <riser>", "new <riser>")
     assert not any(check["carried_from"] or check["flaky"] for check in run.checks.values())
-    assert f"Repair: new <riser>. Repaired: {H2D}." in run.output and "1 repaired" in run.output
+    assert f"Repair: new <riser>. Repaired: {H2D}." in run.output and "Repaired: 1 check." in run.output
     assert "REPAIRED: " in (run.folder / "junit.xml").read_text()
     for name in ("junit.xml", "report.html"):
         assert "Repair: new &lt;riser&gt;" in (run.folder / name).read_text()
