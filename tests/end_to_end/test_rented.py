@@ -124,6 +124,7 @@ def test_sku_show_has_the_limit_with_nvls_too(cli):
     assert re.search(r"nccl.allreduce.busbw .*with NVLS +402.1", cli("sku", "show", "hgx-h100").output)
 
 
+@pytest.mark.usefixtures("nodes_in_process")
 def test_a_fleet_of_rented_gpus(cli):
     fleet = "fleet", "run", "--hosts=n[1-2]", "--simulate=hgx-h100", "--plan=quick", "--sku=h100-sxm", "--out=out"
 

@@ -290,6 +290,7 @@ def test_a_stage_that_names_a_stranger_is_refused(cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("nodes_in_process")
 def test_the_stages_list_who_is_suspected_and_who_warns_and_blame_nobody_for_the_set_up(cli):
     faults = ("n1:training-hangs", "n2:training-straggler", "n3:no-models-extra", "n4:slow-gpu")
     arguments = ("--hosts=n[1-4]", f"--simulate={A100}", "--plan=llm", *(f"--fault={each}" for each in faults))

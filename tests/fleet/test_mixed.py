@@ -78,6 +78,7 @@ def test_a_mixed_fleet_from_its_run_to_its_retest_and_rejudgement(cli, site, tmp
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("nodes_in_process")
 def test_what_the_jobs_of_one_sku_show_says_nothing_of_another(cli, site):
     limit = "limits: {fabric.rail.write: {min: 150 Gb/s}}\n"
     write_skus(site.parents[1] / "built", a=for_hosts("a[1-4]", "extends: azure-nd96asr-v4\n"))

@@ -27,6 +27,7 @@ def test_its_own_sku_changes_nothing(workspace, fault):
     assert (again.code, again.verdict, again.checks) == (first.code, first.verdict, first.checks)
 
 
+@pytest.mark.usefixtures("nodes_in_process")
 def test_its_own_sku_changes_nothing_in_a_fleet(workspace):
     plan = workspace.write("plan.yaml", "checks: [pcie.host_to_device]\nfabric: pairs")
     sku = workspace.write(
