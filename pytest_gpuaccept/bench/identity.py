@@ -10,7 +10,7 @@ from pytest_gpuaccept.bench.workers import TORCH_BUILD
 from pytest_gpuaccept.core.facts import FULL_MEMBER, Node
 from pytest_gpuaccept.core.text import printable, ranges
 from pytest_gpuaccept.record.folder import RunFolder
-from pytest_gpuaccept.record.model import (
+from pytest_gpuaccept.record.identity import (
     DimmIdentity,
     DiskIdentity,
     GpuIdentity,

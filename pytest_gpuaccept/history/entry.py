@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.history.parts import parts_of
-from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, NumaIdentity, Record, SkuIdentity, Verdict
+from pytest_gpuaccept.record.identity import NodeIdentity, NumaIdentity
+from pytest_gpuaccept.record.model import Check, Measurement, Record, SkuIdentity, Verdict
 from pytest_gpuaccept.record.verdict import VERDICTS
 from pytest_gpuaccept.results.diff import has_valid_figures
 from pytest_gpuaccept.runs.parts import kind_of

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from pytest_gpuaccept.record.model import NodeIdentity
+from pytest_gpuaccept.record.identity import NodeIdentity
 from pytest_gpuaccept.runs.parts import serial_of
 from pytest_gpuaccept.runs.run import controller_of
 from pytest_gpuaccept.spec.wear import PartKind

@@ -16,7 +16,8 @@ from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.entry import Column, Layout
 from pytest_gpuaccept.record.contract import Clause
 from pytest_gpuaccept.record.history import Problem
-from pytest_gpuaccept.record.model import Check, NodeIdentity, Record, Verdict, utc
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Check, Record, Verdict, utc
 from pytest_gpuaccept.runs.order import in_order, is_in_the_future
 from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.spec.hosts import natural_order, without_domain

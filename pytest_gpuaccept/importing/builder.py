@@ -12,7 +12,8 @@ from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.clauses import sku_identity
 from pytest_gpuaccept.judge.finding import Finding, warning, worst
 from pytest_gpuaccept.judge.measurement import ceiling_by_sku, imported_limit, judge, measurement
-from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Check, Measurement, Record, SkuIdentity
 from pytest_gpuaccept.record.verdict import add_check
 from pytest_gpuaccept.rules import wear
 from pytest_gpuaccept.rules.slow_figures import explained

@@ -17,7 +17,7 @@ from pytest_gpuaccept.parsers.ibv_devinfo import parse_ibv_devinfo
 from pytest_gpuaccept.parsers.lspci import ends_well, lspci_outputs, parse_lspci
 from pytest_gpuaccept.parsers.mlxlink import PortReport, parse_mlxlink, port_outputs
 from pytest_gpuaccept.parsers.nvme import disk_outputs, parse_disk
-from pytest_gpuaccept.record.model import NicIdentity
+from pytest_gpuaccept.record.identity import NicIdentity
 from pytest_gpuaccept.rules import cables, gpu_health, host, links, nvme, pcie_path, peer_traffic, wear
 from pytest_gpuaccept.rules.parts import Gpu, Port, lost
 from pytest_gpuaccept.rules.pcie_tree import endpoints

@@ -10,7 +10,7 @@ from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.smi_findings import ASK_FOR_XML, EXAMINE, SmiFindings
 from pytest_gpuaccept.judge.finding import Finding, failed, not_examined, noted, passed, warning
 from pytest_gpuaccept.parsers.nvidia_smi_links import Nvlinks, Topology
-from pytest_gpuaccept.record.model import GpuIdentity
+from pytest_gpuaccept.record.identity import GpuIdentity
 from pytest_gpuaccept.rules import host, links
 from pytest_gpuaccept.rules.parts import Gpu
 from pytest_gpuaccept.spec.sku import Sku

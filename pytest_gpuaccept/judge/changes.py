@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from pytest_gpuaccept.core.text import binary_size
-from pytest_gpuaccept.record.model import DiskIdentity, NodeIdentity, Record
+from pytest_gpuaccept.record.identity import DiskIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import Record
 
 _SAME_MEMORY = 0.01  # MemTotal moves a little with every boot.
 Kind = Literal["serial", "hardware", "software", "link"]

@@ -28,7 +28,8 @@ from pytest_gpuaccept.plugin.shared_state import SharedState
 from pytest_gpuaccept.plugin.watching import RunTelemetry
 from pytest_gpuaccept.probes.node import hostname
 from pytest_gpuaccept.record.folder import RunFolder
-from pytest_gpuaccept.record.model import Check, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Check, Record, SkuIdentity
 from pytest_gpuaccept.record.verdict import EXIT_BAD_INPUT, EXIT_INTERRUPTED, EXIT_REJECTED, add_check
 from pytest_gpuaccept.reports import rerun
 from pytest_gpuaccept.runs.node import History

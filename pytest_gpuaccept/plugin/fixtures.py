@@ -12,7 +12,7 @@ from pytest_gpuaccept.core.facts import Cpu, Nic, Node, NumaNode, NvmeController
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.finding import Stop, skipped
 from pytest_gpuaccept.plugin.collection import component_of, marker_options
-from pytest_gpuaccept.record.model import NodeIdentity
+from pytest_gpuaccept.record.identity import NodeIdentity
 from pytest_gpuaccept.rules import host
 from pytest_gpuaccept.rules.parts import Gpu, NumaSlot, Port, withheld
 from pytest_gpuaccept.spec.sku import Sku

@@ -10,7 +10,8 @@ from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.monitor.telemetry.watch import GpuWatch, Services, Subject
-from pytest_gpuaccept.record.model import Phase, Record, Telemetry
+from pytest_gpuaccept.record.model import Record
+from pytest_gpuaccept.record.telemetry import Phase, Telemetry
 
 _FIRST_READING_S = 5
 _MOST_PHASES = 100

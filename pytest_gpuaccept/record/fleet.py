@@ -9,7 +9,8 @@ from msgspec import Struct
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.record.contract import Contract
-from pytest_gpuaccept.record.model import Cause, Check, Outcome, RackPlace, Remark, Verdict, label_of, plan_title
+from pytest_gpuaccept.record.identity import RackPlace
+from pytest_gpuaccept.record.model import Cause, Check, Outcome, Remark, Verdict, label_of, plan_title
 from pytest_gpuaccept.record.stored import parse_stored, read_stored
 from pytest_gpuaccept.record.verdict import EXIT_INCOMPLETE
 

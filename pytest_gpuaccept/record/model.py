@@ -13,8 +13,10 @@ from pytest_gpuaccept.core.shipped import WEAR_PREFIX, shipped_checks
 from pytest_gpuaccept.core.text import exact_time, figure
 from pytest_gpuaccept.record.burn_in import BurnIn
 from pytest_gpuaccept.record.contract import Clause, Judged
+from pytest_gpuaccept.record.identity import NodeIdentity
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES
 from pytest_gpuaccept.record.stored import parse_stored, read_stored
+from pytest_gpuaccept.record.telemetry import Telemetry
 from pytest_gpuaccept.record.upgrade import is_before
 
 SCHEMA_VERSION = 1
@@ -24,7 +26,6 @@ Outcome = Literal["passed", "warning", "failed", "error", "skipped", "waived"]
 Cause = Literal["hardware", "image", "setup"]
 SoftwareOf = Literal["container", "host"]
 Verdict = Literal["accepted", "partial", "rejected", "incomplete"]
-EnergyMethod = Literal["counter", "power", "counter and power"]
 SEVERITY: dict[Outcome, int] = {"skipped": 0, "passed": 1, "waived": 2, "warning": 3, "error": 4, "failed": 5}
 
 
@@ -196,109 +197,6 @@ class Check(Struct):
         return "not examined" if self.outcome in ("warning", "skipped") and self.not_examined else self.outcome
 
 
-class GpuIdentity(Struct):
-    name: str
-    state: str = "present"
-    product: str | None = None
-    pci_address: str | None = None
-    uuid: str | None = None
-    serial: str | None = None
-    vbios: str | None = None
-    device_id: str | None = None
-    memory_bytes: int | None = None
-    numa_node: int | None = None
-    slot: str | None = None  # The physical one, as the firmware numbers it.
-    model: str | None = None  # Such as "H100 SXM", if it is the one that its SKU describes.
-    switches: tuple[str, ...] | None = None  # The PCIe switches above it, nearest last. None if they cannot be seen.
-    pcie_generation: int | None = None  # The best that it and its slot allow. An idle link drops below that.
-    pcie_width: int | None = None
-    c2c: bool = False  # Its link to the host is NVLink-C2C.
-    nvlinks: int | None = None  # Those that are up.
-    nvswitch: bool = False
-    nvlink_peers: tuple[str, ...] = ()  # The GPUs at which they end, where the driver tells.
-
-    @property
-    def signs(self) -> tuple[int | None, str | None]:
-        """By which its model is told: the PCI id, and the name."""
-        return int(self.device_id, 16) if self.device_id else None, self.product
-
-
-class NicIdentity(Struct):
-    name: str
-    kind: str | None = None
-    pci_address: str | None = None
-    rate_gbit_per_s: float | None = None
-    firmware: str | None = None
-    numa_node: int | None = None
-    is_up: bool = False
-    cable_serial: str | None = None  # Of the cable or transceiver, where mlxlink was run.
-    gid_index: int | None = None  # RoCE: of the GID that jobs should use.
-    mtu: int | None = None  # RoCE: of the network interface.
-    partition_keys: list[str] = []  # InfiniBand: those of which the port is a full member.
-    guid: str | None = None
-    slot: str | None = None
-    switches: tuple[str, ...] | None = None  # As a GPU's.
-    pcie_generation: int | None = None
-    pcie_width: int | None = None
-
-
-class DimmIdentity(Struct):
-    slot: str | None = None
-    size_bytes: int | None = None
-    speed_mt_per_s: int | None = None
-
-
-class DiskIdentity(Struct):
-    name: str
-    model: str | None = None
-    serial: str | None = None
-    firmware: str | None = None
-    size_bytes: int | None = None
-
-
-class NumaIdentity(Struct):
-    id: int
-    cpus: str
-    memory_bytes: int | None = None
-    distances: list[int] = []
-
-
-class RackPlace(Struct):
-    """A compute tray's NVLink domain, and its position in the rack."""
-
-    domain: str | None = None  # CLUSTER_UUID.CLIQUE
-    chassis_serial: str | None = None
-    slot: int | None = None
-    tray: int | None = None
-
-
-class NodeIdentity(Struct):
-    hostname: str
-    platform: str | None = None
-    product: str | None = None
-    cpu: str | None = None
-    cpu_count: int | None = None
-    memory_bytes: int | None = None
-    sysroot: str | None = None
-    software: dict[str, str] = {}
-    gpus: list[GpuIdentity] = []
-    nics: list[NicIdentity] = []
-    numa_nodes: list[NumaIdentity] = []
-    nvme_count: int | None = None
-    acs: str | None = None  # As the SKU's `platform` spells these two. Unknown where they cannot be seen.
-    iommu: list[str] = []
-    rack: RackPlace | None = None
-    chassis_serial: str | None = None
-    board_serial: str | None = None
-    bios_version: str | None = None
-    disks: list[DiskIdentity] = []  # The local NVMe disks.
-    needs_root: list[str] = []  # What only root could have read, such as "chassis serial".
-    bmc_version: str | None = None  # Only a plan with loads reads it, unless the SKU declares it.
-    dimms: list[DimmIdentity] = []  # A VM's are made up, and left out.
-    other_nics: list[NicIdentity] = []  # The SKU's storage ports, and the RDMA ports that are not the fabric's.
-    uplinks: dict[str, str] = {}  # By the address of a PCIe switch: its link towards the CPU, such as "Gen5 x16".
-
-
 class SkuIdentity(Struct):
     name: str = "none"
     sha256: str = ""
@@ -334,67 +232,6 @@ class UnusedLimit(Struct, frozen=True):
         if self.measured_by:
             return f"{self.metric} ({self.origin}; {self.measured_by} measures it)"
         return f"{self.metric} ({self.origin}; its check gave no figure that the limit applies to)"
-
-
-class GpuTelemetry(Struct):
-    """Its dictionaries are by quantity, such as power_w, and lack those that could not be read."""
-
-    name: str
-    uuid: str | None = None
-    product: str | None = None
-    energy_kwh: float | None = None
-    energy_method: EnergyMethod | None = None
-    energy_covers_s: float = 0.0
-    counter_resets: int = 0
-    silent_since_s: float | None = None  # From then to the end it gave no reading.
-    limits: dict[str, float] = {}
-    busy_means: dict[str, float] = {}  # Over the readings with a utilisation above 0.
-    peaks: dict[str, float] = {}
-    series: dict[str, list[float | None]] = {}  # A mean for each of the telemetry's `times_s`.
-    clock_events: list[int | None] = []  # NVML's bits, from any of the readings of that point.
-
-
-class Carbon(Struct):
-    grams: float | None = None
-    g_per_kwh: float | None = None  # Weighted by the energy of each half-hour.
-    first_g_per_kwh: float | None = None
-    last_g_per_kwh: float | None = None
-    source: str = "no intensity or region was given"
-
-    @property
-    def was_asked_for(self) -> bool:
-        return self != Carbon()
-
-
-class Export(Struct):
-    url: str
-    lines_sent: int
-    lines_lost: int
-    problem: str | None = None
-
-
-class Phase(Struct):
-    name: str  # A check's id without its component.
-    start_s: float
-    end_s: float
-
-
-class Telemetry(Struct, kw_only=True):
-    """What the GPUs did. Its size does not depend on the length of the run. Times count from `started`."""
-
-    started: str = ""
-    duration_s: float = 0.0
-    interval_s: float = 1.0
-    readings: int = 0
-    energy_kwh: float | None = None
-    energy_method: EnergyMethod | None = None
-    energy_complete: bool = False  # If not, some GPU's was unknown for a time, and the figure is a lower bound.
-    carbon: Carbon = field(default_factory=Carbon)
-    export: Export | None = None
-    busy_means: dict[str, float] = {}
-    phases: list[Phase] = []
-    times_s: list[float] = []
-    gpus: list[GpuTelemetry] = []
 
 
 class EarlierRun(Struct):

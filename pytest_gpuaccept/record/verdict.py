@@ -7,7 +7,8 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import counted, some
-from pytest_gpuaccept.record.model import SEVERITY, Check, Failure, GpuIdentity, Record, UnusedLimit, Verdict
+from pytest_gpuaccept.record.identity import GpuIdentity
+from pytest_gpuaccept.record.model import SEVERITY, Check, Failure, Record, UnusedLimit, Verdict
 
 VERDICTS: tuple[Verdict, ...] = ("rejected", "incomplete", "partial", "accepted")  # Worst first.
 EXIT_OK, EXIT_REJECTED, EXIT_INTERRUPTED, EXIT_BAD_INPUT, EXIT_INCOMPLETE = 0, 1, 2, 4, 10

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from pytest_gpuaccept.core.text import brief, some
 from pytest_gpuaccept.judge.measurement import misses
 from pytest_gpuaccept.record.headlines import Headline, headlines
-from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Check, Measurement, Record
 from pytest_gpuaccept.reports import rerun, wording
 from pytest_gpuaccept.reports.charts import axis_top, limits_of
 from pytest_gpuaccept.reports.part_states import State, part_at_fault, shares_the_finding, state_of

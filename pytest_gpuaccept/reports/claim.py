@@ -14,7 +14,8 @@ from pytest_gpuaccept.judge.measurement import misses
 from pytest_gpuaccept.record.contract import requirement
 from pytest_gpuaccept.record.fleet import Fleet
 from pytest_gpuaccept.record.folder import EVIDENCE
-from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Check, Measurement, Record, SkuIdentity
 from pytest_gpuaccept.reports import reproduce, wording
 from pytest_gpuaccept.reports.certificate import render_template
 from pytest_gpuaccept.reports.findings import heading, merged

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from pytest_gpuaccept.core.text import brief, counted
 from pytest_gpuaccept.judge.contract import hosts_of
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode, ends_of
-from pytest_gpuaccept.record.model import SEVERITY, Check, NodeIdentity, Record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import SEVERITY, Check, Record
 from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.reports.part_states import part_at_fault
 from pytest_gpuaccept.spec.hosts import fold

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import yaml
 
 from pytest_gpuaccept.core.text import columns, printable
-from pytest_gpuaccept.record.model import Telemetry
+from pytest_gpuaccept.record.telemetry import Telemetry
 from pytest_gpuaccept.reports import wording
 
 SHORT_NAMES = {

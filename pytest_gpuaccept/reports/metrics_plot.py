@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pytest_gpuaccept.core.text import brief, counted, figure
-from pytest_gpuaccept.record.model import Telemetry
+from pytest_gpuaccept.record.telemetry import Telemetry
 from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.reports.charts import axis_top, colour_of
 from pytest_gpuaccept.reports.metrics import SIMULATED, Monitored

@@ -10,7 +10,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 from pytest_gpuaccept.core.text import binary_size, counted
-from pytest_gpuaccept.record.model import GpuIdentity, Measurement, NicIdentity, NumaIdentity, Record
+from pytest_gpuaccept.record.identity import GpuIdentity, NicIdentity, NumaIdentity
+from pytest_gpuaccept.record.model import Measurement, Record
 from pytest_gpuaccept.reports.part_states import HOST_LINK, NVLINK, PartStates, State
 from pytest_gpuaccept.spec.hosts import fold
 

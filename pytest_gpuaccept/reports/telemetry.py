@@ -10,7 +10,8 @@ from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.facts import HARMFUL_CLOCK_EVENTS, POWER_CAP
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.record.burn_in import BurnIn
-from pytest_gpuaccept.record.model import GpuTelemetry, Record, Telemetry
+from pytest_gpuaccept.record.model import Record
+from pytest_gpuaccept.record.telemetry import GpuTelemetry, Telemetry
 from pytest_gpuaccept.reports.charts import Frame, LimitLine, Line, Span, colour_of
 from pytest_gpuaccept.reports.svg import RED
 

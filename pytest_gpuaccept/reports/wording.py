@@ -7,7 +7,9 @@ from collections.abc import Collection, Iterator
 from pytest_gpuaccept.core.text import binary_size, counted, duration, figure, sentence, some
 from pytest_gpuaccept.record import asides
 from pytest_gpuaccept.record.headlines import headlines
-from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record, Telemetry, Waived
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Check, Measurement, Record, Waived
+from pytest_gpuaccept.record.telemetry import Telemetry
 from pytest_gpuaccept.record.verdict import unmeasured, why_incomplete, why_partial
 
 LABELS = {

@@ -21,7 +21,8 @@ from pytest_gpuaccept.probes.node import hostname
 from pytest_gpuaccept.probes.tools import Command, InstalledTools
 from pytest_gpuaccept.record import folder as files
 from pytest_gpuaccept.record.fleet import FLEET, FleetNode, read_fleet
-from pytest_gpuaccept.record.model import NodeIdentity, Record, read_record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Record, read_record
 from pytest_gpuaccept.record.plain_files import plain_files, read_plain
 from pytest_gpuaccept.record.scrub import scrub, scrubbed_file
 from pytest_gpuaccept.record.seal import seal, sealed_digests, sha256_of

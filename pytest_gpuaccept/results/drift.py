@@ -13,7 +13,8 @@ from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.fleet.assessment.assess import Assessment, ReportOptions, assess
 from pytest_gpuaccept.judge.changes import IDENTIFIERS, Change
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode
-from pytest_gpuaccept.record.model import LINK, Check, NodeIdentity, Record, read_record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import LINK, Check, Record, read_record
 from pytest_gpuaccept.record.verdict import without_the_fleet
 from pytest_gpuaccept.results.diff import Comparison, compare, differences
 from pytest_gpuaccept.spec.hosts import fold

@@ -8,7 +8,7 @@ from functools import cached_property
 from pytest_gpuaccept.core.facts import GpuStatus, Nic, Node, NumaNode, PciDevice
 from pytest_gpuaccept.core.text import brief, counted
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, skipped
-from pytest_gpuaccept.record.model import GpuIdentity
+from pytest_gpuaccept.record.identity import GpuIdentity
 from pytest_gpuaccept.rules import recovery
 from pytest_gpuaccept.spec.gpu_model import GpuModel
 from pytest_gpuaccept.spec.reported_model import reported_model

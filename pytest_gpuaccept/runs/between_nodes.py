@@ -12,7 +12,8 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.secrets import HIDDEN
 from pytest_gpuaccept.record.fleet import JOURNAL, Task, ends_of
 from pytest_gpuaccept.record.folder import RESULT
-from pytest_gpuaccept.record.model import LINK, Check, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import LINK, Check, Record, SkuIdentity
 from pytest_gpuaccept.runs.journal import GIVEN, NODES, RAIL_ROUTE, WHOLE_RAIL, Journal, trusted_journal
 from pytest_gpuaccept.runs.reading import Found
 from pytest_gpuaccept.runs.run import Run, is_failure, measured_ids

@@ -7,7 +7,8 @@ from datetime import datetime
 
 from pytest_gpuaccept.core.facts import serial_or_uuid
 from pytest_gpuaccept.record.fleet import SharedSerial
-from pytest_gpuaccept.record.model import GpuIdentity, Record
+from pytest_gpuaccept.record.identity import GpuIdentity
+from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.runs.run import Run
 
 

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.shipped import FLEET_SUITES, shipped_checks, shipped_loads
 from pytest_gpuaccept.judge.waivers import unwaived
-from pytest_gpuaccept.record.model import Check, DiskIdentity, Effort, Failure, Record, Terms
+from pytest_gpuaccept.record.identity import DiskIdentity
+from pytest_gpuaccept.record.model import Check, Effort, Failure, Record, Terms
 from pytest_gpuaccept.reports.rerun import whole_run
 from pytest_gpuaccept.spec.plan import Plan
 

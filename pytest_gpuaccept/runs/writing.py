@@ -24,7 +24,8 @@ from pytest_gpuaccept.record.folder import (
     write_named,
     write_whole,
 )
-from pytest_gpuaccept.record.model import NodeIdentity, Record, read_record, utc
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Record, read_record, utc
 from pytest_gpuaccept.record.scrub import scrub
 from pytest_gpuaccept.record.seal import seal
 from pytest_gpuaccept.record.signature import signer_of

@@ -16,7 +16,8 @@ from pytest_gpuaccept.fleet.transport.readings import READINGS, Reading, Reading
 from pytest_gpuaccept.loads.model import Details, Result, Series
 from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
 from pytest_gpuaccept.record.folder import RESULT
-from pytest_gpuaccept.record.model import NodeIdentity, read_record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import read_record
 from pytest_gpuaccept.runs.journal import NODES
 
 if TYPE_CHECKING:

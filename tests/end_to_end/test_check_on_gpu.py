@@ -12,7 +12,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from pytest_gpuaccept.record.model import Check, Measurement, NodeIdentity, Record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Check, Measurement, Record
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.fleet.assessment.verdict_line import gpus_of
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode, RailEnd, Soak, SoakEvent, SoakRound
-from pytest_gpuaccept.record.model import Check, GpuIdentity, LeftOut, Measurement, NodeIdentity, Record, Waived
+from pytest_gpuaccept.record.identity import GpuIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import Check, LeftOut, Measurement, Record, Waived
 from pytest_gpuaccept.record.verdict import verdict_words
 from pytest_gpuaccept.reports import fleet_steps
 from pytest_gpuaccept.reports.fleet_map import fleet_map

@@ -11,7 +11,8 @@ from pytest_gpuaccept.fleet.stages import routes
 from pytest_gpuaccept.fleet.stages.jobs import Member, NodeGroup
 from pytest_gpuaccept.fleet.transport import agent
 from pytest_gpuaccept.fleet.transport.order import Order, Ranks, Slot
-from pytest_gpuaccept.record.model import Check, NicIdentity, NodeIdentity, RackPlace, Record, read_record
+from pytest_gpuaccept.record.identity import NicIdentity, NodeIdentity, RackPlace
+from pytest_gpuaccept.record.model import Check, Record, read_record
 from pytest_gpuaccept.spec.sku import load_sku
 from tests.helpers.cloned_runs import answering_with_clones
 from tests.helpers.fleets import judged

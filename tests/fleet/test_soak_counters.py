@@ -7,7 +7,7 @@ from pytest_gpuaccept.fleet.stages.jobs import Member
 from pytest_gpuaccept.fleet.stages.soak_counters import growth
 from pytest_gpuaccept.fleet.transport.order import Slot
 from pytest_gpuaccept.fleet.transport.readings import Reader, Reading, readings_in
-from pytest_gpuaccept.record.model import GpuIdentity, NicIdentity
+from pytest_gpuaccept.record.identity import GpuIdentity, NicIdentity
 from pytest_gpuaccept.simulation.machine import machine_of, world_of
 from tests.helpers.cloned_runs import A100
 

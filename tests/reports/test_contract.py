@@ -10,18 +10,8 @@ from pytest_gpuaccept.judge.clauses import sku_identity
 from pytest_gpuaccept.judge.contract import contract_of, contracts_of
 from pytest_gpuaccept.record.contract import Clause, Judged
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode, Task, read_fleet
-from pytest_gpuaccept.record.model import (
-    Check,
-    LeftOut,
-    Measurement,
-    NicIdentity,
-    NodeIdentity,
-    Record,
-    Remark,
-    SkuIdentity,
-    Waived,
-    read_record,
-)
+from pytest_gpuaccept.record.identity import NicIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import Check, LeftOut, Measurement, Record, Remark, SkuIdentity, Waived, read_record
 from pytest_gpuaccept.record.seal import sha256_of
 from pytest_gpuaccept.record.signature import fingerprint
 from pytest_gpuaccept.reports.certificate import render_certificate

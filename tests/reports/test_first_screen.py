@@ -10,19 +10,8 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import not_examined
 from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
 from pytest_gpuaccept.parsers.lspci import parse_lspci
-from pytest_gpuaccept.record.model import (
-    Check,
-    Failure,
-    GpuIdentity,
-    Measurement,
-    NicIdentity,
-    NodeIdentity,
-    NumaIdentity,
-    Record,
-    Remark,
-    UnusedLimit,
-    read_record,
-)
+from pytest_gpuaccept.record.identity import GpuIdentity, NicIdentity, NodeIdentity, NumaIdentity
+from pytest_gpuaccept.record.model import Check, Failure, Measurement, Record, Remark, UnusedLimit, read_record
 from pytest_gpuaccept.record.verdict import conclude, regroup
 from pytest_gpuaccept.reports import answer
 from pytest_gpuaccept.reports.certificate import render_certificate

@@ -8,7 +8,8 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from pytest_gpuaccept.record.model import Check, NodeIdentity, Record, Rejudged, SkuIdentity, read_record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Check, Record, Rejudged, SkuIdentity, read_record
 from pytest_gpuaccept.record.scrub import scrub
 from pytest_gpuaccept.reports.rerun import command
 

@@ -6,7 +6,9 @@ from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.contract import contract_of
 from pytest_gpuaccept.judge.finding import error, failed, not_examined, not_required, noted, passed, warning
 from pytest_gpuaccept.record import asides
-from pytest_gpuaccept.record.model import Carbon, Failure, GpuIdentity, NodeIdentity, Record, SkuIdentity, Telemetry
+from pytest_gpuaccept.record.identity import GpuIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import Failure, Record, SkuIdentity
+from pytest_gpuaccept.record.telemetry import Carbon, Telemetry
 from pytest_gpuaccept.record.verdict import add_check, conclude, count_gpus
 from pytest_gpuaccept.reports import terminal
 from pytest_gpuaccept.rules.refusal import announced

@@ -11,7 +11,8 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.shipped import shipped_checks
-from pytest_gpuaccept.record.model import Check, GpuIdentity, Measurement, NodeIdentity, Record
+from pytest_gpuaccept.record.identity import GpuIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import Check, Measurement, Record
 from pytest_gpuaccept.reports.claim import claims
 from pytest_gpuaccept.reports.reproduce import commands
 from pytest_gpuaccept.spec.sku import load_sku

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from pytest_gpuaccept.record.model import DiskIdentity
+from pytest_gpuaccept.record.identity import DiskIdentity
 from pytest_gpuaccept.results.folders import run_at
 from pytest_gpuaccept.results.rejudge import rejudge
 from pytest_gpuaccept.simulation.catalogue import ODDITIES

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.judge.measurement import judge, measurement, with_limit
 from pytest_gpuaccept.record.folder import SKU_FILE
-from pytest_gpuaccept.record.model import SEVERITY, Check, GpuIdentity, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.record.identity import GpuIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import SEVERITY, Check, Record, SkuIdentity
 from pytest_gpuaccept.results.draft import draft
 from pytest_gpuaccept.runs.reading import stored_sku
 from pytest_gpuaccept.simulation.figures import Figures

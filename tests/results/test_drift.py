@@ -7,16 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_gpuaccept.judge.changes import changes
-from pytest_gpuaccept.record.model import (
-    Check,
-    DiskIdentity,
-    LeftOut,
-    Measurement,
-    NicIdentity,
-    NodeIdentity,
-    Record,
-    read_record,
-)
+from pytest_gpuaccept.record.identity import DiskIdentity, NicIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import Check, LeftOut, Measurement, Record, read_record
 from pytest_gpuaccept.results.by_part import part_rows
 from pytest_gpuaccept.results.diff import compare
 from pytest_gpuaccept.results.shifts import Shift

@@ -3,7 +3,8 @@
 import pytest
 
 from pytest_gpuaccept.record.fleet import Fleet
-from pytest_gpuaccept.record.model import NodeIdentity, Record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.record.verdict import exit_code_of
 
 

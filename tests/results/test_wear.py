@@ -6,7 +6,8 @@ import shlex
 import pytest
 
 from pytest_gpuaccept.judge.measurement import measurement
-from pytest_gpuaccept.record.model import Check, GpuIdentity, NodeIdentity, Record, read_record
+from pytest_gpuaccept.record.identity import GpuIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import Check, Record, read_record
 from pytest_gpuaccept.results.diff import compare, describe
 from pytest_gpuaccept.spec.wear import WEAR
 from tests.helpers.cloned_runs import A100, clone

@@ -11,7 +11,8 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.shipped import LOOKING_BACK, shipped_checks
 from pytest_gpuaccept.fleet.launchers.batch import wall_time
 from pytest_gpuaccept.fleet.stages.nodes import node_limit_s
-from pytest_gpuaccept.record.model import Check, Effort, NodeIdentity, Record, read_record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Check, Effort, Record, read_record
 from pytest_gpuaccept.results import demands
 from pytest_gpuaccept.runs.reading import run_of, stored_plan
 from pytest_gpuaccept.runs.retest import Planned, plan_retest

@@ -8,7 +8,8 @@ import pytest
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.judge.repairs import repair_note
-from pytest_gpuaccept.record.model import Check, GpuIdentity, NodeIdentity, Record, SkuIdentity
+from pytest_gpuaccept.record.identity import GpuIdentity, NodeIdentity
+from pytest_gpuaccept.record.model import Check, Record, SkuIdentity
 from pytest_gpuaccept.runs.node import History
 from pytest_gpuaccept.runs.reading import run_of
 from pytest_gpuaccept.runs.retest import Planned, plan_retest

@@ -16,7 +16,8 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import Finding, error, passed, warning, worst
 from pytest_gpuaccept.judge.waivers import waived
 from pytest_gpuaccept.record.fleet import Task
-from pytest_gpuaccept.record.model import Cause, Check, NodeIdentity, Record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Cause, Check, Record
 from pytest_gpuaccept.record.verdict import conclude, regroup, why_incomplete
 from pytest_gpuaccept.runs.amend import OF_REJECTED_FLEET
 from pytest_gpuaccept.runs.journal import LAUNCH, NODES, OF_SOAK, OF_SOAK_COUNTERS, OF_THE_SOAK, Journal

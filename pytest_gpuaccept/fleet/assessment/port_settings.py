@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.judge.finding import Finding, warning
-from pytest_gpuaccept.record.model import NicIdentity, Record
+from pytest_gpuaccept.record.identity import NicIdentity
+from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.rules.port_settings import rdma_mtu
 from pytest_gpuaccept.runs.parts import kind_of
 

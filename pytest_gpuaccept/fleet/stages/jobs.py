@@ -18,7 +18,8 @@ from pytest_gpuaccept.loads.model import Result
 from pytest_gpuaccept.loads.rank import RankReport
 from pytest_gpuaccept.parsers.nccl_log import hosts_without_gpudirect, parse_transports, used_mnnvl
 from pytest_gpuaccept.record.fleet import Task
-from pytest_gpuaccept.record.model import Check, GpuIdentity, Measurement, NicIdentity, RackPlace, Record
+from pytest_gpuaccept.record.identity import GpuIdentity, NicIdentity, RackPlace
+from pytest_gpuaccept.record.model import Check, Measurement, Record
 from pytest_gpuaccept.rules import error_messages, nccl_causes, pod
 from pytest_gpuaccept.runs.journal import Journal
 from pytest_gpuaccept.spec.hosts import fold

@@ -21,7 +21,8 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.folder import RESULT, RunFolder, set_aside
-from pytest_gpuaccept.record.model import NodeIdentity, Record, read_record
+from pytest_gpuaccept.record.identity import NodeIdentity
+from pytest_gpuaccept.record.model import Record, read_record
 from pytest_gpuaccept.record.verdict import EXIT_INTERRUPTED
 from pytest_gpuaccept.runs.journal import LAUNCH, NODES, OPEN
 from pytest_gpuaccept.runs.reading import read_run

@@ -19,7 +19,8 @@ from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error, not_examined, passed, skipped, warning
 from pytest_gpuaccept.parsers.switch_ports import SwitchPort, guid_number
 from pytest_gpuaccept.record.fleet import RailEnd, RailWrite, Task
-from pytest_gpuaccept.record.model import Check, NicIdentity
+from pytest_gpuaccept.record.identity import NicIdentity
+from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.rules.rails import miscabled
 from pytest_gpuaccept.runs.journal import (
     CABLING,

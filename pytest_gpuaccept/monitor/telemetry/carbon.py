@@ -15,7 +15,7 @@ from msgspec import Struct, field
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.monitor.telemetry.history import HALF_HOUR_S
 from pytest_gpuaccept.monitor.telemetry.web import WebError, checked_url, request
-from pytest_gpuaccept.record.model import Carbon
+from pytest_gpuaccept.record.telemetry import Carbon
 
 API_URL = "https://api.carbonintensity.org.uk"
 API_VARIABLE = "GPUACCEPT_CARBON_URL"

@@ -11,7 +11,7 @@ from urllib.parse import parse_qs
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.monitor.telemetry.web import WebError, checked_url, request
-from pytest_gpuaccept.record.model import Export
+from pytest_gpuaccept.record.telemetry import Export
 
 _EVERY_S = 5.0
 _BATCH_LINES = 5000

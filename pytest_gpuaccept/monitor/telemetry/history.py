@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from pytest_gpuaccept.core.facts import GpuSample, GpuStatus
 from pytest_gpuaccept.monitor.telemetry.sampler import Reading
-from pytest_gpuaccept.record.model import EnergyMethod, GpuTelemetry, Telemetry, utc
+from pytest_gpuaccept.record.model import utc
+from pytest_gpuaccept.record.telemetry import EnergyMethod, GpuTelemetry, Telemetry
 
 HALF_HOUR_S = 1800
 QUANTITIES = ("utilisation_percent", "power_w", "temperature_c", "memory_mib", "sm_clock_mhz", "memory_clock_mhz")

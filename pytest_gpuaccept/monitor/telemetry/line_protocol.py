@@ -9,7 +9,7 @@ from pytest_gpuaccept.core.facts import GpuStatus
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.monitor.telemetry.history import quantities
 from pytest_gpuaccept.monitor.telemetry.sampler import Reading
-from pytest_gpuaccept.record.model import Telemetry
+from pytest_gpuaccept.record.telemetry import Telemetry
 from pytest_gpuaccept.reports.metrics import SHORT_NAMES, gpu_type
 
 

@@ -23,7 +23,7 @@ from pytest_gpuaccept.monitor.user_command import OutFolder, check_program
 from pytest_gpuaccept.probes.allocation import read_allocation
 from pytest_gpuaccept.probes.node import Probes, hostname
 from pytest_gpuaccept.probes.pci import read_pci
-from pytest_gpuaccept.record.model import Telemetry
+from pytest_gpuaccept.record.telemetry import Telemetry
 from pytest_gpuaccept.reports.metrics import SHORT_NAMES, Monitored, render_text, render_yaml
 from pytest_gpuaccept.rules.parts import driver_problem, expected_gpus
 from pytest_gpuaccept.spec.sku import Sku

@@ -12,7 +12,7 @@ from pytest_gpuaccept.monitor.telemetry.history import ReadingHistory
 from pytest_gpuaccept.monitor.telemetry.line_protocol import Lines
 from pytest_gpuaccept.monitor.telemetry.sampler import Reading, Sampler
 from pytest_gpuaccept.probes.nvml import Nvml
-from pytest_gpuaccept.record.model import Carbon, Telemetry
+from pytest_gpuaccept.record.telemetry import Carbon, Telemetry
 
 # Together with the last reading, they keep the end of a run within ten seconds of the end of its work.
 _CARBON_S, _EXPORT_S = 3.0, 3.0

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from pytest_gpuaccept.core.facts import Node
-from pytest_gpuaccept.record.model import NicIdentity, NodeIdentity
+from pytest_gpuaccept.record.identity import NicIdentity, NodeIdentity
 from pytest_gpuaccept.results.draft.sample import Sample
 from pytest_gpuaccept.results.draft.text import Draft, spelled
 from pytest_gpuaccept.results.rejudge import stored_facts
