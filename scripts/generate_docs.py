@@ -5,21 +5,17 @@ import json
 import sys
 from pathlib import Path
 
-from margins import PARTS, gpu_skus, margins, unlisted
+from margins import PARTS, margins, unlisted
 
 from pytest_gpuaccept.core.shipped import SUITES
 from pytest_gpuaccept.parsers.kernel_messages import MESSAGES
 from pytest_gpuaccept.plugin.collection import SUBJECTS
 from pytest_gpuaccept.results.schemas import KINDS, json_schema
 from pytest_gpuaccept.rules.xid_table import XIDS
-from pytest_gpuaccept.simulation.catalogue import FAULTS, MAKERS, ODDITIES
-from pytest_gpuaccept.simulation.catalogue.entry import A100
 from pytest_gpuaccept.spec import evidence
 from pytest_gpuaccept.spec.gpu_model import GPU_MODELS
-from pytest_gpuaccept.spec.metrics import BURSTS, METRICS
+from pytest_gpuaccept.spec.metrics import METRICS
 from pytest_gpuaccept.spec.plan import PLANS, load_plan
-from pytest_gpuaccept.spec.published_limits import figures_behind
-from pytest_gpuaccept.spec.sku import SKUS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 MARK = "<!-- The rest is written by scripts/generate_docs.py. -->\n"
@@ -61,21 +57,6 @@ def severity(row):
     return " ".join(words)
 
 
-def catalogue():
-    def name(entry):
-        if entry.sku_keys:
-            return f"`{entry.name}` (on {entry.sku} with `{entry.sku_keys}`)"
-        return f"`{entry.name}`" + ("" if entry.sku == A100 else f" (on {entry.sku})")
-
-    def what(entry):
-        return name(entry), MAKERS.get(entry.name, "any"), entry.summary
-
-    rows = [(*what(each), each.plan, each.verdict, f"`{each.finding}`", each.cause) for each in FAULTS]
-    yield "## Faults\n\n" + table(("fault", "GPUs", "what happens", "plan", "verdict", "finding", "cause"), *rows)
-    rows = [("name", "GPUs", "what happens"), *map(what, ODDITIES)]
-    yield "## Unusual but healthy nodes\n\nEach of these is accepted.\n\n" + table(*rows)
-
-
 def machines(figures):
     counts = "{}+{}".format(*evidence.machines(figures))
     if evidence.has_pass_mark(figures):
@@ -92,29 +73,14 @@ def limits():
         return f"`{sku.name}`", *(cell(margins(sku, part)) for part in PARTS)
 
     models = [row(unlisted(model))[:-1] for model in GPU_MODELS.files]
-    yield "### GPU models, on an unlisted node\n\n" + table(("model", *list(PARTS)[:-1]), *models)
-    yield "### SKUs\n\n" + table(("SKU", *PARTS), *map(row, gpu_skus()))
-
-    def counts(name, *columns):
-        figures = figures_behind(GPU_MODELS.files[name])
-        return [machines(figures[metric]) if metric in figures else "" for metric in columns]
-
-    for title, metrics in (("bursts", BURSTS.values()), ("long matmul", [f"matmul.{each}" for each in BURSTS])):
-        rows = [(f"`{name}`", *cells) for name in GPU_MODELS.files if any(cells := counts(name, *metrics))]
-        yield f"### Machines behind the limits for {title}\n\n" + table(("model", *BURSTS), *rows)
-    rows = [
-        (f"`{name}`", ", ".join(f"`{metric}` ({machines(figures)})" for metric, figures in own.items()))
-        for name in SKUS.files
-        if (own := evidence.figures_of(name))
-    ]
-    yield "### Machines behind each SKU's own limits\n\n" + table(("SKU, and those that extend it", "limits"), *rows)
+    yield table(("model", *list(PARTS)[:-1]), *models)
     likeness = {"same": "as ours", "near": "close to ours", "other": "different", "faster": "faster than ours"}
     rows = [(name, likeness[method.likeness], method.meaning) for name, method in evidence.METHODS.items()]
     yield "## Methods of the published figures\n\n" + table(("method", "counts as", "meaning"), *rows)
 
 
 def pages():
-    for name, sections in (("checks.md", checks()), ("simulation.md", catalogue()), ("limits.md", limits())):
+    for name, sections in (("reference/checks.md", checks()), ("methods/limits.md", limits())):
         yield DOCS / name, (DOCS / name).read_text().partition(MARK)[0] + MARK + "\n" + "\n".join(sections)
     for kind in KINDS:
         yield DOCS / f"schemas/{kind}.json", json.dumps(json_schema(kind), indent=1) + "\n"

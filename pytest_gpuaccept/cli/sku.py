@@ -40,7 +40,7 @@ from pytest_gpuaccept.spec.yamlfile import Tree
 
 _SITE_CHECKS = (
     "If no key covers a clause of your contract, such as the power supplies, write a site check for it: a pytest "
-    "function whose folder you name beside --gpuaccept. See docs/site-checks.md."
+    "function whose folder you name beside --gpuaccept. See docs/guides/own-checks.md."
 )
 
 

@@ -1,4 +1,4 @@
--- Version 1 of the database. docs/history.md describes it for users.
+-- Version 1 of the database. docs/reference/history.md describes it for users.
 
 CREATE TABLE folders (
     path TEXT PRIMARY KEY,

@@ -1,4 +1,4 @@
-"""The burn-in's kernels. docs/burn-in.md says how we know that each is deterministic."""
+"""The burn-in's kernels. docs/methods/burn-in.md says how we know that each is deterministic."""
 
 import contextlib
 import random

@@ -1,4 +1,4 @@
-"""The fixtures. Those in docs/site-checks.md are public; the rest serve the shipped suites."""
+"""The fixtures. Those in docs/guides/own-checks.md are public; the rest serve the shipped suites."""
 
 from dataclasses import dataclass
 from typing import TypeVar

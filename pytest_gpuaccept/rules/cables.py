@@ -1,4 +1,4 @@
-"""A port's cable, by what mlxlink reports. docs/methods.md says where the limits come from."""
+"""A port's cable, by what mlxlink reports. docs/methods/network.md says where the limits come from."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

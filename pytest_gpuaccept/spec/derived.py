@@ -1,4 +1,4 @@
-"""The limits of a GPU model that its file does not state. docs/limits.md gives the figures behind each share."""
+"""The limits of a GPU model that its file does not state. See docs/methods/limits.md."""
 
 import math
 from typing import TYPE_CHECKING, NamedTuple

@@ -1,4 +1,4 @@
-"""What healthy machines have been published to do, and the limit that follows from it. docs/limits.md has the rule."""
+"""What healthy machines have been published to do, and the limit that follows from it. See docs/methods/limits.md."""
 
 import csv
 from collections import defaultdict

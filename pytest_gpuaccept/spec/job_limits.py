@@ -1,4 +1,4 @@
-"""The limits of nccl-tests across nodes, where the SKU has none. docs/limits.md gives the figures behind each share."""
+"""The limits of nccl-tests across nodes, where the SKU has none. See docs/methods/limits.md."""
 
 from msgspec.structs import replace
 

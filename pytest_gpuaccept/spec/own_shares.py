@@ -1,4 +1,4 @@
-"""The derived limits of a vendor that has shares of its own. docs/limits.md gives the figures behind them."""
+"""The derived limits of a vendor that has shares of its own. docs/methods/limits.md gives the figures behind them."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""The limits of allreduce between the trays of an NVL72 rack. docs/limits.md gives the figures behind each share."""
+"""The limits of allreduce between the trays of an NVL72 rack. See docs/methods/limits.md."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

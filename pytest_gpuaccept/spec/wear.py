@@ -44,7 +44,7 @@ _of_cable = partial(Wear, part="cable", check="cables.error_rates")
 _of_light = partial(_of_cable, "dBm", kind="level", notable=2, higher_is_better=True)
 _of_disk = partial(Wear, part="nvme", check="health.nvme")
 
-# docs/wear.md says where each `notable` comes from.
+# docs/reference/wear.md says where each `notable` comes from.
 WEAR: dict[str, Wear] = {
     "wear.remapped_rows": _of_gpu("rows", "Remapped rows of a GPU's memory", kind="count", notable=2),
     "wear.retired_pages": _of_gpu("pages", "Retired pages of a GPU's memory", kind="count", notable=2),

@@ -20,7 +20,7 @@ from tests.helpers.docs import blocks
 from tests.helpers.services import program
 
 HOME = Path(__file__).parents[2]
-PAGES = [HOME / "README.md", *sorted((HOME / "docs").glob("*.md"))]
+PAGES = [HOME / "README.md", HOME / "CHANGELOG.md", *sorted((HOME / "docs").rglob("*.md"))]
 
 
 @pytest.fixture
@@ -81,11 +81,28 @@ def walk_through(example, capsys):
 
 @pytest.mark.slow
 def test_the_gate_of_an_image_catches_the_regression(pytester, capsys):
-    [example] = [block for block in blocks(HOME / "README.md", "sh") if "gpuaccept diff" in block]
+    [example] = blocks("guides/image.md", "sh")
 
     said = walk_through(example, capsys)
 
     assert "driver: " in said and re.search(r"WORSE +matmul.bf16 +gpu3 .* -10\.\d%", said)
+
+
+@pytest.mark.slow
+def test_the_walk_from_a_failure_ends_in_a_repaired_node(pytester, capsys):
+    said = walk_through("".join(blocks("guides/failed.md", "sh")), capsys)
+
+    assert "FAILED pcie.host_to_device[gpu3] (hardware)" in said and Path("claim.tar.gz").exists()
+    assert "NOT VERIFIED: it is simulated, so it certifies no hardware.\n" in said
+
+
+@pytest.mark.slow
+def test_the_walk_through_a_fleet_ends_with_all_nodes_accepted(pytester, capsys, monkeypatch):
+    monkeypatch.setattr(direct, "Local", answering_in_this_process(pytester))
+
+    said = walk_through("".join(blocks("guides/fleet.md", "sh")), capsys)
+
+    assert "1 rejected, 3 accepted" in said and ": 4 accepted" in said
 
 
 @pytest.mark.slow
@@ -94,7 +111,7 @@ def test_the_walk_from_a_contract_ends_in_a_signed_delivery(pytester, example_fi
     needed = "inventory.gpu_count, pcie.host_to_device, matmul.rate"
     large = f"extends: delivery\nchecks: [{needed}, nccl.allreduce, burn_in.gpu_answers]"
     pytester.makefile(".yaml", large=large, small=f"checks: [{needed}]")
-    *walk, later = (block.replace("01-16", "01-05") for block in blocks("delivery.md", "sh"))
+    *walk, later = (block.replace("01-16", "01-05") for block in blocks("guides/delivery.md", "sh"))
 
     said = walk_through("".join(walk).replace("plan delivery", "plan large.yaml").replace("2min", "20s"), capsys)
     monkeypatch.setattr(direct, "Local", answering_in_this_process(pytester))  # Quicker than five more Pythons.
@@ -145,7 +162,7 @@ def test_every_option_is_in_the_reference(pytester):
     assert options <= set(re.findall(r"--gpuaccept[-\w]*\w", (HOME / "docs/reference.md").read_text()))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(HOME)))
 def test_links_lead_somewhere_and_yaml_is_valid(page):
     def anchors(path):
         headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
@@ -158,7 +175,7 @@ def test_links_lead_somewhere_and_yaml_is_valid(page):
         assert list(yaml.compose_all(block))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(HOME)))
 def test_the_paths_into_the_repository_exist(page):
     paths = re.findall(r"`((?:pytest_gpuaccept|scripts|suites|tests|thresholds)/[-a-z\d_./]*)[` ]", page.read_text())
 

@@ -24,7 +24,7 @@ def in_pod(monkeypatch):
 
 
 def in_the_manual(need):
-    rows = re.findall(rf"^\| (`.*`) \| {need} it \|", (DOCS / "kubernetes.md").read_text(), re.MULTILINE)
+    rows = re.findall(rf"^\| (`.*`) \| {need} it \|", (DOCS / "reference/kubernetes.md").read_text(), re.MULTILINE)
     return {name for row in rows for name in re.findall(r"`(\S+)`", row)}
 
 

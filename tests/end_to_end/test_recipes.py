@@ -1,4 +1,4 @@
-"""The recipes of docs/recipes.md, before their tools' own checks, and run on simulated nodes."""
+"""The recipes of docs/reference/recipes.md, before their tools' own checks, and run on simulated nodes."""
 
 import getpass
 import os
@@ -24,7 +24,9 @@ ON_THE_DEFAULT_BRANCH = "github.ref == format('refs/heads/{0}', github.event.rep
 
 
 def recipe(first_line):
-    [found] = [text for kind in ("yaml", "hcl") for text in blocks("recipes.md", kind) if text.startswith(first_line)]
+    [found] = [
+        text for kind in ("yaml", "hcl") for text in blocks("reference/recipes.md", kind) if text.startswith(first_line)
+    ]
     return found
 
 

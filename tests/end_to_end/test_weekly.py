@@ -1,4 +1,4 @@
-"""The scripts of docs/weekly.md under a real Slurm. Only their paths, their hosts and the weekly plan are replaced."""
+"""The scripts of docs/guides/weekly.md under a real Slurm. Only paths, hosts and the plan are replaced."""
 
 import contextlib
 import json
@@ -55,7 +55,7 @@ class Site:
         def local(text):
             return re.sub("|".join(map(re.escape, self._replaced)), lambda found: str(self._replaced[found[0]]), text)
 
-        return list(map(local, blocks("weekly.md", language)))
+        return list(map(local, blocks("guides/weekly.md", language)))
 
     def install(self, name, text):
         (self.bin / name).write_text(text)

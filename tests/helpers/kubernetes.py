@@ -26,7 +26,7 @@ defaults: [{command: delete, options: [{name: interactive, default: "true"}]}]
 
 
 def recipe(name):
-    [found] = [block for block in blocks("kubernetes.md", "yaml") if block.startswith(f"# {name}\n")]
+    [found] = [block for block in blocks("reference/kubernetes.md", "yaml") if block.startswith(f"# {name}\n")]
     return found
 
 

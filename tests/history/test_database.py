@@ -210,11 +210,11 @@ def test_bad_input(workspace, weeks, arguments, words):
 def test_the_manual_names_every_table_and_column_and_its_queries_answer(workspace, weeks, history):
     weeks(5).fill(["gpu017", "n1", "n2"], troubled)
     history(*WITH_DB)
-    manual = (DOCS / "history.md").read_text()
+    manual = (DOCS / "reference/history.md").read_text()
     for (table,) in query(workspace, "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"):
         [row] = re.findall(rf"^\| `{table}` \|.*", manual, re.MULTILINE)
         assert [name for _, name, *_ in query(workspace, f"PRAGMA table_info({table})") if f"`{name}`" not in row] == []
-    assert [bool(query(workspace, each)) for each in blocks("history.md", "sql")] == [True] * 3
+    assert [bool(query(workspace, each)) for each in blocks("reference/history.md", "sql")] == [True] * 3
     rows = query(
         workspace, "SELECT value FROM measurements WHERE serial = 'n1-gpu1' AND unit = 'rows' ORDER BY started"
     )

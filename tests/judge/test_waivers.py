@@ -195,7 +195,7 @@ def test_a_bad_file_names_the_cause(tmp_path, old, new, says):
 
 
 def test_the_example_in_the_docs_works(workspace, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/after-the-verdict.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/retests.md").read_text()
     workspace.write("waivers.yaml", page.partition("# waivers.yaml")[2].partition("```")[0].replace("2030", "2999"))
     monkeypatch.setenv("GPUACCEPT_HOSTNAME", "gpu042")
 

@@ -124,7 +124,7 @@ def test_temperatures_are_compared_under_the_same_loads_and_shown_once():
 
 
 def test_the_manuals_example(workspace):
-    [example] = blocks("wear.md", "console")
+    [example] = blocks("reference/wear.md", "console")
     *runs, diff = (shlex.split(line)[2:] for line in example.splitlines() if line.startswith("$ "))
     for _, *options, _, out in runs:
         assert workspace.pytest(out, *options).verdict == "accepted"
@@ -133,7 +133,7 @@ def test_the_manuals_example(workspace):
 
 
 def test_the_manual_explains_every_metric():
-    assert set(re.findall(r"`(wear\.\w+)`", (DOCS / "wear.md").read_text())) == set(WEAR)
+    assert set(re.findall(r"`(wear\.\w+)`", (DOCS / "reference/wear.md").read_text())) == set(WEAR)
 
 
 def test_a_fleets_diff_names_the_worn_part_and_sums_up_the_little_growth(original, workspace):
@@ -173,7 +173,7 @@ def test_a_waivers_bound_does_not_reach_a_failure_through_the_wear_beside_it(wor
 
 
 def test_a_sites_limit_on_wear_is_judged_and_is_in_the_contract(workspace, counters):
-    [text] = blocks("wear.md", "yaml")
+    [text] = blocks("reference/wear.md", "yaml")
     sku = f"--gpuaccept-sku={workspace.write('new.yaml', text)}"
     assert workspace.cli("sku", "check", "new.yaml").code == 0
     assert not workspace.run("good", "", sku, plan=counters).findings("failed", "error", "warning")

@@ -9,7 +9,7 @@ from pytest_gpuaccept.spec.limits import OwnShares
 from pytest_gpuaccept.spec.values import Bandwidth, Size, VendorName
 from pytest_gpuaccept.spec.yamlfile import Tree
 
-SHARES = OwnShares(matmul=0.38, memory=0.65, pair=0.68, collective=0.65)  # docs/limits.md has their figures.
+SHARES = OwnShares(matmul=0.38, memory=0.65, pair=0.68, collective=0.65)  # docs/methods/limits.md has their figures.
 _CORES_OF_A_UNIT = 64
 
 

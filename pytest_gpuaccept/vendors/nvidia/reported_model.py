@@ -11,7 +11,7 @@ from pytest_gpuaccept.spec.values import Bandwidth
 from pytest_gpuaccept.spec.yamlfile import Tree
 from pytest_gpuaccept.vendors.nvidia.cuda import precisions
 
-# Shares of peaks at the maximum clock. docs/limits.md has what the shipped models reach of theirs.
+# Shares of peaks at the maximum clock. docs/methods/limits.md has what the shipped models reach of theirs.
 MATMUL, MEMORY = Shares(0.45, 0.38), Shares(0.6, 0.5)
 FP32_OF_A_GRAPHICS_CHIP = Shares(0.22, 0.16)  # Its power cap holds so many cores far below their peak.
 _ORIGIN = Tree({}, Path("NVML"), 0)

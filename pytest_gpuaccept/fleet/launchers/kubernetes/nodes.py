@@ -15,7 +15,7 @@ _MOST_GPUS = 16  # In a node whose labels do not count more.
 _OF_A_GPU_POOL = ("cloud.google.com/gke-accelerator", "kubernetes.azure.com/accelerator")  # Whatever their values.
 _UNLISTED = Problem(
     "its ResourceSlices could not be listed, so a tainted or missing GPU would not show",
-    "Grant `list` on resourceslices, as rbac.yaml in docs/kubernetes.md does.",
+    "Grant `list` on resourceslices, as rbac.yaml in docs/reference/kubernetes.md does.",
 )
 
 
