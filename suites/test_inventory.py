@@ -6,6 +6,7 @@ from pytest_gpuaccept.bench import host_health
 from pytest_gpuaccept.bench.accept import Accept
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.core.facts import Nic, Node, NumaNode
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import passed
 from pytest_gpuaccept.rules import dimms, gpu_health, host, links, port_settings, storage, versions
 from pytest_gpuaccept.rules.parts import Gpu, NumaSlot, Port, whole_node, withheld
@@ -147,7 +148,7 @@ def test_storage_nics(whole_host: Node, sku: Sku, bench: Bench, accept: Accept) 
 @pytest.mark.gpuaccept(clause="firmware.vbios")
 def test_vbios(gpu: Gpu, sku: Sku, accept: Accept) -> None:
     """The GPU has the SKU's VBIOS, if it declares one."""
-    accept.finding(versions.version(sku, "firmware.vbios", gpu.vbios, f"{gpu.name}:vbios"))
+    accept.finding(versions.version(sku, "firmware.vbios", gpu.vbios, Fault("vbios", gpu.name)))
 
 
 @pytest.mark.gpuaccept(clause="firmware.nic")

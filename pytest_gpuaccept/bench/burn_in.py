@@ -13,6 +13,7 @@ from pytest_gpuaccept.bench.burn_in_round import placements_of, run_round
 from pytest_gpuaccept.bench.burn_in_watch import Watch
 from pytest_gpuaccept.bench.group_loads import partial_group
 from pytest_gpuaccept.bench.workers import run_of
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief, counted, duration, some
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, noted, passed, skipped
 from pytest_gpuaccept.judge.measurement import measurement
@@ -37,7 +38,7 @@ class _BurnIn:
         self._bench, self._placements = bench, placements
         self.course = Course(utc(), bench.plan.burn_in_s)
         self._watch = Watch(bench, self._keep)
-        self._ending: list[tuple[str | None, Mark]] = []
+        self._ending: list[tuple[Fault | None, Mark]] = []
         self._kept = -math.inf
 
     def _marks(self) -> list[Mark]:
@@ -51,7 +52,7 @@ class _BurnIn:
         course = self.course
         done, planned = duration(course.progress.done_s), duration(course.planned_s)
         message = f"The burn-in had not ended after {done} of {planned}, and had found no wrong answer."
-        not_ended = error("setup", message, "Unless it is still running, run it again, to its end.", "burn-in")
+        not_ended = error("setup", message, "Unless it is still running, run it again, to its end.", Fault("burn-in"))
         for device in self._bench.devices:
             for kind, trace in course.rates.get(device.name, {}).items():
                 if kind != "allreduce":
@@ -106,7 +107,7 @@ class _BurnIn:
             failures = self._rounds()
         except Stop as stop:
             assert stop.finding
-            failures = {(stop.finding.fault or "").partition(":")[0]: stop.finding}
+            failures = {(stop.finding.fault and stop.finding.fault.part) or "": stop.finding}
         if failures:
             self._stop(failures)
             self._keep()  # The last readings may hang on what has just happened.

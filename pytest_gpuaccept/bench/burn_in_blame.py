@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.workers import run_jobs, wrong_answer
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.judge.finding import Finding, error, wrong_answers
 from pytest_gpuaccept.judge.siblings import majority
@@ -37,7 +38,7 @@ class Referee:
             found |= alone if "node" in alone else alone | self._outvoted(voters) | _refused_by_some(voters)
         if not found and any(result.wrong_sums for result in results.values()):
             message = "Wrong answers: an allreduce gave wrong sums."
-            found["node"] = wrong_answers(message, "Take the node out of service.", "node:answers")
+            found["node"] = wrong_answers(message, "Take the node out of service.", Fault("answers", "node"))
         return found
 
     def _again(self, names: Iterable[str], trial: Trial, seconds: float = 0, **files: Any) -> dict[str, Burnt]:
@@ -117,7 +118,7 @@ class Referee:
             return {"node": replace(found, action=f"{found.action} Compare its digest with that of a healthy node.")}
         message = f"In {trial}, {one} and {other} got different results, and no majority says which is wrong. {place}."
         action = f"Compare the digests of `{trial.command('0')}` on each GPU, and on a healthy node with this image."
-        return {"node": replace(error("hardware", message, action, "disagreement"), wrong_answers=True)}
+        return {"node": replace(error("hardware", message, action, Fault("disagreement")), wrong_answers=True)}
 
 
 def _of_the_software(trial: Trial, gpus: list[str], how: str) -> Finding:
@@ -129,7 +130,7 @@ def _of_the_software(trial: Trial, gpus: list[str], how: str) -> Finding:
         f"Run `{trial.command('0')}` on another node with the same image. If it is right there, "
         "have this node's power and baseboard examined. If not, try another release of torch."
     )
-    return error("image", message, action, "kernel")
+    return error("image", message, action, Fault("kernel"))
 
 
 def _refused_by_some(group: Results) -> dict[str, Finding]:
@@ -139,7 +140,7 @@ def _refused_by_some(group: Results) -> dict[str, Finding]:
             if any(kernel in other.checked for other in group.values()):
                 message = f"{kernel} failed on {name}, and ran on its siblings: {why}"
                 found = error(
-                    "hardware", message, "Read the kernel log. Reset that GPU, and run again.", f"{name}:load"
+                    "hardware", message, "Read the kernel log. Reset that GPU, and run again.", Fault("load", name)
                 )
                 return {name: replace(found, no_result=True)}
     return {}

@@ -8,6 +8,7 @@ from pytest_gpuaccept.bench import other_load
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.gpu_loads import clocks_during_matmul, is_on_the_far_side
 from pytest_gpuaccept.bench.host_loads import governor
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, failed
 from pytest_gpuaccept.rules import clocks, gpu_health, host, image, links, pcie_path, peer_traffic, port_settings
 from pytest_gpuaccept.rules.host_speed import CPU_CLOCK
@@ -75,7 +76,7 @@ def _of_gpu(bench: Bench, gpu: Gpu, causes: Causes) -> Finding | None:
         reason = _first_bad([width, *own_link, during, _slow_uplink(bench, gpu.name), numa])
         if reason is None and is_on_the_far_side(bench, gpu):
             message = "No CPU of the GPU's own NUMA node was granted, and from another one copies are slower."
-            return error("setup", message, "Ask for CPUs beside the GPU, and run again.", "far-cpus")
+            return error("setup", message, "Ask for CPUs beside the GPU, and run again.", Fault("far-cpus"))
         return reason
     settings = [gpu_health.model(gpu, sku), gpu_health.power_limit(gpu), clocks.idle_clocks(gpu)]
     if (reason := _first_bad([*settings, clocks.under_load(gpu, seen)])) or causes == "GPU":
@@ -87,7 +88,7 @@ def _of_gpu(bench: Bench, gpu: Gpu, causes: Causes) -> Finding | None:
             found = clocks.held_back(gpu, clocks_during_matmul(bench, gpu))
         except Stop:
             return None
-    return found if found.fault == f"{gpu.name}:slow" else None
+    return found if found.fault == Fault("slow", gpu.name) else None
 
 
 def of_shortfall(bench: Bench, metric: str, gpu: Gpu | None) -> Finding | None:
@@ -111,7 +112,7 @@ def of_shortfall(bench: Bench, metric: str, gpu: Gpu | None) -> Finding | None:
         case "data folder":
             message = "The data folder's storage is slow, which is seldom the node's fault."
             action = "Check the file server and the mount's options, or copy the data to local scratch."
-            return failed("setup", message, action, "data-folder")
+            return failed("setup", message, action, Fault("data-folder"))
         case "NICs":
             settings = [nccl_settings(bench), bench.vendor.peer_memory(node, running=True)]
             reason = _first_bad([*settings, *earlier("rdma."), *earlier("pcie.")])

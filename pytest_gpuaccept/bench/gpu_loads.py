@@ -21,6 +21,7 @@ from pytest_gpuaccept.bench.workers import (
     wrong_answer,
 )
 from pytest_gpuaccept.core.facts import PciLink
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, skipped
 from pytest_gpuaccept.judge.siblings import majority
@@ -100,7 +101,7 @@ def _with_agreement(bench: Bench, outcomes: Outcomes) -> Outcomes:
         same_input = [other.details["product_digest"] for key, other in results.items() if groups[key] == groups[name]]
         if (usual := majority(same_input)) is None:
             message = "The GPUs computed different products from the same input, and no majority says which is wrong."
-            judged[name] = error("hardware", message, bench.vendor.advice.find_the_wrong_gpu, "disagreement")
+            judged[name] = error("hardware", message, bench.vendor.advice.find_the_wrong_gpu, Fault("disagreement"))
         elif result.details["product_digest"] != usual:
             how = f"its product differs from that of {same_input.count(usual)} siblings, on the same input"
             judged[name] = wrong_answer(bench, name, how)
@@ -133,7 +134,7 @@ def _require(device: Device, precision: str) -> None:
 def no_room() -> Finding:
     """Small matrices are slow on a healthy GPU."""
     action = "Free the GPU's memory. If it holds page cache, `sync; sudo sysctl vm.drop_caches=1` frees that."
-    return error("setup", "Too little of the GPU's memory is free for matrices of full size.", action, "no-room")
+    return error("setup", "Too little of the GPU's memory is free for matrices of full size.", action, Fault("no-room"))
 
 
 def _cramped(run: Run) -> Run:

@@ -23,6 +23,7 @@ from pytest_gpuaccept.bench.workers import (
     wrong_answer,
 )
 from pytest_gpuaccept.core.children import Failure
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, some
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, failed, skipped, wrong_answers
 from pytest_gpuaccept.loads.model import (
@@ -127,12 +128,12 @@ def _stop_for(bench: Bench, load: str, failures: dict[str, Failure]) -> Stop:
     found = error_messages.of_failure(failure, load, name, siblings_fine=False)
     if found.outcome == "error" and failure.kind != "killed" and (reason := explain.of_group(bench)):
         found = explain.blamed_on(reason, found, f"{found.message} {reason.message}")
-    elif found.fault == f"load:{load}" and bench.gpus and (suspect := lone_suspect(failures)):
+    elif found.fault == Fault("load", detail=load) and bench.gpus and (suspect := lone_suspect(failures)):
         said = error_messages.of_failure(failures[suspect], load, suspect, siblings_fine=False).message
         label = next(gpu.label for gpu in bench.gpus if gpu.name == suspect)
         message = f"{said} Only {suspect} ({label}) had such an error, so it is suspected faulty."
         action = "Read the kernel log. Reset that GPU, and run again; if it recurs, have it examined."
-        return Stop(amended(error("hardware", message, action, f"{suspect}:load"), no_result=True))
+        return Stop(amended(error("hardware", message, action, Fault("load", suspect)), no_result=True))
     return Stop(found, blocked=True)
 
 
@@ -194,7 +195,9 @@ def _collective(bench: Bench, name: str, metric: str, placements: dict[str, Plac
         action = "Take the node out of service. See whether the p2p and matmul checks name a GPU."
         action += f" {bench.vendor.advice.find_the_wrong_gpu}"
         raise Stop(
-            wrong_answers(f"Wrong answers on {some(wrong)}: {next(iter(wrong.values()))}.", action, "node:answers")
+            wrong_answers(
+                f"Wrong answers on {some(wrong)}: {next(iter(wrong.values()))}.", action, Fault("answers", "node")
+            )
         )
     first, transports = next(iter(results.values())), transports_of(bench, results)
     details = first.details | {"transport": ", ".join(transports) or "not logged"}
@@ -327,7 +330,7 @@ def slowest_pair(bench: Bench) -> Run:
     if damaged := str(result.details["damaged"]).split():
         pairs = some(" to ".join(_ends(names, pair)) for pair in damaged)
         action = "Take the node out of service. On a PCIe node, first check that ACS and the IOMMU allow peer traffic."
-        fault = f"{_culprit(names, result) or 'node'}:answers"
+        fault = Fault("answers", _culprit(names, result) or "node")
         raise Stop(wrong_answers(f"Data changed in copies from {pairs}.", action, fault))
     pair, series = min(result.series.items(), key=lambda item: item[1].median)
     why_not = partial_group(bench) if _may_link_to_others(bench) else None

@@ -11,6 +11,7 @@ from pytest_gpuaccept.bench.bench import Bench, Run, once, result_or_finding
 from pytest_gpuaccept.bench.workers import Outcomes, host_placement, job_of, outcomes_of, result_of, run_jobs, run_of
 from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.core.facts import Cpu, NumaNode
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, brief, counted
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, failed, not_examined, skipped, wrong_answers
 from pytest_gpuaccept.loads.model import Job, Placement, Result, Series
@@ -60,7 +61,9 @@ def usable_cpus(bench: Bench, numa: NumaNode | None, *, with_memory: bool = True
     if not cpus and grant.cpu_evidence:
         raise Stop(withheld(grant.cpu_evidence, bench.part_of_host_will_do, whole_node(bench.node)), blocked=True)
     if not cpus:
-        raise Stop(error("setup", "No CPU of it can be used.", "Check isolcpus, and that /sys is mounted.", "no-bus"))
+        raise Stop(
+            error("setup", "No CPU of it can be used.", "Check isolcpus, and that /sys is mounted.", Fault("no-bus"))
+        )
     return cpus
 
 
@@ -72,7 +75,7 @@ def _array_bytes(bench: Bench, cpus: list[int], numa: NumaNode | None, arrays: i
         message = (
             f"Arrays of four times the cache need {binary_size(arrays * needed)}, and that much memory is not free."
         )
-        raise Stop(error("setup", message, "Free memory, or raise the job's limit.", "no-memory"))
+        raise Stop(error("setup", message, "Free memory, or raise the job's limit.", Fault("no-memory")))
     return min(room, max(needed, _LEAST_ARRAY_BYTES))
 
 
@@ -151,11 +154,13 @@ def _disk_job(bench: Bench) -> Job:
     folder, _ = disk_folder(bench)
     elsewhere = "Name a writable folder on local disk as disk_path in a plan file."
     if (free_bytes := local.free_bytes(folder)) is None:
-        raise Stop(error("setup", f"{folder} is not a folder. A raw device is never written to.", elsewhere, "disk"))
+        raise Stop(
+            error("setup", f"{folder} is not a folder. A raw device is never written to.", elsewhere, Fault("disk"))
+        )
     if (kind := bench.machine.probes.file_system(folder)) in ("tmpfs", "ramfs"):
-        raise Stop(not_examined("disk", f"{folder} is in memory ({kind}), not on a disk.", elsewhere, "disk"))
+        raise Stop(not_examined("disk", f"{folder} is in memory ({kind}), not on a disk.", elsewhere, Fault("disk")))
     if (file_bytes := min(DISK_FILE_BYTES, free_bytes // 4)) < 256 << 20:
-        raise Stop(error("setup", f"{folder} has under 1 GiB free.", elsewhere, "disk"))
+        raise Stop(error("setup", f"{folder} has under 1 GiB free.", elsewhere, Fault("disk")))
     goals = {name: timing.goal(bench, "disk", bench.limit(f"disk.{name}")) for name in DISK_PATTERNS}
     arguments = {"folder": str(folder), "file_bytes": file_bytes, "threads": DISK_THREADS, "goals": goals}
     return job_of(bench, "disk", Placement("disk"), arguments, extra_s=file_bytes / 20e6)
@@ -177,9 +182,9 @@ def _disk(bench: Bench) -> Outcomes:
     bench.machine.loads.close([job.placement])
     if isinstance(answer, Failure) and "[Errno 5]" in answer.message:
         action = "Read the kernel log, and have the disk replaced."
-        raise Stop(failed("hardware", f"The disk gave an I/O error: {answer.message}", action, "disk"))
+        raise Stop(failed("hardware", f"The disk gave an I/O error: {answer.message}", action, Fault("disk")))
     if isinstance(answer, Result) and answer.wrong:
-        raise Stop(wrong_answers(f"Wrong answers: {answer.wrong}.", "Have the disk replaced.", "disk"))
+        raise Stop(wrong_answers(f"Wrong answers: {answer.wrong}.", "Have the disk replaced.", Fault("disk")))
     return outcomes_of(bench, "disk", {"node": answer})
 
 
@@ -227,13 +232,13 @@ def _small_files(bench: Bench) -> Result:
     if isinstance(answer, Failure):
         message = f"{named} could not be read and compared with {arguments['scratch']}: {brief(answer.message)}."
         action = "Check that data_path is mounted and readable, and that disk_path is writable."
-        raise Stop(error("setup", message, action, "data-folder"))
+        raise Stop(error("setup", message, action, Fault("data-folder")))
     if answer.wrong:
-        raise Stop(wrong_answers(f"Wrong answers: {answer.wrong}.", "Have the scratch disk tested.", "disk"))
+        raise Stop(wrong_answers(f"Wrong answers: {answer.wrong}.", "Have the scratch disk tested.", Fault("disk")))
     if not answer.series:
         message = f"Only {counted(int(answer.details['files']), 'file')} could be read in {named}: too few to time."
         action = "Name a folder of training data as data_path in a plan file."
-        raise Stop(error("setup", message, action, "data-folder"))
+        raise Stop(error("setup", message, action, Fault("data-folder")))
     return answer
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from pytest_gpuaccept.bench.bench import Bench, afterwards, kernel_log, status_in
 from pytest_gpuaccept.core.facts import Counters, Nic
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, Stop, not_required, passed, skipped, worst
 from pytest_gpuaccept.parsers.kernel_log import KernelLog
 from pytest_gpuaccept.rules import gpu_health, kernel_events, links, port_settings
@@ -38,7 +39,7 @@ def nic_counters(bench: Bench, port: Port, read: ReadCounters = afterwards) -> F
     return worst([links.port_growth(port.nic, after, bench.length_s), *repeated])
 
 
-def _lost_fault(bench: Bench) -> str | None:
+def _lost_fault(bench: Bench) -> Fault | None:
     return next((gpu.absence.fault for gpu in bench.gpus if gpu.absence and gpu.absence.cause == "hardware"), None)
 
 

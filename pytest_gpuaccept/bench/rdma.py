@@ -18,6 +18,7 @@ from pytest_gpuaccept.bench.tools import drive, run_tools, stopped, tool_path, v
 from pytest_gpuaccept.bench.workers import unfit
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import NOT_EXAMINED, Finding, Stop, not_examined, not_required, noted, skipped
 from pytest_gpuaccept.loads.model import Series
 from pytest_gpuaccept.parsers.perftest import Perftest, parse_perftest
@@ -66,7 +67,7 @@ def gpu_options(node: Node, usage: str) -> list[str]:
     options = node.vendor.perftest_options(node)
     if (option := options[-1].partition("=")[0]) not in usage:
         action = f"Install a perftest that is built with {option}."
-        raise Stop(not_examined("perftest", f"this perftest has no {option}.", action, "perftest-cuda"))
+        raise Stop(not_examined("perftest", f"this perftest has no {option}.", action, Fault("perftest-cuda")))
     return options
 
 

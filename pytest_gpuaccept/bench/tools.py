@@ -11,6 +11,7 @@ from pytest_gpuaccept.bench import other_load
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.workers import unfit
 from pytest_gpuaccept.core.errors import ParseError
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, failed, not_examined, skipped, worst
 from pytest_gpuaccept.probes.image import ask_versions
 from pytest_gpuaccept.probes.tools import Command, Completed
@@ -110,7 +111,9 @@ def stopped(done: Completed, problem: str | None = None) -> Finding:
         found = error(cause, message, refusal.next_step(done), refusal.unusable(name))
     else:
         found = tool_output.aborted(name, f"{problem}. {done.complaint}" if problem else done.complaint)
-    return refusal.announced(replace(found, no_result=True, fault=found.fault or f"tool:{name}"), done.complaint)
+    return refusal.announced(
+        replace(found, no_result=True, fault=found.fault or Fault("tool", detail=name)), done.complaint
+    )
 
 
 def read_output(
@@ -130,4 +133,4 @@ def read_output(
         raise Stop(stopped(done).citing(evidence))
     if done.returncode and not found.wrong_answers:
         found = refusal.announced(found, done.complaint)
-    raise Stop(replace(found, fault=found.fault or f"tool:{Path(done.argv[0]).name}", evidence=(evidence,)))
+    raise Stop(replace(found, fault=found.fault or Fault("tool", detail=Path(done.argv[0]).name), evidence=(evidence,)))

@@ -11,6 +11,7 @@ from pytest_gpuaccept.bench import explain
 from pytest_gpuaccept.bench.accept import Accept
 from pytest_gpuaccept.bench.bench import Bench, once
 from pytest_gpuaccept.bench.group_loads import members, partial_group, run_group, transports_of
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, failed, passed
 from pytest_gpuaccept.loads.model import Placement, Result
@@ -95,7 +96,7 @@ def _suspected(found: Finding) -> Finding:
     """A job that failed for no known reason puts its node under suspicion."""
     if re.search(r"\b[A-Z]+ out of memory", found.message):  # torch's words, after its runtime's name.
         return replace(found, action="Free the GPUs' memory, or lower 'batch' in the plan's stage.", blocked=False)
-    if found.fault != f"load:{LOAD}":
+    if found.fault != Fault("load", detail=LOAD):
         return replace(found, blocked=False)
     return replace(found, message=f"{found.message} The node is suspected faulty.", blocked=False)
 

@@ -9,6 +9,7 @@ from typing import Any
 from pytest_gpuaccept.bench import other_load, timing
 from pytest_gpuaccept.bench.bench import Bench, Device, Run, once, result_or_finding, status_in
 from pytest_gpuaccept.core.children import Failure
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import NO_LIMITS, Finding, Stop, error, failed, wrong_answers
 from pytest_gpuaccept.judge.measurement import is_impossible
 from pytest_gpuaccept.judge.siblings import FAR_BEHIND, far_behind, outliers
@@ -57,12 +58,12 @@ def unfit(gpu: Gpu) -> Finding | None:
     if reason := gpu.absence or gpu.vendor.not_whole(gpu):
         return reason
     others = gpu_health.other_processes(gpu)
-    return others if others.fault == f"{gpu.name}:busy" else None
+    return others if others.fault == Fault("busy", gpu.name) else None
 
 
 def unread_architecture(gpu: Gpu) -> Finding:
     message = f"{gpu.vendor.reader} does not give the GPU's architecture."
-    return error("setup", message, f"Try `{gpu.vendor.advice.details}`.", f"unread:{gpu.uuid}")
+    return error("setup", message, f"Try `{gpu.vendor.advice.details}`.", Fault("unread", detail=gpu.uuid))
 
 
 @once
@@ -149,7 +150,9 @@ def lost_since(bench: Bench, names: Sequence[str]) -> dict[str, Finding]:
 def wrong_answer(bench: Bench, component: str, how: str) -> Finding:
     on_a_gpu = component.startswith("gpu")
     action = bench.vendor.advice.field_diagnostic if on_a_gpu else "Have the memory and the CPUs tested."
-    return wrong_answers(f"Wrong answers: {how}.", f"Take the node out of service. {action}", f"{component}:answers")
+    return wrong_answers(
+        f"Wrong answers: {how}.", f"Take the node out of service. {action}", Fault("answers", component)
+    )
 
 
 def outcomes_of(bench: Bench, load: str, answers: Mapping[str, Answer]) -> dict[str, Result | Finding]:
@@ -183,7 +186,9 @@ def on_devices(bench: Bench, load: str, arguments: Callable[[Device], dict[str, 
         if isinstance(answer, Failure) and answer.kind == "hung":
             workers.hangs[name] += 1
         outcome = outcomes[name]
-        if isinstance(outcome, Finding) and (outcome.fault == f"{name}:lost" or workers.hangs[name] >= _HANGS_ALLOWED):
+        if isinstance(outcome, Finding) and (
+            outcome.fault == Fault("lost", name) or workers.hangs[name] >= _HANGS_ALLOWED
+        ):
             workers.excluded[name] = outcome  # Every further load would only wait for its deadline.
     return blocked | outcomes
 

@@ -9,7 +9,7 @@ from pytest_gpuaccept.record.verdict import EXIT_OK
 
 def _list(_: argparse.Namespace) -> int:
     from pytest_gpuaccept.simulation.catalogue import FAULTS, MAKERS, ODDITIES
-    from pytest_gpuaccept.simulation.fleet import FLEET_FAULTS
+    from pytest_gpuaccept.simulation.fleet_faults import FLEET_FAULTS
 
     print("pytest --gpuaccept --gpuaccept-simulate SKU:FAULT[=PART],...\n")
     rows = [(it.name, it.plan, it.verdict, it.cause or "", MAKERS.get(it.name, "any"), it.summary) for it in FAULTS]

@@ -43,6 +43,11 @@ class Failure(NamedTuple):
 
     kind: Literal["hung", "crashed", "killed", "raised", "abandoned"]
     message: str
+    exception: str | None = None  # The name of its class, if one was raised.
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        return cls("raised", f"{type(error).__name__}: {error}", type(error).__name__)
 
 
 class NoAnswer(Exception):
@@ -243,6 +248,6 @@ def serve(descriptor: int) -> None:
                 answer = _run(call)
             except Exception as error:  # noqa: BLE001 - handed to the parent, which never reads it as a pass
                 traceback.print_exc()
-                answer = Failure("raised", f"{type(error).__name__}: {error}")
+                answer = Failure.of(error)
             _LIBC.fflush(None)  # NCCL logs through C's buffered stdout.
             _parent.send(answer)

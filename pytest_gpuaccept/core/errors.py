@@ -20,3 +20,15 @@ def suggestion(word: str, known: Iterable[str], otherwise: str = "") -> str:
     if near := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean '{near[0]}'?"
     return otherwise or f"Choose from: {', '.join(choices)}."
+
+
+class NoModelLibrary(Exception):
+    """transformers or diffusers is not installed."""
+
+
+class UnfitModelLibrary(Exception):
+    """It is installed, and does not work with this torch."""
+
+
+class NoFsdpOnCpus(Exception):
+    """This torch is too old for that."""

@@ -156,3 +156,8 @@ def wrap(text: str, width: int, indent: str = "", later_indent: str = "    ") ->
 
 def sentence(phrase: str) -> str:
     return f"{phrase[:1].upper()}{phrase[1:].rstrip('.')}."
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """gpu2 before gpu10."""
+    return sorted(names, key=lambda name: (re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name), name))

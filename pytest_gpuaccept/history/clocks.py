@@ -3,24 +3,18 @@
 import contextlib
 import time
 from collections.abc import Sequence
-from datetime import datetime, timezone
 from statistics import median
 
 from pytest_gpuaccept.history.entry import Entry
-from pytest_gpuaccept.record.model import utc
+from pytest_gpuaccept.record.model import seconds_of, utc
 from pytest_gpuaccept.runs.order import is_in_the_future
 
 DAY_S, YEAR_DAYS = 86400, 366
 _LONGEST_FLEET_RUN_S = 30 * DAY_S
 
 
-def seconds_of(started: str) -> float:
-    """Zero if it is no time."""
-    try:
-        found = datetime.fromisoformat(started.replace("Z", "+00:00"))
-        return max(0, found.replace(tzinfo=found.tzinfo or timezone.utc).timestamp())
-    except ValueError:
-        return 0
+def time_or_zero(started: str) -> float:
+    return max(0, seconds_of(started) or 0)
 
 
 def _date(entry: Entry, time_s: float) -> None:
@@ -31,12 +25,12 @@ def date_by_their_fleet(entries: Sequence[Entry]) -> None:
     """These are the first runs of the nodes of one fleet run."""
     if len(entries) < 3:
         return
-    usual_s = median(seconds_of(entry.run.record.started) for entry in entries)
+    usual_s = median(time_or_zero(entry.run.record.started) for entry in entries)
     if is_in_the_future(utc(usual_s)):
         return
     for entry in entries:
         started = entry.run.record.started
-        if is_in_the_future(started) or seconds_of(started) < usual_s - _LONGEST_FLEET_RUN_S:
+        if is_in_the_future(started) or time_or_zero(started) < usual_s - _LONGEST_FLEET_RUN_S:
             _date(entry, usual_s)
 
 

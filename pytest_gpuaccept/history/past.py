@@ -11,7 +11,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from pytest_gpuaccept.history.clocks import DAY_S, YEAR_DAYS, seconds_of
+from pytest_gpuaccept.core.text import natural_order
+from pytest_gpuaccept.history.clocks import DAY_S, YEAR_DAYS, time_or_zero
 from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.entry import Column, Layout
 from pytest_gpuaccept.record.contract import Clause
@@ -20,7 +21,7 @@ from pytest_gpuaccept.record.identity import NodeIdentity
 from pytest_gpuaccept.record.model import Check, Record, Verdict, utc
 from pytest_gpuaccept.runs.order import in_order, is_in_the_future
 from pytest_gpuaccept.runs.run import Run
-from pytest_gpuaccept.spec.hosts import natural_order, without_domain
+from pytest_gpuaccept.spec.hosts import without_domain
 
 _RUNS = """SELECT id, sha256, path, verdict, sealed, damage, compared, fleet_command, hardware, layout, software, record
 FROM runs ORDER BY id"""
@@ -144,7 +145,7 @@ def _wrong_clocks(database: Database, runs: list[PastRun]) -> Iterator[Problem]:
         if run.record.started > now and is_in_the_future(run.record.started):
             yield Problem("wrong clock", str(run.path), f"It is dated {run.record.started}.", run.host)
     for run, following in pairwise(by_clock[:2] if len(by_clock) > 2 else ()):
-        if seconds_of(following.record.started) - seconds_of(run.record.started) > YEAR_DAYS * DAY_S:
+        if time_or_zero(following.record.started) - time_or_zero(run.record.started) > YEAR_DAYS * DAY_S:
             why = (
                 f"It is dated {run.record.started}, over a year before any other run. If that is wrong, test it again."
             )
@@ -160,7 +161,7 @@ def _ordered(runs: list[PastRun], now_s: float) -> list[PastRun]:
             record.boot.id += f" {record.started[:10]}"
     ordered = [by_run[run] for run in in_order(list(by_run), by_place=False)]
     for each in ordered:
-        each.time_s = seconds_of(each.run.record.started)
+        each.time_s = time_or_zero(each.run.record.started)
     for later, earlier in pairwise(reversed(ordered)):
         if later.time_s <= now_s < earlier.time_s or not earlier.time_s:
             earlier.time_s = later.time_s

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.facts import serial_or_uuid
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, printable, some
 from pytest_gpuaccept.core.vendor import Vendor
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
@@ -190,7 +191,9 @@ class ImportBuilder:
             if not any(names & set(re.findall(r"\w+", f"{device} {device.upper()}")) for device in devices):
                 message = f"This output is from {some(sorted(set(devices)))}, but the SKU has {model.declared.product}."
                 action = "Name the SKU that it came from, or ask for the output of the GPUs that were ordered."
-                self.finding("import.gpu_model", "node", found := warning("setup", message, action, "other-gpus"))
+                self.finding(
+                    "import.gpu_model", "node", found := warning("setup", message, action, Fault("other-gpus"))
+                )
                 return found
         return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, counted
 from pytest_gpuaccept.core.vendor import DEFAULT_VENDOR, vendor_named
 from pytest_gpuaccept.importing.builder import ImportBuilder
@@ -119,7 +120,7 @@ def _why_slow(sku: Sku, test: NcclTest) -> Finding | None:
     if "NET/Socket" in test.transports and nics.count and nics.kind != "ethernet":
         return nccl_causes.over_sockets()
     result = tool_output.nccl_test(test)
-    if result.fault == "gpudirect":  # What stopped it at last has slowed it before.
+    if result.fault == Fault("gpudirect"):  # What stopped it at last has slowed it before.
         return result
     vendor = vendor_named("amd") if test.is_rccl else sku.vendor or vendor_named(DEFAULT_VENDOR)
     return nccl_causes.no_gpudirect(_without_gpudirect(test), vendor)

@@ -1,5 +1,6 @@
 """Whether a file is whole, and covers the whole node."""
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.core.vendor import DEFAULT_VENDOR, Vendor, vendor_named
 from pytest_gpuaccept.importing.builder import FILE, ImportBuilder, listing_of
@@ -29,10 +30,10 @@ def count_against_sku(
         return failed("setup", message, "Name the right SKU.")
     if lists_all:
         action = "If this is the whole node's output, power-cycle it, and have a GPU that stays away replaced."
-        return failed("hardware", message, action, "no-gpu").judging("gpus.count", found)
+        return failed("hardware", message, action, Fault("no-gpu")).judging("gpus.count", found)
     listing = listing_of(vendor or vendor_named(DEFAULT_VENDOR))
     action = f"A GPU is missing, or was left out. Ask for the whole node's output, and for `{listing}`."
-    return error("setup", message, action, "no-gpu")
+    return error("setup", message, action, Fault("no-gpu"))
 
 
 def gpu_count(builder: ImportBuilder, tool: str, found: int, *, lists_all: bool) -> None:

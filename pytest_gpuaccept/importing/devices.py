@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import Driver, GpuStatus, Nic, Node, PciDevice
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, without_colour
 from pytest_gpuaccept.core.vendor import Vendor, vendors
 from pytest_gpuaccept.importing.builder import FILE, ImportBuilder
@@ -96,7 +97,7 @@ def _too_few_ports(builder: ImportBuilder, tool: str, found: int) -> None:
     needs = f"{sku.declared.nics.count} of the kind {sku.declared.nics.kind} ({sku.origin('nics.count')})"
     action = "An adapter is missing, or the output is not whole. Run `pytest --gpuaccept` on the node to tell which."
     message = f"{tool} shows {counted(found, 'fabric port')}, but the SKU has {needs}."
-    builder.finding("inventory.nic_count", "node", error("setup", message, action, "no-nic"))
+    builder.finding("inventory.nic_count", "node", error("setup", message, action, Fault("no-nic")))
 
 
 def lspci(builder: ImportBuilder, output: str) -> None:

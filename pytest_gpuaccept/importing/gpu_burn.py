@@ -4,6 +4,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.coverage import gpu_count, whole_or_not
@@ -26,7 +27,7 @@ def _stopped(run: Burn) -> Finding:
 def _of_gpu(run: Burn, index: int, gpu: Burned) -> Finding:
     said = f"gpu-burn calls it {gpu.verdict}, but " if gpu.verdict else ""
     if gpu.wrong or (gpu.verdict == "FAULTY" and not gpu.died):
-        return wrong_answers("gpu-burn got wrong results from it.", FIELD_DIAGNOSTIC, f"gpu{index}:answers")
+        return wrong_answers("gpu-burn got wrong results from it.", FIELD_DIAGNOSTIC, Fault("answers", f"gpu{index}"))
     if gpu.died and run.failures:
         return _stopped(run)
     if gpu.died:

@@ -1,5 +1,6 @@
 """Imports of what a node says of itself: DCGM, the kernel log and Fabric Manager's log."""
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, without_colour
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.several import each_parsed
@@ -94,7 +95,7 @@ def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
         component = gpus[address]
         found = kernel_events.of_gpu(log, component, address, broken, explains)
         explains = found.fault if address == broken else explains
-        lost = found.fault if found.fault == f"{component}:lost" else lost
+        lost = found.fault if found.fault == Fault("lost", component) else lost
         builder.finding("health.xid", component, found, part=address)
     nics = [address for address in kernel_events.addresses_of(log, "nic") if address != NO_ADDRESS][:_MOST_PARTS]
     for address in nics:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import ParseError
-from pytest_gpuaccept.core.text import brief, printable, some
+from pytest_gpuaccept.core.text import brief, natural_order, printable, some
 from pytest_gpuaccept.fleet.stages.pair_findings import SHARED_ACTION, PairFindings
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.collectives import add_tests, count_gpus_in, figure_of
@@ -25,7 +25,7 @@ from pytest_gpuaccept.record.model import LINK, Check, Measurement
 from pytest_gpuaccept.record.verdict import add_check
 from pytest_gpuaccept.rules import tool_output
 from pytest_gpuaccept.runs.amend import of_rejected_fleet
-from pytest_gpuaccept.spec.hosts import fold, natural_order
+from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.sku_file import SkuFile
 

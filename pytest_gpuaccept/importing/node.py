@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from pytest_gpuaccept.core.errors import BadInput, ParseError
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, brief, counted, printable, some
 from pytest_gpuaccept.core.vendor import Vendor
 from pytest_gpuaccept.importing import health
@@ -53,7 +54,7 @@ def _of_failure(failure: Failure, vendor: Vendor) -> Finding:
     if failure.kind == "gpu" and (known := error_messages.recognise(failure.line, message)):
         return known
     return (warning if failure.kind in ("gpu", "exit code", "not found") else error)(
-        "setup", message, action, failure.kind
+        "setup", message, action, Fault(failure.kind)
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from pytest_gpuaccept.core.text import printable, some
+from pytest_gpuaccept.core.text import natural_order, printable, some
 from pytest_gpuaccept.importing.names import Hosts, Piece
 from pytest_gpuaccept.importing.paths import (
     FilePath,
@@ -20,7 +20,7 @@ from pytest_gpuaccept.importing.paths import (
 )
 from pytest_gpuaccept.importing.reading.forms import NCCL_TESTS
 from pytest_gpuaccept.importing.shares import Share
-from pytest_gpuaccept.spec.hosts import fold, is_host_name, natural_order
+from pytest_gpuaccept.spec.hosts import fold, is_host_name
 
 TO_SETTLE = "Give each node a folder with its name, or list the nodes with --hosts. For one node, use --hostname."
 

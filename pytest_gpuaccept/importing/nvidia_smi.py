@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import Driver, GpuStatus, Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, without_colour
 from pytest_gpuaccept.importing.builder import FILE, ImportBuilder
 from pytest_gpuaccept.importing.smi_findings import ASK_FOR_XML, SmiFindings, UnnumberedGpu
@@ -63,7 +64,9 @@ def _error(findings: SmiFindings, said: SmiError) -> None:
         name = f"gpu{declared.index(said.gpu)}" if said.gpu in declared else name
         found = lost(name, f'nvidia-smi cannot open it, and says "{said.reason}"')
         if "Permission" in said.reason or "blocked" in said.reason:
-            found = error("setup", message, "Grant access to its /dev/nvidiaN, and run it again.", "device-files")
+            found = error(
+                "setup", message, "Grant access to its /dev/nvidiaN, and run it again.", Fault("device-files")
+            )
         findings.lost.add(name)
         findings.add("inventory.gpu_present", name, found, said.gpu)
     elif said.problem == "no devices":

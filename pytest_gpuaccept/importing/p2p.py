@@ -5,6 +5,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, counted, figure, some
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.figures import Figure, add_figures
@@ -75,13 +76,13 @@ def _no_access(sku: Sku, run: P2pTest) -> Finding | None:
         message = "No GPU can access another, so the copies did not use NVLink."
         action = f"Check the driver, Fabric Manager and MIG, and that a VM passes the NVLinks through. {_ASK_FOR_LINKS}"
         if over_nvlink:
-            return failed("image", message, action, "no-p2p")
-        return warning("setup", message, action, "no-p2p") if _board_model(sku, run) else None
+            return failed("image", message, action, Fault("no-p2p"))
+        return warning("setup", message, action, Fault("no-p2p")) if _board_model(sku, run) else None
     if over_nvlink and sku.limit("p2p.slowest"):
         pairs = some(map(_named, sorted(run.no_access)), 4)
         message = f"The SKU joins all GPUs by NVLink, but these have no P2P access: {pairs}."
         return failed(
-            "hardware", message, f"Reboot. If it stays, have the GPU board examined. {_ASK_FOR_LINKS}", "no-p2p"
+            "hardware", message, f"Reboot. If it stays, have the GPU board examined. {_ASK_FOR_LINKS}", Fault("no-p2p")
         )
     return None
 
@@ -104,7 +105,7 @@ def _slower_with_p2p(run: P2pTest, cells: Mapping[Pair, float]) -> Finding | Non
         return None
     pair = _slowest(slow)
     message = f"{_named(pair)} copies at {figure(slow[pair])} GB/s with P2P, and {figure(through_host[pair])} without."
-    return warning("image", message, "Check ACS on the PCIe switches, and the IOMMU's mode.", "gpudirect")
+    return warning("image", message, "Check ACS on the PCIe switches, and the IOMMU's mode.", Fault("gpudirect"))
 
 
 def _one_way(sku: Sku, run: P2pTest, matrix: Matrix) -> list[Figure]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pytest_gpuaccept.core.facts import GpuStatus
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.importing.builder import FILE, ImportBuilder
 from pytest_gpuaccept.importing.coverage import count_against_sku, wholeness
@@ -107,7 +108,7 @@ class SmiFindings:
     def hand_over(self) -> None:
         """A check for each kind of trouble that any output shows, or else one that passes."""
         for subject, findings in self._found.items():
-            troubles: dict[tuple[str | None, ...], list[Finding]] = {}
+            troubles: dict[tuple[str, str | None, Fault | None], list[Finding]] = {}
             for found in findings:
                 if found.outcome not in ("passed", "skipped"):
                     troubles.setdefault((found.outcome, found.cause, found.fault), []).append(found)

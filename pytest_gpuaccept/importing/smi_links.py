@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import GpuStatus, Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.smi_findings import ASK_FOR_XML, EXAMINE, SmiFindings
@@ -54,7 +55,7 @@ def _is_alone_and_dead(gpu: Gpu, sku: Sku, gpus: Sequence[Gpu]) -> bool:
 
 
 def _states(gpu: Gpu, sku: Sku, gpus: Sequence[Gpu], log: Nvlinks) -> Iterator[Finding]:
-    fault = f"{gpu.name}:nvlink"
+    fault = Fault("nvlink", gpu.name)
     if _is_alone_and_dead(gpu, sku, gpus):
         action = "Unless MIG is on, reboot. If it stays, have the GPU board examined."
         yield failed("hardware", "All of its NVLinks are inactive.", action, fault)
@@ -79,7 +80,7 @@ def _counters(gpu: Gpu, gpus: Sequence[Gpu]) -> Iterator[Finding]:
         yield passed(f"No errors on {counted(gpu.nvlinks_up, 'NVLink')}.")
     if gpu.nvlinks_up < (most := max(other.nvlinks_up for other in gpus if other.kind == gpu.kind)):
         message = f"the other NVLinks. It has counters for {gpu.nvlinks_up}, and another GPU for {most}."
-        yield not_examined("nvml", message, "Ask for the output of `nvidia-smi nvlink -s`.", "nvlink-counters")
+        yield not_examined("nvml", message, "Ask for the output of `nvidia-smi nvlink -s`.", Fault("nvlink-counters"))
 
 
 def judge_nvlinks(findings: SmiFindings, log: Nvlinks, *, are_counted: bool) -> None:

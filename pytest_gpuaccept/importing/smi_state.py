@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import Driver, GpuStatus, Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.importing.smi_findings import ASK_FOR_XML, EXAMINE, PRESENT, SmiFindings, UnnumberedGpu
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, warning
 from pytest_gpuaccept.parsers.nvidia_smi import SmiLog, SmiPart
@@ -98,7 +99,7 @@ def judge_table(findings: SmiFindings, table: SmiTable) -> None:
         action, presence = f"{ASK_FOR_XML} {EXAMINE}", gpu.presence
         if gpu.status.index in table.other_errors:
             message = "nvidia-smi shows ERR! for its readings, so the GPU does not answer the driver."
-            findings.of_gpu(PRESENT, gpu, failed("hardware", message, action, f"{gpu.name}:lost"))
+            findings.of_gpu(PRESENT, gpu, failed("hardware", message, action, Fault("lost", gpu.name)))
             continue
         if gpu.status.index in table.sensor_errors:
             presence = warning("hardware", "nvidia-smi shows ERR! for its fan or its power draw.", action)

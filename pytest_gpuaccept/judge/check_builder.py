@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.fault import key_of
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.judge.finding import Finding, passed, worst
 from pytest_gpuaccept.record.model import Cause, Check, Measurement, Remark
@@ -67,7 +68,7 @@ class CheckBuilder:
                 printable(found.message[:_MAX_MESSAGE]),
                 found.cause,
                 printable(found.action),
-                found.fault and printable(found.fault),
+                key_of(found.fault),
                 found.by_strictness,
                 found.by_siblings,
             )
@@ -89,7 +90,7 @@ class CheckBuilder:
             printable(self.title),
             printable(self.part),
             not_examined=final.needs is not None,
-            fault=final.fault and printable(final.fault),
+            fault_key=key_of(final.fault),
             blocked=final.blocked,
             evidence=list(dict.fromkeys(self.evidence)),
             besides_limits=self._besides_limits(),

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import printable
 from pytest_gpuaccept.record.contract import Judged
 from pytest_gpuaccept.record.model import SEVERITY, Cause, Check, Outcome, SoftwareOf
 
-NO_LIMITS = "no-limits"  # The fault of a valid measurement that nothing can judge.
+NO_LIMITS = Fault("no-limits")  # The fault of a valid measurement that nothing can judge.
 NOT_EXAMINED = "Not examined: "
 
 
@@ -20,7 +21,7 @@ class Finding(Struct, frozen=True):
     message: str
     cause: Cause | None = None
     action: str = ""
-    fault: str | None = None
+    fault: Fault | None = None
     needs: str | None = None  # Set when something was not examined: the name by which a plan can require it.
     blocked: bool = False
     evidence: tuple[str, ...] = ()
@@ -95,25 +96,27 @@ def skipped(message: str) -> Finding:
     return Finding("skipped", message)
 
 
-def warning(cause: Cause, message: str, action: str = "", fault: str | None = None) -> Finding:
+def warning(cause: Cause, message: str, action: str = "", fault: Fault | None = None) -> Finding:
     return Finding("warning", message, cause, action, fault)
 
 
-def failed(cause: Cause, message: str, action: str = "", fault: str | None = None) -> Finding:
+def failed(cause: Cause, message: str, action: str = "", fault: Fault | None = None) -> Finding:
     return Finding("failed", message, cause, action, fault)
 
 
-def wrong_answers(message: str, action: str, fault: str | None = None) -> Finding:
+def wrong_answers(message: str, action: str, fault: Fault | None = None) -> Finding:
     return Finding("failed", message, "hardware", action, fault, wrong_answers=True)
 
 
-def error(cause: Cause, message: str, action: str = "", fault: str | None = None) -> Finding:
+def error(cause: Cause, message: str, action: str = "", fault: Fault | None = None) -> Finding:
     return Finding("error", message, cause, action, fault)
 
 
-def not_examined(needs: str, message: str, action: str = "", fault: str | None = None) -> Finding:
+def not_examined(needs: str, message: str, action: str = "", fault: Fault | None = None) -> Finding:
     """A warning, or an error where the plan or the SKU requires `needs`."""
-    return Finding("warning", NOT_EXAMINED + message, "setup", action, fault or f"unexamined:{needs}", needs)
+    return Finding(
+        "warning", NOT_EXAMINED + message, "setup", action, fault or Fault("unexamined", detail=needs), needs
+    )
 
 
 def not_required(needs: str, message: str, action: str = "") -> Finding:

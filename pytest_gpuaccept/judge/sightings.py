@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import lapse, spoken_time
 from pytest_gpuaccept.judge.finding import Finding
 from pytest_gpuaccept.record.burn_in import Mark
@@ -24,7 +25,7 @@ class Moment(NamedTuple):
 
 
 class _Key(NamedTuple):
-    fault: str | None
+    fault: Fault | None
     subject: str | None
     outcome: Outcome
 
@@ -85,7 +86,7 @@ class Sightings:
             if any(key.outcome != "passed" for key in known)
         }
 
-    def marks(self) -> Iterator[tuple[str | None, Mark]]:
+    def marks(self) -> Iterator[tuple[Fault | None, Mark]]:
         """Each with its fault."""
         for check_id, known in self._by_check.items():
             for key, each in known.items():

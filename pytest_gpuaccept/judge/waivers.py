@@ -45,7 +45,7 @@ def _beyond_its_bound(entry: Measurement, grant: Waived) -> str | None:
 def _was_not_measured(check: Check) -> bool:
     """A load that crashed, or lost its GPU, fails where the cause is known. A waiver of its speed is not for that."""
     outcomes = (check.outcome, *(remark.outcome for remark in check.besides_limits or ()))
-    crashed = check.no_result or (check.fault or "").endswith(":lost")
+    crashed = check.no_result or check.fault_kind == "lost"
     no_value = any(each.value is None for each in check.measurements)
     return "error" in outcomes or check.blocked or check.not_examined or crashed or no_value
 

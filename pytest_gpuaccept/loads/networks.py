@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from pytest_gpuaccept.core.errors import NoModelLibrary, UnfitModelLibrary
 from pytest_gpuaccept.core.text import brief
 
 Loss = Callable[[Any], Tensor]
@@ -136,9 +137,9 @@ def try_library(model: str) -> None:
         build(model, "tiny", "cpu")
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == name:
-            raise RuntimeError(f"{name}, of pytest-gpuaccept[models], is not installed") from error
+            raise NoModelLibrary(f"{name}, of pytest-gpuaccept[models], is not installed") from error
         why = brief(str(error), 300)
-        raise RuntimeError(f"{name} cannot build a model with torch {torch.__version__}: {why}") from error
+        raise UnfitModelLibrary(f"{name} cannot build a model with torch {torch.__version__}: {why}") from error
 
 
 def task(model: str, network: nn.Module, batch: int, length: int, device: torch.device | str) -> Loss:

@@ -22,7 +22,7 @@ class RankReport(Struct):
     ranks: int  # As the process group counts them.
     gpu: str | None = None
     result: Result | None = None
-    failure: str | None = None
+    failure: children.Failure | None = None
 
 
 def _typed(function: Any, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def main(job: Path, out: Path) -> int:
         report = RankReport(rank, dist.get_world_size(), slot["gpu"], result)
     except Exception as error:  # noqa: BLE001 - handed to the controller, which never reads it as a pass
         traceback.print_exc()
-        report = RankReport(rank, 0, slot["gpu"], failure=f"{type(error).__name__}: {error}")
+        report = RankReport(rank, 0, slot["gpu"], failure=children.Failure.of(error))
     (out / f"rank-{rank}.json").write_bytes(msgspec.json.encode(report))
     if report.result:
         dist.barrier()  # The first node holds the store, and must not leave while another still needs it.

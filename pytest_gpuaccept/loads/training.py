@@ -15,6 +15,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.nn.parallel import DistributedDataParallel
 
 from pytest_gpuaccept.core.children import wait_for_the_others
+from pytest_gpuaccept.core.errors import NoFsdpOnCpus
 from pytest_gpuaccept.loads import collectives, networks
 from pytest_gpuaccept.loads.bits import digest
 from pytest_gpuaccept.loads.device import TorchDevice, on_device, vendor_code
@@ -39,7 +40,7 @@ def replicated(network: nn.Module) -> nn.Module:
 def sharded(network: nn.Module, device: TorchDevice, ranks: int, shards: int, dtype: torch.dtype) -> list[nn.Module]:
     """Spreads each copy of the network over `shards` neighbouring ranks. Returns its parts."""
     if not device.is_gpu and not hasattr(torch.cpu.Stream, "record_event"):
-        raise RuntimeError(f"torch {torch.__version__} has FSDP2 only for GPUs")
+        raise NoFsdpOnCpus(f"torch {torch.__version__} has FSDP2 only for GPUs")
     fsdp: Any = importlib.import_module("torch.distributed.fsdp")
     if not hasattr(fsdp, "fully_shard"):  # Before torch 2.6.
         fsdp = importlib.import_module("torch.distributed._composable.fsdp")

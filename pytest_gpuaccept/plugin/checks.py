@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from pytest_gpuaccept.bench.bench import Bench, SoFar
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.secrets import redact, secret_values
 from pytest_gpuaccept.core.text import brief, printable
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
@@ -115,9 +116,9 @@ class Checks:
         said = brief(redact(str(getattr(raised, "msg", raised) or "")), 1000)
         if report.skipped and is_shipped(item.path):
             message = f"Something other than the plan skipped this check: {said}"
-            return error("setup", message, "Remove that marker or plugin.", "skipped")
+            return error("setup", message, "Remove that marker or plugin.", Fault("skipped"))
         if report.skipped and hasattr(report, "wasxfail"):
-            message, fault = f"It is expected to fail (xfail). {said}", XFAIL + self.collection.ids[item]
+            message, fault = f"It is expected to fail (xfail). {said}", Fault(XFAIL, detail=self.collection.ids[item])
             return warning("setup", message, "Fix it, and remove the marker.", fault)
         if report.skipped and self.strict:
             return error("setup", f"Skipped, but a strict run requires every check: {said}")
@@ -174,7 +175,7 @@ class Staging:
         if self._running and self._first_bad and self._first_bad[0] < self._running:
             check = self._first_bad[1]
             message = f"The node stays out of stage {self._running}, since it did not pass {check.id}."
-            found = error(check.cause or "setup", message, "Fix that, and run again.", check.fault or check.id)
+            found = error(check.cause or "setup", message, "Fix that, and run again.", check.fault or Fault(check.id))
             raise Stop(found, blocked=True)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.machine import pause
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.load_lock import LoadLock, gpu_parts
 from pytest_gpuaccept.core.text import duration
 from pytest_gpuaccept.judge.finding import Stop, error
@@ -53,4 +54,4 @@ class TakingTurns:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         if self.has_turn is False and marker_options(item).get("load") not in (None, "torch"):
             message = f"Another gpuaccept run was still loading this node after {duration(WAIT_S)}."
-            raise Stop(error("setup", message, "Run again when it has ended.", "another-run"), blocked=True)
+            raise Stop(error("setup", message, "Run again when it has ended.", Fault("another-run")), blocked=True)

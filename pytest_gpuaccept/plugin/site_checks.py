@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Stop, error
 from pytest_gpuaccept.plugin.collection import is_shipped
 
@@ -86,7 +87,7 @@ class SiteChecks:
         if not is_shipped(item.path):
             if sys.flags.optimize:
                 message = "Python runs with -O or PYTHONOPTIMIZE, which disables the asserts of the site's checks."
-                raise Stop(error("setup", message, "Run it without that.", "python-optimize"))
+                raise Stop(error("setup", message, "Run it without that.", Fault("python-optimize")))
             if inspect.isgeneratorfunction(getattr(item, "obj", None)):
                 raise _never_ran("it is a generator")
             self._other_threads = self._other_threads or set(threading.enumerate())

@@ -5,11 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_gpuaccept.core.text import parse_ranges
-
-
-def _natural(name: str) -> list[tuple[int, str]]:
-    return [(int(part), "") if part.isdecimal() else (-1, part) for part in re.split(r"(\d+)", name)]
+from pytest_gpuaccept.core.text import natural_order, parse_ranges
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ class Sysroot:
             entries = [entry.name for entry in (self / folder).path.iterdir()]
         except OSError:
             return []
-        return sorted((name for name in entries if re.fullmatch(pattern, name)), key=_natural)
+        return natural_order(name for name in entries if re.fullmatch(pattern, name))
 
     def link(self, name: str) -> str | None:
         """The last part of a symbolic link's target."""

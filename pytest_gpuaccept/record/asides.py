@@ -14,7 +14,7 @@ def not_required(checks: Iterable[Check]) -> list[str]:
     by_fault: dict[str | None, list[Check]] = defaultdict(list)
     for check in checks:
         if check.outcome == "skipped" and check.not_examined:
-            by_fault[check.fault].append(check)
+            by_fault[check.fault_key].append(check)
     return [f"{some(dict.fromkeys(c.name for c in own), 3)}: {brief(own[0].message, 300)}" for own in by_fault.values()]
 
 
@@ -23,7 +23,7 @@ def noted(checks: Iterable[Check]) -> list[str]:
     by_name: dict[str, list[Check]] = defaultdict(list)
     for check in checks:
         if check.note:
-            by_name[check.fault if check.cause and check.fault else check.name].append(check)
+            by_name[check.fault_key if check.cause and check.fault_key else check.name].append(check)
     return [f"{some((c.id for c in own), 2)}: {brief(own[0].note or '', 300)}" for own in by_name.values()]
 
 

@@ -22,25 +22,18 @@ def _open(lock: Path) -> int:
         return os.open(lock, os.O_RDONLY | _SAFELY)  # It is another user's.
 
 
-def _take(lock: Path) -> int:
-    while True:
-        descriptor = _open(lock)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            raise
-        except OSError:  # Lustre may be mounted without locks.
-            return descriptor
-        with contextlib.suppress(FileNotFoundError):  # Its last holder has removed it meanwhile.
-            if os.path.samestat(os.fstat(descriptor), lock.lstat()):
-                return descriptor
-        os.close(descriptor)
-
-
-def is_being_written(folder: Path) -> bool:
+def takes(descriptor: int) -> bool:
+    """Whether this process now holds the file. On Lustre that is mounted without locks, everybody does."""
     try:
-        descriptor = os.open(folder / LOCK, os.O_RDONLY | _SAFELY)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        descriptor = os.open(lock, os.O_RDONLY | _SAFELY)
     except OSError:
         return False
     try:
@@ -50,6 +43,22 @@ def is_being_written(folder: Path) -> bool:
     finally:
         os.close(descriptor)
     return False
+
+
+def is_being_written(folder: Path) -> bool:
+    return is_held(folder / LOCK)
+
+
+def _take(lock: Path) -> int:
+    while True:
+        descriptor = _open(lock)
+        if not takes(descriptor):
+            os.close(descriptor)
+            raise BlockingIOError
+        with contextlib.suppress(FileNotFoundError):  # Its last holder has removed it meanwhile.
+            if os.path.samestat(os.fstat(descriptor), lock.lstat()):
+                return descriptor
+        os.close(descriptor)
 
 
 @contextlib.contextmanager

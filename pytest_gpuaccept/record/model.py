@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ from msgspec import Struct, field
 
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.shipped import WEAR_PREFIX, shipped_checks
 from pytest_gpuaccept.core.text import exact_time, figure
 from pytest_gpuaccept.record.burn_in import BurnIn
@@ -32,6 +34,15 @@ SEVERITY: dict[Outcome, int] = {"skipped": 0, "passed": 1, "waived": 2, "warning
 def utc(unix_s: float | None = None) -> str:
     """A time as records spell it; by default now."""
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_s))
+
+
+def seconds_of(spelled: str) -> float | None:
+    """The Unix time of what `utc` spells. None if it is no time, as in a damaged record."""
+    try:
+        found = datetime.fromisoformat(spelled.replace("Z", "+00:00"))
+    except ValueError:
+        return None
+    return found.replace(tzinfo=found.tzinfo or timezone.utc).timestamp()
 
 
 def plan_title(plan: str, burn_in_s: float) -> str:
@@ -75,9 +86,13 @@ class Remark(Struct):
     message: str
     cause: Cause | None = None
     action: str = ""
-    fault: str | None = None
+    fault_key: str | None = field(default=None, name="fault")
     by_strictness: bool = False  # A warning that counts for more, because the run is strict.
     by_siblings: bool = False  # It comes from comparing the value with those of the same kind of part.
+
+    @property
+    def fault(self) -> Fault | None:
+        return Fault.parse(self.fault_key) if self.fault_key else None
 
 
 class Waived(Struct):
@@ -103,7 +118,7 @@ class Check(Struct):
     title: str = ""
     part: str = ""
     not_examined: bool = False
-    fault: str | None = None  # Checks that share it saw the same fault.
+    fault_key: str | None = field(default=None, name="fault")  # Checks that share it saw the same fault.
     blocked: bool = False  # The fault kept this check from running.
     consequence_of: str | None = None
     evidence: list[str] = []
@@ -130,6 +145,14 @@ class Check(Struct):
     def name(self) -> str:
         """SUITE.CHECK"""
         return CheckId.parse(self.id).name
+
+    @property
+    def fault(self) -> Fault | None:
+        return Fault.parse(self.fault_key) if self.fault_key else None
+
+    @property
+    def fault_kind(self) -> str | None:
+        return self.fault.kind if self.fault else None
 
     @property
     def performance(self) -> list[Measurement]:
@@ -167,8 +190,8 @@ class Check(Struct):
 
     @property
     def fault_part(self) -> str | None:
-        """The GPU or the node that the key of its fault names, as in "gpu3:pcie". It need not be its component."""
-        part = (self.fault or "").partition(":")[0]
+        """The GPU or the node that its fault names. It need not be its component."""
+        part = (self.fault and self.fault.part) or ""
         return part if part == "node" or (part.startswith("gpu") and part[3:].isdecimal()) else None
 
     @property

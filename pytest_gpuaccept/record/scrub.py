@@ -52,7 +52,7 @@ def scrub(record: Record, values: Sequence[str]) -> None:
         scrub_check(check, values)
         check.id = _without_parameters(check.id, values)
         check.consequence_of = check.consequence_of and _without_parameters(check.consequence_of, values)
-        check.fault = check.fault and _without_parameters(check.fault, values)
+        check.fault_key = check.fault_key and _without_parameters(check.fault_key, values)
     for attempt in record.attempts:
         _fields(attempt, ("repaired",), values)
         attempt.findings = [_without_parameters(check_id, values) for check_id in attempt.findings]

@@ -35,9 +35,9 @@ def add_check(record: Record, check: Check) -> None:
 
 
 def _append(record: Record, check: Check) -> None:
-    if check.fault and SEVERITY[check.outcome] > SEVERITY["waived"]:
+    if check.fault_key and SEVERITY[check.outcome] > SEVERITY["waived"]:
         for root in record.findings:
-            if check.fault in (root.fault, root.id) and (
+            if check.fault_key in (root.fault_key, root.id) and (
                 SEVERITY[root.outcome] >= SEVERITY[check.outcome] or (check.blocked and root.is_bad)
             ):
                 check.consequence_of, check.cause = root.id, root.cause

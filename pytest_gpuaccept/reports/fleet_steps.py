@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief, counted
 from pytest_gpuaccept.judge.contract import hosts_of
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode, ends_of
@@ -32,7 +33,7 @@ class Kind(Enum):
 
 
 @dataclass
-class Fault:
+class Entry:
     """Of one part. Without a `node` it lies between nodes, or in the run as a whole."""
 
     check: Check
@@ -67,7 +68,7 @@ class Fault:
         if numbered := re.fullmatch(r"(gpu|nvme|numa)\d+", self.part):
             return _NOUNS[numbered[1]]
         is_of_a_cable = check.name.startswith("cables.") or check.name in _OF_A_CABLE
-        return "cable" if is_of_a_cable or check.fault == f"{check.component}:link" else "other part"
+        return "cable" if is_of_a_cable or check.fault == Fault("link", check.component) else "other part"
 
     @property
     def marks(self) -> list[str]:
@@ -87,7 +88,7 @@ class Step(NamedTuple):
     """The faults that one check found, and that the same thing would mend."""
 
     action: str
-    faults: list[Fault]
+    faults: list[Entry]
 
     @property
     def first(self) -> Check:
@@ -105,24 +106,24 @@ class Step(NamedTuple):
         return brief(fold({fault.check.component for fault in self.faults} - {"node", "fleet"}), 60)
 
 
-def _of_node(node: FleetNode) -> Iterator[Fault]:
+def _of_node(node: FleetNode) -> Iterator[Entry]:
     has_slow_rail = any(check.name == _RAIL and check.outcome == "failed" for check in node.findings)
     for check in node.findings:
         if (check.is_bad or check.warns) and not (has_slow_rail and check.name == _ALLREDUCE and check.is_only_slow):
-            yield Fault(check, node, [node.hostname], is_earlier=False)
-    yield from (Fault(check, node, [node.hostname], is_earlier=True) for check in node.standing)
+            yield Entry(check, node, [node.hostname], is_earlier=False)
+    yield from (Entry(check, node, [node.hostname], is_earlier=True) for check in node.standing)
 
 
-def _between_nodes(fleet: Fleet) -> Iterator[Fault]:
+def _between_nodes(fleet: Fleet) -> Iterator[Entry]:
     now = [check for check in fleet.checks if (check.is_bad or check.warns) and not check.consequence_of]
     for check in sorted(now, key=lambda check: -SEVERITY[check.outcome]):
-        yield Fault(check, None, hosts_of(check, fleet), is_earlier=False)
-    yield from (Fault(check, None, hosts_of(check, fleet), is_earlier=True) for check in fleet.standing)
+        yield Entry(check, None, hosts_of(check, fleet), is_earlier=False)
+    yield from (Entry(check, None, hosts_of(check, fleet), is_earlier=True) for check in fleet.standing)
 
 
-def _faults(fleet: Fleet) -> list[Fault]:
+def _faults(fleet: Fleet) -> list[Entry]:
     """A part to repair comes once, however much is wrong with it."""
-    found: dict[tuple[str, str], Fault] = {}
+    found: dict[tuple[str, str], Entry] = {}
     for fault in (*(each for node in fleet.nodes for each in _of_node(node)), *_between_nodes(fleet)):
         check = fault.check
         is_a_part = fault.kind is Kind.REPAIR and check.component not in ("node", "fleet")

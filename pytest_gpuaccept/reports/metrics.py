@@ -1,13 +1,14 @@
 """metrics.yml and formatted_metrics.txt, with the keys and the tables that iris-gpubench's users know."""
 
 import re
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
 
 import yaml
 
 from pytest_gpuaccept.core.text import columns, printable
+from pytest_gpuaccept.record.model import seconds_of
 from pytest_gpuaccept.record.telemetry import Telemetry
 from pytest_gpuaccept.reports import wording
 
@@ -56,9 +57,9 @@ class Monitored:
         return max((gpu.limits[quantity] for gpu in self.telemetry.gpus if quantity in gpu.limits), default=None)
 
     def time_at(self, at_s: float) -> str | None:
-        if not self.telemetry.started:
+        if (started := seconds_of(self.telemetry.started or "")) is None:
             return None
-        return f"{datetime.fromisoformat(self.telemetry.started.rstrip('Z')) + timedelta(seconds=round(at_s))}"
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(started + round(at_s)))
 
 
 def gpu_type(products: Iterable[str | None]) -> str | None:

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.record.model import SEVERITY, Cause, Check, Measurement, Record
 from pytest_gpuaccept.record.verdict import still_standing
 
 # The last part of a fault's key, which says where it lies. See `fault_of`.
 HOST_LINK, NVLINK = "pcie", "nvlink"
-_BETWEEN_GPUS = ("fabric", "nvswitch", "sxid", "node:nvlink", "node:nccl")
+_BETWEEN_GPUS = (Fault("fabric"), Fault("nvswitch"), Fault("sxid"), Fault("nvlink", "node"), Fault("nccl", "node"))
 _MARKS = {"passed": "✓", "failed": "✕", "error": "?", "warning": "!", "waived": "!"}
 _OF_THE_IMAGE = {"image": " (image)", "setup": " (setup)"}
 
@@ -43,7 +44,7 @@ def shares_the_finding(check: Check, finding: Check) -> bool:
 
 
 def _is_far_end(check: Check, finding: Check) -> bool:
-    return check.name == finding.name and finding.fault == f"{finding.component}:{NVLINK}"
+    return check.name == finding.name and finding.fault == Fault(NVLINK, finding.component)
 
 
 def slowest_pair(check: Check) -> Measurement | None:
@@ -107,7 +108,7 @@ class PartStates:
 
     def link(self, name: str, kind: str) -> State:
         """`kind` is HOST_LINK or NVLINK."""
-        found = [check for check in self._findings.values() if check.fault == f"{name}:{kind}"]
+        found = [check for check in self._findings.values() if check.fault == Fault(kind, name)]
         if kind == NVLINK and name in self._far_ends:
             found.append(self._far_ends[name])
         return state_of([*found, *(check for check, _ in self.slow_pairs(name) if kind == NVLINK)])

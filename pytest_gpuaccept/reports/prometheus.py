@@ -3,9 +3,8 @@
 import typing
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime
 
-from pytest_gpuaccept.record.model import SEVERITY, Record, Verdict
+from pytest_gpuaccept.record.model import SEVERITY, Record, Verdict, seconds_of
 from pytest_gpuaccept.reports import wear
 
 _Sample = tuple[str, dict[str, str], float | None]
@@ -28,8 +27,7 @@ def _samples(record: Record) -> Iterator[_Sample]:
     for verdict in typing.get_args(Verdict):
         yield "verdict", {"verdict": verdict}, verdict == record.verdict
     yield "exit_code", {}, record.exit_code
-    started = record.started and datetime.fromisoformat(record.started.replace("Z", "+00:00"))
-    yield "started_timestamp_seconds", {}, started.timestamp() if started else None
+    yield "started_timestamp_seconds", {}, seconds_of(record.started)
     yield "duration_seconds", {}, record.duration_s
     outcomes = Counter(check.outcome for check in record.checks)
     for outcome in SEVERITY:

@@ -3,8 +3,8 @@
 import contextlib
 import re
 import tempfile
+import time
 from collections.abc import Callable, Iterator
-from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.text import duration, exact_time, some
 from pytest_gpuaccept.probes.local import local_probes
-from pytest_gpuaccept.record.model import Record
+from pytest_gpuaccept.record.model import Record, seconds_of
 from pytest_gpuaccept.results.rejudge import sku_of_run
 from pytest_gpuaccept.runs.reading import stored_plan, stored_sku
 from pytest_gpuaccept.spec import units
@@ -124,15 +124,14 @@ def plan(reference: str, *, with_its_length: bool = True) -> Demand:
 
 def age(typed: str) -> Demand:
     """A retest is as old as the oldest result that it carried forward."""
-    most_s, now = units.time_with_unit(typed), datetime.now(timezone.utc)
+    most_s, now = units.time_with_unit(typed), time.time()
     if most_s is None:
         raise BadInput(f"--max-age: '{typed}' is not a time with its unit. Write it like 30d, 12h or 90min.")
 
     def unmet(record: Record, _: Path) -> str | None:
-        try:
-            age_s = (now - datetime.fromisoformat(record.measured_since.replace("Z", "+00:00"))).total_seconds()
-        except (ValueError, TypeError):
+        if (measured := seconds_of(record.measured_since)) is None:
             return "it does not say when it was measured"
+        age_s = now - measured
         if age_s < -_CLOCKS_DIFFER_S:
             return f"it is dated in the future, {record.measured_since}"
         spelled = f"{age_s / 86400:.0f} days" if age_s > 3 * 86400 else duration(age_s)

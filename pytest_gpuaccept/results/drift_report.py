@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from pytest_gpuaccept.core.text import brief, columns, counted, figure, some
+from pytest_gpuaccept.core.text import brief, columns, counted, figure, natural_order, some
 from pytest_gpuaccept.record.fleet import Fleet
 from pytest_gpuaccept.record.model import SEVERITY, Check
 from pytest_gpuaccept.reports.certificate import render_template
@@ -12,7 +12,7 @@ from pytest_gpuaccept.results.by_part import EVERY_FIGURE, Figure, Place, part_r
 from pytest_gpuaccept.results.diff import some_checks
 from pytest_gpuaccept.results.drift import Drift
 from pytest_gpuaccept.results.shifts import Judgement
-from pytest_gpuaccept.spec.hosts import fold, natural_order
+from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.wear import WEAR
 
 DRIFT_PAGE = "drift.html"

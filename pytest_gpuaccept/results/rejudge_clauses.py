@@ -191,9 +191,9 @@ class Clauses:
             return bool(sections & cited if cited else sections and check.id.startswith(("inventory.", "software.")))
 
         failed = [c for c in checks if c.outcome == "failed" and not c.performance and c.name not in self.judged_again]
-        faults = {check.fault or check.id for check in failed if may_depend(check)}
+        faults = {check.fault_key or check.id for check in failed if may_depend(check)}
         for check in checks:
-            if (check.fault or check.id) in faults and check in failed:
+            if (check.fault_key or check.id) in faults and check in failed:
                 message = f"It failed under SKU {self.former.name}, which asks for something else: {check.message}"
                 check = replace(check, outcome="error", cause="setup", message=message, action=AGAIN, clauses=[])
             yield check

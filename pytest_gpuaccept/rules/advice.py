@@ -1,6 +1,7 @@
 """Fits a finding's next step to the machine. The rules and the suites word only what is true of any machine."""
 
 from pytest_gpuaccept.core.facts import Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.record.model import Check
 from pytest_gpuaccept.rules.parts import Gpu
 
@@ -30,6 +31,6 @@ def fitted(check: Check, node: Node, part: object) -> str:
         return check.action
     if is_vm(node):
         return f"{check.action} {_ON_A_VM}"
-    if isinstance(part, Gpu) and check.fault == f"{part.name}:pcie":
+    if isinstance(part, Gpu) and check.fault == Fault("pcie", part.name):
         return f"{check.action} {_of_the_mounting(part)}".strip()
     return check.action

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, failed, not_required, noted, passed, skipped, warning, worst
 from pytest_gpuaccept.parsers.mlxlink import PortReport
 from pytest_gpuaccept.rules.links import CABLE, too_slow_a_port
@@ -36,7 +37,7 @@ def cable_of(report: PortReport) -> str:
 
 def _concluded(name: str, report: PortReport, findings: list[Finding]) -> Finding:
     found = worst(findings)
-    return replace(found, message=f"{found.message} {cable_of(report)}", fault=f"{name}:link")
+    return replace(found, message=f"{found.message} {cable_of(report)}", fault=Fault("link", name))
 
 
 def _lanes_in_use(report: PortReport, way: str) -> list[tuple[int, float]]:

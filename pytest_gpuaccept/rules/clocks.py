@@ -8,6 +8,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import HARMFUL_CLOCK_EVENTS, GpuSample, Throttle
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.vendor import GPU_READINGS
 from pytest_gpuaccept.judge.finding import Finding, failed, not_examined, passed, skipped, warning, worst
 from pytest_gpuaccept.rules.gpu_health import no_samples, reading, rule, unread
@@ -32,7 +33,7 @@ def _remedy(bit: Throttle) -> str:
 
 def _slowed(gpu: Gpu, bit: Throttle, when: str, *, fails: bool) -> Finding:
     message = f"Clocks are held down {when}: {HARMFUL_CLOCK_EVENTS[bit]}."
-    return (failed if fails else warning)("hardware", message, _remedy(bit), f"{gpu.name}:slow")
+    return (failed if fails else warning)("hardware", message, _remedy(bit), Fault("slow", gpu.name))
 
 
 def _too_hot(gpu: Gpu, temperature_c: int | None) -> list[Finding]:
@@ -41,7 +42,7 @@ def _too_hot(gpu: Gpu, temperature_c: int | None) -> list[Finding]:
     if temperature_c is None or slowdown < 60 or temperature_c < slowdown:
         return []
     message = f"{temperature_c} C, at or above its slowdown temperature of {slowdown} C."
-    return [failed("hardware", message, _COOLING, f"{gpu.name}:slow")]
+    return [failed("hardware", message, _COOLING, Fault("slow", gpu.name))]
 
 
 @rule
@@ -129,7 +130,7 @@ def _full_clock_mhz(gpu: Gpu) -> float:
 
 def _why_slow(gpu: Gpu, seen: Observed) -> Finding:
     """What keeps its clock down, by the clock events of most of the last readings."""
-    fault, vendor = f"{gpu.name}:slow", gpu.vendor
+    fault, vendor = Fault("slow", gpu.name), gpu.vendor
     undo = vendor.advice.unlock_clocks.format(gpu=gpu.handle)
     if bit := next((bit for bit in HARMFUL_CLOCK_EVENTS if seen.lately(bit)), None):
         return failed("hardware", f"It is held back by {HARMFUL_CLOCK_EVENTS[bit]}.", _remedy(bit), fault)
@@ -151,7 +152,9 @@ def held_back(gpu: Gpu, seen: Observed) -> Finding:
     clock_mhz = _usual(sample.sm_clock_mhz for sample in seen.last)
     if clock_mhz is None:
         message = f"{gpu.vendor.reader} gave too few readings of the clock during the load."
-        return not_examined(GPU_READINGS, message, f"Try `{gpu.vendor.advice.clocks}`, and run again.", "no-samples")
+        return not_examined(
+            GPU_READINGS, message, f"Try `{gpu.vendor.advice.clocks}`, and run again.", Fault("no-samples")
+        )
     power_w, limit_w = _usual(sample.power_w for sample in seen.last), gpu.status.power_limit_w
     state = f"{clock_mhz:.0f} of {full_mhz:.0f} MHz"
     at_its_limit = seen.lately(Throttle.POWER_CAP)

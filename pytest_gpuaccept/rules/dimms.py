@@ -3,6 +3,7 @@
 from collections import Counter
 
 from pytest_gpuaccept.core.facts import Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, counted, some
 from pytest_gpuaccept.judge.finding import Finding, error, failed, noted, passed, skipped, warning
 from pytest_gpuaccept.rules.advice import is_vm
@@ -17,7 +18,7 @@ _MOST_OF_TOTAL = 1.1  # With the gap filled. A SKU may say 2 TB for 2 TiB.
 
 def _unreadable(sku: Sku, key: str, why: str) -> Finding:
     action = "Run as root on the machine itself. With systemd 248 or later, any user can read them."
-    return error("setup", f"The SKU declares {key} ({sku.origin(key)}), but {why}.", action, "dimms")
+    return error("setup", f"The SKU declares {key} ({sku.origin(key)}), but {why}.", action, Fault("dimms"))
 
 
 def _not_listed(node: Node, sku: Sku, key: str) -> Finding | None:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.children import Failure
+from pytest_gpuaccept.core.errors import NoFsdpOnCpus, NoModelLibrary, UnfitModelLibrary
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.core.vendor import vendors
 from pytest_gpuaccept.judge.finding import Finding, error, failed
 
-TORCH, SHARED_MEMORY, MEMLOCK, LIBRARY = "torch", "shm", "memlock", "library"
+TORCH, SHARED_MEMORY, MEMLOCK, LIBRARY = Fault("torch"), Fault("shm"), Fault("memlock"), Fault("library")
 MORE_SHM = "Give /dev/shm at least 1 GiB (Docker: --shm-size=1g or --ipc=host)."
 MORE_MEMLOCK = (
     "Set memlock to unlimited in /etc/security/limits.conf (Docker: --ulimit memlock=-1; systemd: "
@@ -33,19 +35,23 @@ NO_ANSWER = (
 )
 _COMPLETION = r"Got completion .*?(?:error |status=(?:\w+\()?)"  # NCCL's words before an ibv_wc_status.
 
-# The first that matches counts. {part} stands for the component.
+ITS_PART = "?"  # In the fault of a symptom, it stands for the component that shows it.
+
+_OWN_EXCEPTIONS: dict[str | None, Finding] = {
+    NoModelLibrary.__name__: error("setup", "", _INSTALL_MODELS, Fault("models-extra")),
+    UnfitModelLibrary.__name__: error("setup", "", _MATCH_MODELS, Fault("models-extra")),
+    NoFsdpOnCpus.__name__: error("setup", "", "Install torch 2.7 or newer.", Fault("cpu-fsdp")),
+}
+# The first that matches counts.
 _SYMPTOMS = [
-    (r"pytest-gpuaccept\[models\]", error("setup", "", _INSTALL_MODELS, "models-extra")),
-    (r"cannot build a model with torch", error("setup", "", _MATCH_MODELS, "models-extra")),
-    (r"FSDP2 only for GPUs", error("setup", "", "Install torch 2.7 or newer.", "cpu-fsdp")),
     (
         r"no kernel image|driver.{0,40} (too old|insufficient)|not compiled with CUDA|ModuleNotFoundError|"
         r"ImportError|error 80[34]",
         failed("image", "", INSTALL_TORCH, TORCH),
     ),
     (r"shared object file|Cannot open library", failed("image", "", INSTALL_LIBRARY, LIBRARY)),
-    (r"uncorrectable ECC|ECC_UNCORRECTABLE", failed("hardware", "", FIELD_DIAGNOSTIC, "{part}:memory")),
-    (rf"{_COMPLETION}(?:4|10|11)\b", failed("image", "", GPUDIRECT, "gpudirect")),
+    (r"uncorrectable ECC|ECC_UNCORRECTABLE", failed("hardware", "", FIELD_DIAGNOSTIC, Fault("memory", ITS_PART))),
+    (rf"{_COMPLETION}(?:4|10|11)\b", failed("image", "", GPUDIRECT, Fault("gpudirect"))),
     (rf"{_COMPLETION}12\b", error("setup", "", NO_ANSWER)),
     (r"/dev/shm|shared memory segment", failed("image", "", MORE_SHM, SHARED_MEMORY)),
     (
@@ -60,7 +66,9 @@ _SYMPTOMS = [
 
 
 def from_template(known: Finding, message: str, component: str) -> Finding:
-    return replace(known, message=message, fault=known.fault and known.fault.format(part=component))
+    if known.fault and known.fault.part == ITS_PART:
+        return replace(known, message=message, fault=Fault(known.fault.kind, component))
+    return replace(known, message=message)
 
 
 def recognise(text: str, message: str, component: str = "node") -> Finding | None:
@@ -71,6 +79,10 @@ def recognise(text: str, message: str, component: str = "node") -> Finding | Non
         if re.search(pattern, text, re.IGNORECASE):
             return from_template(known, message, component)
     return None
+
+
+def is_known(failure: Failure) -> bool:
+    return failure.exception in _OWN_EXCEPTIONS or recognise(failure.message, "") is not None
 
 
 def ends_a_job(warning: str) -> bool:
@@ -89,6 +101,8 @@ def _blame(failure: Failure, load: str, component: str, siblings_fine: bool) -> 
     message = f"The {load} load gave no result: {brief(failure.message, 700).rstrip('.')}."
     if failure.kind == "killed":
         return error("setup", message, "Free host memory or raise the job's limit, and run again.")
+    if own := _OWN_EXCEPTIONS.get(failure.exception):
+        return replace(own, message=message)
     if known := recognise(failure.message, message, component):
         return known
     if siblings_fine:
@@ -97,10 +111,16 @@ def _blame(failure: Failure, load: str, component: str, siblings_fine: bool) -> 
             "if it recurs, have it examined."
         )
         return error(
-            "hardware", f"{message} It ran on the others, so this one is suspected faulty.", action, f"{component}:load"
+            "hardware",
+            f"{message} It ran on the others, so this one is suspected faulty.",
+            action,
+            Fault("load", component),
         )
     return error(
-        "setup", message, "Read the load's log in the evidence and the kernel log, and run again.", f"load:{load}"
+        "setup",
+        message,
+        "Read the load's log in the evidence and the kernel log, and run again.",
+        Fault("load", detail=load),
     )
 
 

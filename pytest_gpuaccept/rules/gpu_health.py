@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
 from pytest_gpuaccept.core.facts import Gap, GpuStatus
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, some
 from pytest_gpuaccept.core.vendor import GPU_READINGS, vendor_named
 from pytest_gpuaccept.judge.finding import (
@@ -57,12 +58,12 @@ def unread(status: GpuStatus, name: str) -> Finding:
         return not_examined(GPU_READINGS, f"{gap.detail}.", action)
     if gap.kind == "no permission":
         message = f"{vendor.reader} shows {what} only to root."
-        return not_examined(GPU_READINGS, message, "Run as root, or with CAP_SYS_ADMIN.", f"root:{name}")
+        return not_examined(GPU_READINGS, message, "Run as root, or with CAP_SYS_ADMIN.", Fault("root", detail=name))
     return error(
         "setup",
         f"Cannot read {what}: {gap.detail}.",
         f"Try `{vendor.advice.details}`, reset the GPU, and run again.",
-        f"unread:{status.uuid}",
+        Fault("unread", detail=status.uuid),
     )
 
 
@@ -81,15 +82,15 @@ def no_longer_readable(before: GpuStatus, after: GpuStatus, *names: str) -> list
 
 def no_samples(gpu: Gpu, what: str) -> Finding:
     message = f"{gpu.vendor.reader} gave no reading {what}."
-    return error("setup", message, f"Try `{gpu.vendor.advice.overview}`, and run again.", "no-samples")
+    return error("setup", message, f"Try `{gpu.vendor.advice.overview}`, and run again.", Fault("no-samples"))
 
 
 def bad_memory(gpu: Gpu, message: str, action: str | None = None) -> Finding:
-    return failed("hardware", message, action or gpu.vendor.advice.field_diagnostic, f"{gpu.name}:memory")
+    return failed("hardware", message, action or gpu.vendor.advice.field_diagnostic, Fault("memory", gpu.name))
 
 
 def doubtful_memory(gpu: Gpu, message: str, action: str) -> Finding:
-    return warning("hardware", message, action, f"{gpu.name}:memory")
+    return warning("hardware", message, action, Fault("memory", gpu.name))
 
 
 def reading(status: GpuStatus, name: str, value: T | None) -> T:
@@ -127,7 +128,9 @@ def model(gpu: Gpu, sku: Sku) -> Finding:
         return passed(f"{found}.").judging("gpus.model", gpu.product)
     message = f"Found {found}, needs {sku.gpu_model.declared.product} ({sku.origin('gpus.model')})."
     action = "Check that the SKU is the one that was ordered. If it is, have the GPU exchanged."
-    other = failed("hardware", message, action, f"model:{gpu.kind}").unless_unsourced(sku.is_firm("gpus.model"))
+    other = failed("hardware", message, action, Fault("model", detail=str(gpu.kind))).unless_unsourced(
+        sku.is_firm("gpus.model")
+    )
     return other.judging("gpus.model", found)
 
 
@@ -155,7 +158,9 @@ def memory_size(gpu: Gpu, sku: Sku) -> Finding:
 def ecc_mode(gpu: Gpu, sku: Sku) -> Finding:
     expected, action = sku.declared.gpus.ecc, gpu.vendor.advice.turn_ecc_on.format(gpu=gpu.handle)
     if expected and _is_not_offered(gpu.status, "ecc"):
-        return not_examined(GPU_READINGS, "the SKU expects ECC, but the GPU reports no ECC mode.", action, "ecc-mode")
+        return not_examined(
+            GPU_READINGS, "the SKU expects ECC, but the GPU reports no ECC mode.", action, Fault("ecc-mode")
+        )
     if reading(gpu.status, "ecc", gpu.status.ecc):
         return passed("ECC is on.").judging("gpus.ecc", "on")
     if expected:
@@ -194,7 +199,10 @@ def power_limit(gpu: Gpu) -> Finding:
     # A Grace module shares one budget between its CPU and its GPUs.
     report = warning if gpu.model and gpu.model.declared.c2c else failed
     return report(
-        "image", f"The power limit is {limit:.0f} W, below the default of {default:.0f} W.", action, f"{gpu.name}:slow"
+        "image",
+        f"The power limit is {limit:.0f} W, below the default of {default:.0f} W.",
+        action,
+        Fault("slow", gpu.name),
     )
 
 
@@ -209,7 +217,7 @@ def vbios(gpu: Gpu, gpus: Sequence[Gpu]) -> Finding:
         "hardware",
         f"VBIOS {version}, but {count} other GPUs of this model have {usual}.",
         "Have the vendor flash the same version on all GPUs.",
-        f"{gpu.name}:vbios",
+        Fault("vbios", gpu.name),
     )
 
 
@@ -229,10 +237,10 @@ def other_processes(gpu: Gpu) -> Finding:
             f"The GPU is busy: {utilisation}% utilised, {binary_size(used)} in use, by "
             f"{names or 'a process that is not visible here'}."
         )
-        return error("setup", message, "Wait for that job or drain the node, and run again.", f"{gpu.name}:busy")
+        return error("setup", message, "Wait for that job or drain the node, and run again.", Fault("busy", gpu.name))
     if reading(status, "processes", status.processes):
         action = "Stop them for the most accurate figures. The loads use only the memory that is free."
-        return warning("setup", f"Idle processes hold the GPU: {names}.", action, f"{gpu.name}:shared")
+        return warning("setup", f"Idle processes hold the GPU: {names}.", action, Fault("shared", gpu.name))
     return passed("No other process uses it.")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pytest_gpuaccept.core.accelerators import accelerators_on, described
 from pytest_gpuaccept.core.facts import Node, NumaNode
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, counted, ranges, some
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, noted, passed, skipped, warning, worst
 from pytest_gpuaccept.rules.gpu_health import corrected
@@ -12,7 +13,7 @@ from pytest_gpuaccept.rules.parts import NOT_DECLARED, Gpu, NumaSlot, Port
 from pytest_gpuaccept.rules.ports import kinds_of
 from pytest_gpuaccept.spec.sku import Sku
 
-LAYOUT, HOST_MEMORY, NO_GPU = "layout", "host-memory", "no-gpu"
+LAYOUT, HOST_MEMORY, NO_GPU = Fault("layout"), Fault("host-memory"), Fault("no-gpu")
 AS_REQUIRED = "as required"
 _NUMA_MEMORY_TOLERANCE = 0.1
 _ORDERED = "Check that this is the SKU that was ordered, and its firmware settings."
@@ -21,7 +22,7 @@ DIMM_ACTION = "Read the BMC's log for the memory module, and have it reseated or
 
 
 def _differs(
-    node: Node, sku: Sku, key: str, message: str, fault: str | None, arguments: tuple[str, ...] = ()
+    node: Node, sku: Sku, key: str, message: str, fault: Fault | None, arguments: tuple[str, ...] = ()
 ) -> Finding:
     """A part that is not as declared: the image's doing, if one of these kernel arguments is set."""
     message = f"{message} ({sku.origin(key)})."
@@ -36,7 +37,10 @@ def _differs(
 
 def _unreadable(what: str) -> Finding:
     return error(
-        "setup", f"{what} cannot be read.", "Mount the host's /sys and /proc, or pass --gpuaccept-sysroot.", "no-bus"
+        "setup",
+        f"{what} cannot be read.",
+        "Mount the host's /sys and /proc, or pass --gpuaccept-sysroot.",
+        Fault("no-bus"),
     )
 
 
@@ -132,7 +136,7 @@ def affinity(node: Node, sku: Sku, key: str, found: int | None, expected: int | 
     return passed(f"On NUMA node {found}.").judging(key, AS_REQUIRED)
 
 
-def layout_fault(node: Node, sku: Sku) -> str | None:
+def layout_fault(node: Node, sku: Sku) -> Fault | None:
     """With the wrong number of nodes or CPUs, everything that is counted by node is off too."""
     return LAYOUT if numa_count(node, sku).outcome in ("failed", "warning") or cpus(node, sku).is_bad else None
 
@@ -240,7 +244,9 @@ def numa_distances(node: Node, sku: Sku, slot: NumaSlot, numa: NumaNode) -> Find
     found = tuple(distance for other, distance in zip(node.numa_nodes, numa.distances, strict=False) if other.cpus)
     if found != expected[0]:
         message = f"Its distances are {list(found)}, needs {list(expected[0])}"
-        differs = _differs(node, sku, "numa.distances", message, layout_fault(node, sku) or "distances", ("numa=",))
+        differs = _differs(
+            node, sku, "numa.distances", message, layout_fault(node, sku) or Fault("distances"), ("numa=",)
+        )
         return differs.judging("numa.distances", list(found))
     return passed(f"Distances {list(found)}.").judging("numa.distances", AS_REQUIRED)
 

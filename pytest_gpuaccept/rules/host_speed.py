@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pytest_gpuaccept.core.facts import Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import figure, ranges, some
 from pytest_gpuaccept.judge.finding import Finding, not_examined, passed, skipped, warning
 from pytest_gpuaccept.loads.model import Result
 from pytest_gpuaccept.probes.cpufreq import ClockPolicy
 
-CPU_CLOCK = "cpu-clock"
+CPU_CLOCK = Fault("cpu-clock")
 SLOWEST_HEALTHY_CORE = 1.5  # In Gop/s. Servers' base clocks start at 1.7 GHz, and their idle clocks end here.
 FEW_CORES = 4
 SLOW_STORAGE_RATIO, ENOUGH_FILES_PER_S = 5, 1000
@@ -52,7 +53,7 @@ def core_speed(rate: float, component: str) -> Finding | None:
         return None
     message = f"One thread runs as if at {figure(rate)} GHz. Any healthy server reaches {SLOWEST_HEALTHY_CORE} GHz."
     action = "Check the firmware's power profile, and the BMC's log for a power cap, a failed supply or overheating."
-    return warning("hardware", message, action, f"{component}:clock")
+    return warning("hardware", message, action, Fault("clock", component))
 
 
 def granted_cores(node: Node) -> float:
@@ -71,7 +72,7 @@ def cores_per_gpu(node: Node, granted_gpus: int, node_gpus: int) -> Finding | No
         f"({node.allocation.cpu_evidence}), which may starve its data loaders."
     )
     action = "Ask for more: --cpus-per-gpu in Slurm, ncpus in PBS, --cpus in Docker."
-    return warning("setup", message, action, "few-cores")
+    return warning("setup", message, action, Fault("few-cores"))
 
 
 def data_folder(result: Result, file_system: str | None) -> Finding | None:
@@ -84,4 +85,4 @@ def data_folder(result: Result, file_system: str | None) -> Finding | None:
         f"Small files come {scratch / data:.0f} times as slowly from {result.details['data']}{kind} as from scratch."
     )
     action = f"Copy the data to {result.details['scratch']} when a job starts, or pack it into a few large files."
-    return warning("setup", message, action, "data-folder")
+    return warning("setup", message, action, Fault("data-folder"))

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterator
 
 from pytest_gpuaccept.core.facts import Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, some
 from pytest_gpuaccept.judge.finding import Finding, failed, not_examined, passed, skipped, warning, worst
 from pytest_gpuaccept.rules.error_messages import MEMLOCK, MORE_MEMLOCK, MORE_SHM, SHARED_MEMORY
 from pytest_gpuaccept.spec.sku import Sku
 
-NCCL_SETTINGS, PEER_MEMORY = "nccl-settings", "peer-memory"
+NCCL_SETTINGS, PEER_MEMORY = Fault("nccl-settings"), Fault("peer-memory")
 LEAST_SHM_BYTES, LEAST_MEMLOCK_BYTES = 256 << 20, 16 << 30
 
 

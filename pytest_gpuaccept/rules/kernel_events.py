@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, warning, worst
 from pytest_gpuaccept.parsers.kernel_log import NO_ADDRESS, Event, KernelLog
@@ -59,20 +60,20 @@ def _of_xid(event: Event, component: str) -> Finding:
     if event.asks_for_reboot:  # A program can cause this too. A fault of the hardware has an Xid of its own.
         return failed("setup", f'{message} "{event.line}"', REBOOT_ACTION, REBOOT)
     if event.asks_only_for_imex:
-        return warning("setup", f'{message} "{event.line}"', IMEX_ACTION, IMEX)
+        return warning("setup", f'{message} "{event.line}"', IMEX_ACTION, Fault(IMEX))
     if event.code == 45 and "caused by previous Xid" in event.line:
         return warning(
             "setup",
             f'{message} It names an earlier Xid: "{event.line}"',
             "Find that Xid in the full log.",
-            f"{component}:xid",
+            Fault("xid", component),
         )
     if outcome != "passed":
         message += f' "{event.line}"'
-    return Finding(outcome, message, code.cause, code.action, f"{component}:{code.area}")
+    return Finding(outcome, message, code.cause, code.action, Fault(code.area, component))
 
 
-def _of_message(event: Event, fault: str | None, at_worst: Outcome | None = None) -> Finding:
+def _of_message(event: Event, fault: Fault | None, at_worst: Outcome | None = None) -> Finding:
     row = MESSAGES[event.kind]
     outcomes: list[Outcome] = [row.severity, at_worst or row.severity]
     if event.lines < row.warns_from:
@@ -91,7 +92,7 @@ def _live_limit(log: KernelLog, event: Event) -> Outcome | None:
     return MESSAGES[event.kind].live if log.live else None
 
 
-def _during_run(event: Event, outcome: Outcome, fault: str) -> Finding:
+def _during_run(event: Event, outcome: Outcome, fault: Fault) -> Finding:
     """Our own loads are known to be sound, so what fails under them is the hardware's."""
     row = MESSAGES[event.kind]
     message = f'Logged during the run on {event.address}: {row.meaning}. "{event.line}"'
@@ -103,7 +104,7 @@ def _failed_start(log: KernelLog, event: Event, found: Finding) -> Finding:
     """Why a GPU never starts: by the driver's own word, or because it alone of several does not."""
     kinds = [each.kind for each in log.events.values() if VENDOR_OF_ROW.get(each.kind) == VENDOR_OF_ROW[event.kind]]
     if why := next((row for row in MESSAGES.values() if row.area == NO_DRIVER and row.name in kinds), None):
-        return replace(found, cause=why.cause, action=why.action, fault=NO_DRIVER)
+        return replace(found, cause=why.cause, action=why.action, fault=Fault(NO_DRIVER))
     if found.outcome == "failed" and kinds.count("init") == 1 and "one-of-several" in kinds:
         return replace(found, cause="hardware", action=MESSAGES["fallen"].action)
     return found
@@ -114,7 +115,7 @@ def _finding(log: KernelLog, event: Event, component: str) -> Finding:
     if event.kind not in MESSAGES:
         return _of_xid(event, component).about(_subject(event))
     row = MESSAGES[event.kind]
-    fault = f"{component}:{row.area or 'xid'}"
+    fault = Fault(row.area or "xid", component)
     if row.during_run and (event.kind, event.code, event.address) in log.during_run:
         return _during_run(event, row.during_run, fault)
     found = _of_message(event, fault, _live_limit(log, event))
@@ -138,7 +139,7 @@ def _suspect_sms(log: KernelLog, component: str, address: str | None) -> Iterato
         names = [name for name, sms in programs.items() if sm in sms]
         message = f"Xid 13 on {address}: {len(names)} different programs had an exception on ({sm}): {some(names)}."
         action = "That points to the GPU, not to a program. Run the burn-in plan, and have the GPU examined."
-        yield warning("hardware", message, action, f"{component}:xid").about(sm)
+        yield warning("hardware", message, action, Fault("xid", component)).about(sm)
 
 
 def addresses_of(log: KernelLog, part: Part) -> list[str]:
@@ -153,11 +154,11 @@ def first_broken(log: KernelLog, addresses: Collection[str | None]) -> str | Non
         if event.part == "gpu" and event.address in addresses and event.code != _RECOVERY_XID
         if (found := _finding(log, event, "gpu")).outcome == "failed" and found.cause == "hardware"
     ]
-    return min(faults, key=lambda each: each[0] != "gpu:lost")[1] if faults else None
+    return min(faults, key=lambda each: each[0] != Fault("lost", "gpu"))[1] if faults else None
 
 
 def of_gpu(
-    log: KernelLog, component: str, address: str | None, broken: str | None = None, lost_fault: str | None = None
+    log: KernelLog, component: str, address: str | None, broken: str | None = None, lost_fault: Fault | None = None
 ) -> Finding:
     """When one GPU breaks, the driver logs Xid 154 on all.
 
@@ -167,7 +168,7 @@ def of_gpu(
     findings = []
     for event in sorted(_events(log, "gpu", address), key=lambda event: event.code == _RECOVERY_XID):
         found = _finding(log, event, component)
-        if event.code == _RECOVERY_XID and lost_fault == f"{component}:lost":
+        if event.code == _RECOVERY_XID and lost_fault == Fault("lost", component):
             found = replace(found, fault=lost_fault)
         elif event.asks_for_reboot and lost_fault:
             found = replace(found, cause="hardware", fault=lost_fault).blocking()
@@ -178,22 +179,23 @@ def of_gpu(
     return worst(findings or [passed("Its driver logged no fault.")])
 
 
-def of_nic(log: KernelLog, component: str, address: str | None, fault: str | None = None) -> Finding:
+def of_nic(log: KernelLog, component: str, address: str | None, fault: Fault | None = None) -> Finding:
     """`fault` is what has been reported of this port, if anything."""
     events = sorted(_events(log, "nic", address), key=lambda event: _RANK[event.kind])
-    findings = [_of_message(event, fault or f"{component}:link", _live_limit(log, event)) for event in events]
+    findings = [_of_message(event, fault or Fault("link", component), _live_limit(log, event)) for event in events]
     return worst(findings or [passed("Its driver logged no error.")])
 
 
-def _of_no_part(log: KernelLog, event: Event, gpu_fault: str | None, lost_fault: str | None) -> Finding:
+def _of_no_part(log: KernelLog, event: Event, gpu_fault: Fault | None, lost_fault: Fault | None) -> Finding:
     """An event that no check of a GPU or a NIC reports."""
     if event.kind == "sxid":
-        return replace(_finding(log, event, "node"), fault=lost_fault or "sxid")
+        return replace(_finding(log, event, "node"), fault=lost_fault or Fault("sxid"))
     if event.part == "gpu":
         return replace(_finding(log, event, "node"), fault=lost_fault)
     if event.part == "device":  # Healthy machines log these for their USB and video controllers.
         return _of_message(event, None, "passed" if log.live else "warning")
-    fault_by_part = {"driver": MESSAGES[event.kind].area or gpu_fault, "pcie": lost_fault, "memory": HOST_MEMORY}
+    area = MESSAGES[event.kind].area
+    fault_by_part = {"driver": Fault(area) if area else gpu_fault, "pcie": lost_fault, "memory": HOST_MEMORY}
     return _of_message(event, fault_by_part.get(event.part), _live_limit(log, event))
 
 
@@ -209,8 +211,8 @@ def of_node(
     log: KernelLog,
     gpus: Mapping[str | None, str],
     nics: Collection[str | None] = (),
-    lost_fault: str | None = None,
-    absence_fault: str | None = None,
+    lost_fault: Fault | None = None,
+    absence_fault: Fault | None = None,
 ) -> Finding:
     """All but the events of these `gpus`, which are names by address, and of these `nics`.
 
@@ -239,4 +241,4 @@ def flaps(log: KernelLog, port: str, interfaces: Collection[str]) -> Finding:
     if count < _FLAPS_WARN:
         return passed("The link does not flap.")
     message = f"The link flapped {count} times within a day; {FLAPS_LIMIT} or more fail, as in Azure's health checks."
-    return (failed if count >= FLAPS_LIMIT else warning)("hardware", message, CABLE, f"{port}:link")
+    return (failed if count >= FLAPS_LIMIT else warning)("hardware", message, CABLE, Fault("link", port))

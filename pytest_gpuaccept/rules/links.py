@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import GpuStatus, Nic, PciDevice
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import (
     Finding,
     error,
@@ -44,7 +45,7 @@ _PORT_COUNTER_BITS = {
 }  # fmt: skip
 MELLANOX, _AMAZON, _PENSANDO, _BROADCOM = 0x15B3, 0x1D0F, 0x1DD8, 0x14E4
 _THOR = (0x1750, 0x1751, 0x1752, 0x1760)  # Broadcom's for fabrics. Many boards have a slower port of its make.
-FEWER_LINKS = "nvlinks"  # The fault of GPUs that all have fewer links up than their model has.
+FEWER_LINKS = Fault("nvlinks")  # The fault of GPUs that all have fewer links up than their model has.
 _RESEAT = "Power-cycle the machine. If it stays, have the GPU reseated."
 CABLE = "Have the cable and both transceivers cleaned, reseated or replaced."
 _C2C = skipped("Host traffic takes the C2C link, not PCIe.")
@@ -56,7 +57,7 @@ def is_c2c(gpu: Gpu) -> bool:
 
 def _link(gpu: Gpu, sku: Sku, key: str, found: int, possible: int | None, shown: str) -> Finding:
     """One property of the link. `shown` formats its value."""
-    expected, fault = getattr(sku.declared.gpus, key), f"{gpu.name}:pcie"
+    expected, fault = getattr(sku.declared.gpus, key), Fault("pcie", gpu.name)
     if expected and found < expected:
         message = (
             f"The PCIe link is {shown.format(found)}, needs {shown.format(expected)} ({sku.origin(f'gpus.{key}')})."
@@ -112,7 +113,7 @@ def aer_totals(address: str | None, bus: Sequence[PciDevice]) -> Counter[str] | 
 
 def pcie_errors(gpu: Gpu, bus: Sequence[PciDevice]) -> Finding:
     """Since boot. Healthy GPUs have a few hundred replays, so only their growth is judged."""
-    fault, replays = f"{gpu.name}:pcie", gpu.status.pcie_replays
+    fault, replays = Fault("pcie", gpu.name), gpu.status.pcie_replays
     if replays is None:
         findings = [unread(gpu.status, "pcie_replays")]
     else:
@@ -131,7 +132,7 @@ def link_growth(
     gpu: Gpu, after: GpuStatus, buses: tuple[Sequence[PciDevice], Sequence[PciDevice]], seconds: float
 ) -> list[Finding]:
     """On PCIe, and on the vendor's own links."""
-    before, pcie = gpu.status, f"{gpu.name}:pcie"
+    before, pcie = gpu.status, Fault("pcie", gpu.name)
     findings = no_longer_readable(before, after, "pcie_replays")
     allowed = round(PCIE_REPLAYS_FAIL * max(1, seconds / 600))
     if (replays := growth(before.pcie_replays, after.pcie_replays)) > allowed:
@@ -152,7 +153,7 @@ def is_rdma_adapter(device: PciDevice) -> bool:
     return device.is_nic and device.vendor in (MELLANOX, _AMAZON, _PENSANDO)
 
 
-def _port_down(port: Port, nic: Nic, state: str, fault: str) -> Finding:
+def _port_down(port: Port, nic: Nic, state: str, fault: Fault) -> Finding:
     if not port.declared:
         message = f"The port is {state}, and no SKU says whether it is in use."
         if nic.kind != "infiniband":
@@ -161,7 +162,7 @@ def _port_down(port: Port, nic: Nic, state: str, fault: str) -> Finding:
     if nic.state in ("INIT", "ARMED"):
         message = f"The port is {state}: its link is up, but no subnet manager has configured it."
         action = "Check that a subnet manager runs on the fabric. At boot, give it time with --gpuaccept-wait."
-        return failed("setup", message, action, "subnet-manager")
+        return failed("setup", message, action, Fault("subnet-manager"))
     if nic.physical_state == "Disabled" and nic.kind == "infiniband":
         action = "Enable it with `ibportstate`, and ask why it was off."
         return failed("setup", f"The port is {state}: it was switched off.", action, fault)
@@ -176,11 +177,11 @@ def too_slow_a_port(name: str, gbit_per_s: float, sku: Sku, key: str = "nics.rat
     if not expected or gbit_per_s >= expected:
         return None
     message = f"The link runs at {gbit_per_s:g} Gb/s, needs {expected:g} Gb/s ({sku.origin(key)})."
-    return failed("hardware", message, CABLE, f"{name}:link").unless_unsourced(sku.is_firm(key))
+    return failed("hardware", message, CABLE, Fault("link", name)).unless_unsourced(sku.is_firm(key))
 
 
 def port_link(port: Port, nic: Nic, sku: Sku, key: str = "nics.rate") -> Finding:
-    fault, state = f"{port.name}:link", "/".join(filter(None, (nic.state, nic.physical_state)))
+    fault, state = Fault("link", port.name), "/".join(filter(None, (nic.state, nic.physical_state)))
     if nic.state is None:
         return error("setup", "The port's state cannot be read.", "Check the adapter's driver.", fault)
     if not nic.is_up:
@@ -188,7 +189,7 @@ def port_link(port: Port, nic: Nic, sku: Sku, key: str = "nics.rate") -> Finding
     expected, rate = sku.value(key), nic.rate_gbit_per_s
     if expected and rate is None:
         return not_examined(
-            "topology", "the port is up, but reports no rate.", "Measure it with the full plan.", "nic-rate"
+            "topology", "the port is up, but reports no rate.", "Measure it with the full plan.", Fault("nic-rate")
         )
     if rate is not None and (slow := too_slow_a_port(port.name, rate, sku, key)):
         return slow.judging(key, f"{rate:g} Gb/s")
@@ -233,11 +234,11 @@ def port_errors(nic: Nic) -> Finding:
     if high := {name: count for name, count in nic.counters.items() if count >= limits[name] or name in full}:
         action = f"{_clearing(nic)} If the errors come back: {CABLE}" if full else CABLE
         message = f"Errors since the counters were cleared: {_counts(high, full)}."
-        return warning("hardware", message, action, f"{nic.name}:link")
+        return warning("hardware", message, action, Fault("link", nic.name))
     return passed("The error counters are low.")
 
 
-def _new_errors(before: Nic, after: Nic, fault: str, seconds: float) -> Finding:
+def _new_errors(before: Nic, after: Nic, fault: Fault, seconds: float) -> Finding:
     """A counter that filled up may have missed any number of errors."""
     if not (grown := growths(before.counters, after.counters)):
         return passed("No new errors.")
@@ -249,7 +250,7 @@ def _new_errors(before: Nic, after: Nic, fault: str, seconds: float) -> Finding:
 
 
 def port_growth(before: Nic, after: Nic | None, seconds: float = 0) -> Finding:
-    fault = f"{before.name}:link"
+    fault = Fault("link", before.name)
     if after is None or (before.is_up and not after.is_up):
         return failed("hardware", "The port went down during the run.", CABLE, fault)
     if before.other_driver:  # Its interface's counters can show a fault, but not that there is none.

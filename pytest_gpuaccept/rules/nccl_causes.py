@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.children import Failure
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.core.vendor import Vendor
 from pytest_gpuaccept.judge.finding import Finding, failed
@@ -17,7 +18,7 @@ _ENABLE_GPUDIRECT = "Check NCCL_NET_GDR_LEVEL, and in a VM NCCL_TOPO_FILE. It is
 _USE_RDMA = "Give the job /dev/infiniband, rdma-core and NCCL's network plugin, and check NCCL_IB_DISABLE."
 
 
-def _reason(message: str, action: str, fault: str | None = None) -> Finding:
+def _reason(message: str, action: str, fault: Fault | None = None) -> Finding:
     return replace(failed("image", message, action, fault), explanation=message)
 
 
@@ -34,7 +35,7 @@ def no_gpudirect(hosts: Sequence[str], vendor: Vendor) -> Finding | None:
     if not hosts:
         return None
     message = f"NCCL's log shows that GPUDirect RDMA is disabled on every NIC of {brief(fold(hosts), 200)}."
-    return _reason(message, f"{vendor.advice.enable_peer_memory} {_ENABLE_GPUDIRECT}", "gpudirect")
+    return _reason(message, f"{vendor.advice.enable_peer_memory} {_ENABLE_GPUDIRECT}", Fault("gpudirect"))
 
 
 def over_sockets() -> Finding:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, some
 from pytest_gpuaccept.core.vendor import Vendor
 from pytest_gpuaccept.judge.finding import Finding, error
@@ -10,7 +11,7 @@ from pytest_gpuaccept.probes.usage import Usage
 from pytest_gpuaccept.rules.gpu_health import BUSY_UTILISATION_PERCENT
 from pytest_gpuaccept.rules.parts import Gpu
 
-BUSY_HOST = "busy-host"
+BUSY_HOST = Fault("busy-host")
 _WHEN_IDLE = "See with `top` what else runs, another acceptance run included, and run again on the idle node."
 _SHORTEST_S = 1.0
 _SERIES = 4  # A load measures at most so many series in turn, and other work may have met just one.
@@ -116,7 +117,7 @@ def on_gpu(name: str, looks: Sequence[Users], vendor: Vendor, *, copying: bool) 
         f"See with `{vendor.advice.overview}` what else uses the GPU, another acceptance run included, "
         "and run again without it."
     )
-    return error("setup", message, action, f"{name}:busy")
+    return error("setup", message, action, Fault("busy", name))
 
 
 def held_before(gpu: Gpu) -> Finding | None:
@@ -129,7 +130,7 @@ def held_before(gpu: Gpu) -> Finding | None:
         "and may have worked during the load."
     )
     action = f"See with `{gpu.vendor.advice.overview}` what else uses the GPU, and run again without it."
-    return error("setup", message, action, f"{gpu.name}:busy")
+    return error("setup", message, action, Fault("busy", gpu.name))
 
 
 def on_uplink(gpu: Gpu, gpus: Sequence[Gpu]) -> Finding | None:
@@ -144,5 +145,7 @@ def on_uplink(gpu: Gpu, gpus: Sequence[Gpu]) -> Finding | None:
         is_busy = (other.status.utilisation_percent or 0) >= BUSY_UTILISATION_PERCENT
         if is_busy and other is not gpu and is_neighbour(other):
             message = f"{other.name} is busy with other work, and may share its link to the host."
-            return error("setup", message, "Wait for that job or drain the node, and run again.", f"{other.name}:busy")
+            return error(
+                "setup", message, "Wait for that job or drain the node, and run again.", Fault("busy", other.name)
+            )
     return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pytest_gpuaccept.core.facts import Driver, GpuStatus, Nic, Node, NumaNode, PciDevice
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief, counted
 from pytest_gpuaccept.core.vendor import GPU_READINGS, Vendor, vendor_named
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, skipped
@@ -12,7 +13,7 @@ from pytest_gpuaccept.record.identity import GpuIdentity
 from pytest_gpuaccept.spec.gpu_model import GpuModel
 from pytest_gpuaccept.spec.sku import Sku
 
-ALLOCATION, DRIVER, REBOOT = "allocation", "driver", "reboot"
+ALLOCATION, DRIVER, REBOOT = Fault("allocation"), Fault("driver"), Fault("reboot")
 _WHOLE_NODE = (
     "Take the whole node (Slurm: --exclusive --mem=0 --gpus-per-node=N; Docker: all GPUs, and no CPU limit), "
     "and unset {variable}. If you rented only these GPUs, pass --gpuaccept-sku MODEL --gpuaccept-gpus N. "
@@ -189,7 +190,7 @@ def withheld(evidence: str, allowed: bool, action: str = "") -> Finding:
 
 
 def lost(name: str, why: str) -> Finding:
-    return failed("hardware", f"The GPU is lost: {why}.", _POWER_CYCLE, f"{name}:lost")
+    return failed("hardware", f"The GPU is lost: {why}.", _POWER_CYCLE, Fault("lost", name))
 
 
 def recovery(name: str, status: GpuStatus, driver: Driver) -> Finding | None:
@@ -217,30 +218,34 @@ def _unseen(name: str, address: str | None, pci: PciDevice | None, node: Node) -
     if not node.pci and not node.driver.gpus:
         message = f"Neither the PCI bus nor {vendor.reader} can be read, so no GPU can be seen."
         action = "Mount the host's /sys, or pass --gpuaccept-sysroot."
-        return error("setup", message, action, "no-bus")
+        return error("setup", message, action, Fault("no-bus"))
     if not node.pci:
         message = (
             f"{vendor.reader} lists only {counted(len(node.driver.gpus), 'GPU')}. The PCI bus cannot be read, "
             "so it is not known whether the rest are lost or were not granted."
         )
-        return failed("setup", message, _ask_for_all(node), "too-few-gpus")
+        return failed("setup", message, _ask_for_all(node), Fault("too-few-gpus"))
     if pci is None:
         message = f"Nothing is at {address} on the PCI bus."
         if not address:
             message = "A GPU is missing from the PCI bus. To learn which one, declare gpus.pci in the SKU."
         if not node.gpus_on_bus and not node.driver.gpus:
-            return failed("hardware", f"{message} The bus has no {vendor.maker} GPU at all.", _POWER_CYCLE, "no-gpu")
-        return failed("hardware", message, _POWER_CYCLE, f"{name}:lost" if address else "no-gpu")
+            return failed(
+                "hardware", f"{message} The bus has no {vendor.maker} GPU at all.", _POWER_CYCLE, Fault("no-gpu")
+            )
+        return failed("hardware", message, _POWER_CYCLE, Fault("lost", name) if address else Fault("no-gpu"))
     if problem := vendor.driver_problem(node):
         return problem
     if pci.driver not in (None, vendor.module):
         action = f"Keep {pci.driver} from claiming it, in /etc/modprobe.d or on the kernel's command line."
-        return failed("image", f"The GPU is on the bus, but {pci.driver} holds it.", action, f"held-by:{pci.driver}")
+        return failed(
+            "image", f"The GPU is on the bus, but {pci.driver} holds it.", action, Fault("held-by", detail=pci.driver)
+        )
     if not node.driver.gpus:
         message = " ".join(filter(None, ("Driver", node.driver.version, "initialised none of the GPUs on the bus.")))
         return failed("image", message, vendor.advice.none_initialised, DRIVER)
     message = "The GPU is on the bus, but the driver did not initialise it, as it did the others."
-    return failed("hardware", message, _POWER_CYCLE, f"{name}:lost")
+    return failed("hardware", message, _POWER_CYCLE, Fault("lost", name))
 
 
 def _absence(name: str, status: GpuStatus, node: Node) -> Finding | None:
@@ -250,10 +255,12 @@ def _absence(name: str, status: GpuStatus, node: Node) -> Finding | None:
     if status.uuid is None:
         gap = status.gaps["uuid"]
         if gap.kind == "no permission":
-            return error("setup", "This user may not open the GPU.", vendor.advice.open_the_device, "device-files")
+            return error(
+                "setup", "This user may not open the GPU.", vendor.advice.open_the_device, Fault("device-files")
+            )
         message = f"{vendor.reader} cannot read the GPU: {brief(gap.detail or gap.kind)}."
         alone = any(other.uuid for other in node.driver.gpus)
-        return error("hardware" if alone else "setup", message, _POWER_CYCLE, f"{name}:lost")
+        return error("hardware" if alone else "setup", message, _POWER_CYCLE, Fault("lost", name))
     return vendor.recovery(name, status)
 
 
@@ -279,7 +286,7 @@ def _too_few_granted(node: Node, sku: Sku, usable: int, evidence: str | None) ->
     message = (
         f"This job can use {counted(usable, 'GPU')} ({evidence}), needs {sku.rented_gpus} ({sku.origin('gpus.count')})."
     )
-    too_few = failed("setup", message, _ask_for_all(node), "too-few-gpus").judging("gpus.count", usable)
+    too_few = failed("setup", message, _ask_for_all(node), Fault("too-few-gpus")).judging("gpus.count", usable)
     return node.vendor.driver_problem(node) or too_few
 
 

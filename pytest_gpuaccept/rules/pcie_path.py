@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import PciDevice, PciLink, least_link
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.judge.finding import Finding, failed, noted, passed, skipped, warning, worst
 from pytest_gpuaccept.rules.pcie_tree import HIDDEN, NO_PARTS, Endpoint, unseen
@@ -92,7 +93,7 @@ def _declaring_key(end: Endpoint, link: PciLink, sku: Sku) -> str | None:
     return next((key for key, value in keys.items() if value and sku.is_firm(key)), None)
 
 
-def _uplink(uplink: Uplink, link: PciLink, others: list[PciLink], sku: Sku, fault: str) -> Finding:
+def _uplink(uplink: Uplink, link: PciLink, others: list[PciLink], sku: Sku, fault: Fault) -> Finding:
     """`others` are the links of the uplinks that were built like it."""
     starved = [end for end in uplink.behind if _gb_per_s(link) * _ROUNDING < _needed_gb_per_s(end, sku)]
     if not starved:
@@ -118,7 +119,7 @@ def _uplink(uplink: Uplink, link: PciLink, others: list[PciLink], sku: Sku, faul
     return passed(f"{message} The machine seems to be built this way.")
 
 
-def _judged(measured: list[tuple[Uplink, PciLink]], sku: Sku, fault: str) -> dict[str, Finding]:
+def _judged(measured: list[tuple[Uplink, PciLink]], sku: Sku, fault: Fault) -> dict[str, Finding]:
     """By the address of each switch."""
     findings = {}
     for uplink, link in measured:
@@ -129,12 +130,12 @@ def _judged(measured: list[tuple[Uplink, PciLink]], sku: Sku, fault: str) -> dic
 
 
 def _at_rest(every: list[Uplink], sku: Sku) -> dict[str, Finding]:
-    return _judged([(uplink, link) for uplink in every if (link := uplink.at_rest)], sku, "pcie-uplink")
+    return _judged([(uplink, link) for uplink in every if (link := uplink.at_rest)], sku, Fault("pcie-uplink"))
 
 
 def _under_load(every: list[Uplink], sku: Sku, seen: Mapping[str, PciLink]) -> dict[str, Finding]:
     measured = [(each, least_link(seen.get(each.port.address), seen.get(each.switch.address))) for each in every]
-    findings = _judged([(uplink, link) for uplink, link in measured if link], sku, "pcie-uplink-under-load")
+    findings = _judged([(uplink, link) for uplink, link in measured if link], sku, Fault("pcie-uplink-under-load"))
     # What was already wrong at rest is the same fault.
     known = {switch: found for switch, found in _at_rest(every, sku).items() if found.outcome == "failed"}
     new = {switch: found for switch, found in findings.items() if switch not in known and found.outcome != "passed"}
@@ -157,7 +158,7 @@ def _summary(findings: dict[str, Finding], every: list[Uplink]) -> Finding:
     return worst([passed(f"Read {read}."), *findings.values()])
 
 
-def _fatal_errors(name: str, ends: Sequence[PciDevice], action: str, fault: str) -> list[Finding]:
+def _fatal_errors(name: str, ends: Sequence[PciDevice], action: str, fault: Fault) -> list[Finding]:
     count = sum(end.aer.get("fatal", 0) for end in ends)
     message = f"{name} has had {counted(count, 'fatal error')} (AER) since boot."
     return [failed("hardware", message, action, fault)] if count else []
@@ -168,7 +169,7 @@ def uplinks_at_rest(ends: Sequence[Endpoint], sku: Sku) -> Finding:
     findings = [without_uplinks(ends) or _summary(_at_rest(every, sku), every)]
     for uplink in every:
         name = f"{uplink}, above {some(end.name for end in uplink.behind)},"
-        fatal = _fatal_errors(name, (uplink.port, uplink.switch), _RESEAT_UPLINK, "pcie-uplink")
+        fatal = _fatal_errors(name, (uplink.port, uplink.switch), _RESEAT_UPLINK, Fault("pcie-uplink"))
         findings += [replace(found, switch=uplink.switch.address) for found in fatal]
     return worst(findings)
 
@@ -193,7 +194,7 @@ def nic_link(name: str, ends: Sequence[Endpoint], sku: Sku) -> Finding:
     end = next((end for end in ends if end.name == name and end.nic), None)
     if end is None or end.nic is None:
         return skipped("The port is not in use, or not on the PCI bus.")
-    card, fault = end.device, f"{name}:pcie"
+    card, fault = end.device, Fault("pcie", name)
     if not card.answers:
         return failed("hardware", "The adapter has fallen off the PCI bus: it reads as all ones.", _RESEAT_NIC, fault)
     if fatal := _fatal_errors("The adapter's PCIe link", (card, *end.bridges[-1:]), _RESEAT_NIC, fault):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import Nic, Node, PciDevice
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, not_required
 from pytest_gpuaccept.rules.links import is_c2c
 from pytest_gpuaccept.rules.parts import Gpu, Port
@@ -52,4 +53,4 @@ def endpoints(node: Node, gpus: Sequence[Gpu], ports: Sequence[Port]) -> tuple[E
 
 def unseen(message: str, action: str = "Run the check on the host, or ask its provider.") -> Finding:
     """Each reason is said once in the notes."""
-    return replace(not_required("pcie-path", message, action), fault=f"unexamined:{message}")
+    return replace(not_required("pcie-path", message, action), fault=Fault("unexamined", detail=message))

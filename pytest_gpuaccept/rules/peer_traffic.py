@@ -7,6 +7,7 @@ from itertools import combinations
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import IommuMode, PciDevice
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, skipped, warning
 from pytest_gpuaccept.rules.pcie_tree import HIDDEN, NO_PARTS, Endpoint, unseen
@@ -96,10 +97,10 @@ def acs(ends: Sequence[Endpoint], sku: Sku) -> Finding:
     if declared and mode != declared:
         action = _ACS_OFF if declared == "off" else "Turn ACS and the IOMMU on in the BIOS."
         message += f" The SKU needs it {declared} ({sku.origin(ACS)})."
-        return failed("setup", message, action, ACS).unless_unsourced(sku.is_firm(ACS)).judging(ACS, mode)
+        return failed("setup", message, action, Fault(ACS)).unless_unsourced(sku.is_firm(ACS)).judging(ACS, mode)
     harmed = _bridges(pair for pair in _pairs(ends) if _talk_over_pcie(pair) and _share_a_switch(pair))
     if not declared and any(bridge.acs_redirects for bridge in harmed):
-        return warning("setup", f"{_redirecting(harmed, ends)} That can slow or hang GPUDirect.", _ACS_OFF, ACS)
+        return warning("setup", f"{_redirecting(harmed, ends)} That can slow or hang GPUDirect.", _ACS_OFF, Fault(ACS))
     return passed(message).judging(ACS, mode)
 
 
@@ -125,7 +126,7 @@ def iommu(ends: Sequence[Endpoint], sku: Sku) -> Finding:
     wrong = next((mode for mode in map(_iommu, ends) if mode and mode not in declared), None)
     if declared and wrong:
         message = f"{_mode_of(wrong, ends)} The SKU needs {' or '.join(declared)} ({sku.origin(IOMMU)})."
-        found = failed("image", message, _IOMMU_SETTINGS[declared[0]], IOMMU)
+        found = failed("image", message, _IOMMU_SETTINGS[declared[0]], Fault(IOMMU))
         return found.unless_unsourced(sku.is_firm(IOMMU)).judging(IOMMU, wrong)
     if not (modes := iommu_modes(ends)):
         if any(end.hidden for end in ends):
@@ -136,7 +137,7 @@ def iommu(ends: Sequence[Endpoint], sku: Sku) -> Finding:
     if not declared and not any(end.is_c2c for end in ends) and any(_iommu(end) == "translated" for end in talking):
         message = f"{_mode_of('translated', ends)} On bare metal that can slow or hang GPUDirect."
         action = "Boot with iommu=pt. If it translates by intent, declare `platform: {iommu: translated}` in the SKU."
-        return warning("image", message, action, IOMMU)
+        return warning("image", message, action, Fault(IOMMU))
     return passed(f"The IOMMU's mode is {' and '.join(modes)}.").judging(IOMMU, ", ".join(modes))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pytest_gpuaccept.core.facts import FULL_MEMBER, ROUTABLE_GIDS, Image, Nic
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, failed, not_required, noted, passed, skipped, warning, worst
 from pytest_gpuaccept.rules.gpu_health import growths
 from pytest_gpuaccept.rules.parts import Port
@@ -34,7 +35,7 @@ def _partition(port: Port, nic: Nic, siblings: Sequence[Nic]) -> Finding:
     message = f"The port is active, but a full member of no partition. Its keys: {_spelled(nic.partition_keys)}."
     action = "Have the port's GUID added to the jobs' partition as a full member, in the subnet manager or UFM."
     if port.declared:
-        return failed("setup", message, action, "partition")
+        return failed("setup", message, action, Fault("partition"))
     if any(map(_full_memberships, siblings)):  # A port for storage needs only a limited membership.
         return skipped(f"{message} No SKU says whether jobs use it.")
     return noted(f"{message} To have that judged, declare nics in a SKU.")
@@ -53,16 +54,16 @@ def _address(nic: Nic, siblings: Sequence[Nic], image: Image) -> Finding:
         action = "Give the port's interface its address (`ip addr`), and look again with `show_gids`."
         is_unusable = named.isdecimal() and kind is None
         if is_unusable:
-            return failed("setup", f"{message} {setting} names an empty slot.", action, "roce-address")
+            return failed("setup", f"{message} {setting} names an empty slot.", action, Fault("roce-address"))
         if any(each.gid_index is not None for each in siblings):
-            return warning("setup", f"{message} Other rails have one.", action, "roce-address")
+            return warning("setup", f"{message} Other rails have one.", action, Fault("roce-address"))
         return noted(f"{message} No rail has one, as in a flat network, or where pods bring the addresses.")
     usable = f"GID {nic.gid_index} is {nic.gids[nic.gid_index]}."
     if not named.isdecimal() or kind in ROUTABLE_GIDS:
         return passed(usable)
     action = f"Set {_GID_INDEX} to {nic.gid_index}, or unset it: NCCL 2.21 and later choose by themselves."
     if kind is None:
-        return failed("image", f"{setting} names an empty slot. {usable}", action, "gid-index")
+        return failed("image", f"{setting} names an empty slot. {usable}", action, Fault("gid-index"))
     return noted(f"{setting} names a GID that works only in a flat network ({kind}). {usable}")
 
 
@@ -74,7 +75,7 @@ def _mtu(nic: Nic, siblings: Sequence[Nic]) -> Iterator[Finding]:
     best = max([nic, *siblings], key=lambda each: each.mtu or 0)
     if best.mtu and rdma_mtu(best.mtu) > rdma_mtu(nic.mtu):
         message = f"{seen}, but {best.name} has MTU {best.mtu}, which gives {rdma_mtu(best.mtu)}."
-        yield warning("setup", message, "Give every rail's interface and switch port the same MTU.", "roce-mtu")
+        yield warning("setup", message, "Give every rail's interface and switch port the same MTU.", Fault("roce-mtu"))
     else:
         yield passed(f"{seen}.")
 
@@ -105,6 +106,6 @@ def retransmits(port: Port, before: Nic, after: Nic | None, elapsed_s: float) ->
     if port.declared and any(count / seconds > most[name] for name, count in grown.items()):
         tool = "dcb pfc show" if before.other_driver else "mlnx_qos"
         action = f"Check that the NIC (`{tool}`) and the switches agree on PFC and ECN, and that no other job ran."
-        yield warning("setup", message, action, "roce-retransmits")
+        yield warning("setup", message, action, Fault("roce-retransmits"))
     elif not before.other_driver:  # A pass would hide that its error counters were not examined.
         yield passed(message)

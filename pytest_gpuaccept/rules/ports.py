@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import Nic, Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.judge.finding import Finding, failed
 from pytest_gpuaccept.rules.links import is_rdma_adapter
@@ -34,9 +35,11 @@ def _without_verbs(nic: Nic, node: Node, allocation_allowed: bool) -> Finding | 
         return withheld("a fabric port's uverbs device was not granted", allocation_allowed, action)
     if nic.verbs == "not loaded":
         action = "Run `sudo modprobe ib_uverbs`, and install rdma-core in the image."
-        return failed("image", "The port has no uverbs device, so no program can use it.", action, "uverbs")
+        return failed("image", "The port has no uverbs device, so no program can use it.", action, Fault("uverbs"))
     action = "Install rdma-core in the image: its udev rules open /dev/infiniband/uverbs* to all users."
-    return failed("image", "The port's device in /dev/infiniband is missing, or closed to this user.", action, "uverbs")
+    return failed(
+        "image", "The port's device in /dev/infiniband is missing, or closed to this user.", action, Fault("uverbs")
+    )
 
 
 def _missing_port(name: str, address: str | None, node: Node, allocation_allowed: bool, none_found: bool) -> Finding:
@@ -48,11 +51,13 @@ def _missing_port(name: str, address: str | None, node: Node, allocation_allowed
         return withheld(evidence, allocation_allowed, whole_node(node))
     if none_found and (on_bus or (address is None and adapters)):
         action = "Install and load the adapters' RDMA driver (mlx5_ib, bnxt_re, ionic_rdma or efa) in the image."
-        return failed("image", "The adapters are on the PCI bus, but no driver presents a port.", action, "nic-driver")
+        return failed(
+            "image", "The adapters are on the PCI bus, but no driver presents a port.", action, Fault("nic-driver")
+        )
     where = f"The adapter at {address} presents no port." if on_bus else f"Nothing is at {address} on the PCI bus."
     action = "Power-cycle the machine. If it is still gone, have the adapter reseated or replaced."
     message = where if address else "A fabric port is missing."
-    return failed("hardware", message, action, "no-nic" if none_found else f"{name}:lost")
+    return failed("hardware", message, action, Fault("no-nic") if none_found else Fault("lost", name))
 
 
 def _likely_fabric(node: Node, of_kind: list[Nic], count: int, rate: float | None) -> tuple[list[Nic], str | None]:

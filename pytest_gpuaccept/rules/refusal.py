@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, not_examined, not_required
 from pytest_gpuaccept.probes.tools import Completed
 from pytest_gpuaccept.rules.error_messages import INSTALL_LIBRARY, LIBRARY
@@ -18,9 +19,9 @@ def announced(found: Finding, complaint: str) -> Finding:
     return replace(found, note=f"An installed tool gave no result: {complaint.rstrip('.')}.")
 
 
-def unusable(name: str) -> str:
+def unusable(name: str) -> Fault:
     """The fault of a tool that does not start or does not take our options, on whichever part it is tried."""
-    return f"unusable:{name}"
+    return Fault("unusable", detail=name)
 
 
 def next_step(done: Completed) -> str:
@@ -45,6 +46,6 @@ def refused(needs: str, done: Completed, problem: str | None = None) -> Finding:
     complaint = f"{name}: {problem}" if problem else done.complaint
     if done.was_denied:
         return not_required(needs, f"{complaint.rstrip('.')}.", AS_ROOT)
-    fault = LIBRARY if done.lacks_a_library else f"tool:{name}"
+    fault = LIBRARY if done.lacks_a_library else Fault("tool", detail=name)
     found = not_examined(needs, f"{complaint.rstrip('.')}.", next_step(done), fault)
     return announced(replace(found, cause="image" if done.cannot_start else "setup"), complaint)

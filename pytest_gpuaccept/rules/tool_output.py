@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, brief, counted, some
 from pytest_gpuaccept.judge.finding import Finding, error, failed, passed, skipped, warning, wrong_answers
 from pytest_gpuaccept.parsers.copies import BandwidthTest, Nvbandwidth
@@ -40,7 +41,7 @@ def _wrong_results(test: NcclTest) -> Finding | None:
         return warning("setup", message, "Leave hypercube_perf out. all_gather_perf checks the same links.")
     message = f"{test.collective} gave wrong results" + (f" at {some(wrong_sizes)}." if wrong_sizes else ".")
     action = "Run it on each node alone, then on pairs, to find the GPU or link that changes data."
-    return wrong_answers(message, action, "nccl-tests:answers")
+    return wrong_answers(message, action, Fault("answers", "nccl-tests"))
 
 
 def _nccl_aborts(test: NcclTest) -> list[Finding]:
@@ -100,7 +101,7 @@ def _nccl_ending(test: NcclTest) -> Finding:
 def nvbandwidth(run: Nvbandwidth) -> Finding:
     if run.mismatch:
         action = f"Find the GPU with the standard plan. {FIELD_DIAGNOSTIC}"
-        return wrong_answers(f"Data changed in a copy: {run.mismatch}.", action, "nvbandwidth:answers")
+        return wrong_answers(f"Data changed in a copy: {run.mismatch}.", action, Fault("answers", "nvbandwidth"))
     if run.error:
         return aborted("nvbandwidth", run.error)
     if broken := next((case for case in run.testcases if case.problem), None):
@@ -131,7 +132,7 @@ def bandwidth_test(run: BandwidthTest) -> Finding:
 def stream(run: StreamRun) -> Finding:
     if run.validated is False:
         action = "Run a memory test, and read the EDAC counters."
-        return wrong_answers("STREAM's results failed its validation.", action, "stream:answers")
+        return wrong_answers("STREAM's results failed its validation.", action, Fault("answers", "stream"))
     if run.damage:
         return not_whole("STREAM", run.damage)
     return passed("The solution validates." if run.validated else "This STREAM does not validate its results.")
@@ -142,7 +143,7 @@ def hpl(output: Hpl) -> Finding:
         residual = f" (residual {wrong[0].residual:.3g}, limit 16)" if wrong else ""
         message = f"{counted(max(len(wrong), output.failed_runs), 'run')} failed HPL's residual test{residual}."
         action = "Run the full plan to find the part. If all of it passes, suspect this build of HPL or its BLAS."
-        return wrong_answers(message, action, "hpl:answers")
+        return wrong_answers(message, action, Fault("answers", "hpl"))
     if output.damage:
         return not_whole("HPL", output.damage)
     return passed(f"{counted(len(output.runs), 'run')} passed the residual test.")
@@ -157,7 +158,9 @@ def failed_transfer(run: Perftest) -> Finding:
         return replace(error("setup", f"{message} {reason}", f"{_SAME_OPTIONS} Both need -a."), no_result=True)
     if run.status in _MEMORY_REFUSED:
         memory = "the GPU's memory" if run.gpu_memory else "the memory at one of the ends"
-        return failed("image", f"{message} The NIC may not reach {memory}.", error_messages.GPUDIRECT, "gpudirect")
+        return failed(
+            "image", f"{message} The NIC may not reach {memory}.", error_messages.GPUDIRECT, Fault("gpudirect")
+        )
     if run.status in _ENDS_DISAGREE:
         return failed("setup", message, _SAME_OPTIONS)
     if run.status == _RETRIES_EXCEEDED and run.over_ethernet:
@@ -169,9 +172,11 @@ def failed_transfer(run: Perftest) -> Finding:
             "If the other end was still running, and is in the same partition, read both ports' error counters. "
             "Where they rise, have the cable cleaned, reseated or replaced."
         )
-        return failed("hardware", f"{message} The other end stopped answering.", action, f"{run.device}:link")
+        return failed("hardware", f"{message} The other end stopped answering.", action, Fault("link", run.device))
     if run.status == _FATAL:
-        return failed("hardware", message, "Read the NIC's lines in the kernel log, and reboot.", f"{run.device}:link")
+        return failed(
+            "hardware", message, "Read the NIC's lines in the kernel log, and reboot.", Fault("link", run.device)
+        )
     return failed("setup", message, error_messages.CAUSE_UNKNOWN)
 
 
@@ -179,7 +184,7 @@ def perftest(run: Perftest) -> Finding:
     if run.transfer_failed:
         return failed_transfer(run)
     if run.below_own_limit:
-        return failed("hardware", f"perftest says: {run.below_own_limit}.", _OWN_LIMIT, f"{run.device}:link")
+        return failed("hardware", f"perftest says: {run.below_own_limit}.", _OWN_LIMIT, Fault("link", run.device))
     if run.damage:
         return aborted("perftest", run.error) if run.error else not_whole("perftest", run.damage)
     if run.error:

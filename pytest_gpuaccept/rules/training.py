@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.stats import robust_sigma
 from pytest_gpuaccept.core.text import figure, some
 from pytest_gpuaccept.judge.finding import Finding, error, warning, wrong_answers
@@ -61,8 +62,8 @@ def communication_share(results: Results) -> float:
     return max(0.0, median(1 - compute / step for compute, step in zip(slowest, step_times(results), strict=True)))
 
 
-def _fault(names: tuple[str, ...], area: str) -> str:
-    return f"{names[0] if len(names) == 1 else 'node'}:{area}"
+def _fault(names: tuple[str, ...], area: str) -> Fault:
+    return Fault(area, names[0] if len(names) == 1 else "node")
 
 
 def loss_is_finite(training: Training, results: Results) -> Blame | None:
@@ -80,9 +81,9 @@ def loss_is_finite(training: Training, results: Results) -> Blame | None:
     message += ", on all ranks at once." if len(first) == len(results) else f", on {len(first)} ranks at once."
     if may_be_the_job:
         action = "Try another 'precision' in the plan's stage, and other versions of torch and the model's library."
-        return Blame(error("setup", message, action, "training:loss"))
+        return Blame(error("setup", message, action, Fault("loss", "training")))
     action = "Find the GPU with the burn-in plan. If other nodes do the same, suspect the image."
-    return Blame(wrong_answers(message, action, "node:answers"))
+    return Blame(wrong_answers(message, action, Fault("answers", "node")))
 
 
 def _losses(results: Results) -> list[float]:
@@ -95,7 +96,7 @@ def loss_falls(training: Training, results: Results) -> Blame | None:
         return None
     message = f"{training.title} did not learn its repeated batch: the loss went from {losses[0]:.4g} to {last:.4g}."
     action = "Run it with the default parameters. If only this node fails to learn, run the burn-in plan on it."
-    return Blame(error("setup", message, action, "training:loss"))
+    return Blame(error("setup", message, action, Fault("loss", "training")))
 
 
 def _minority(digests: Mapping[str, object]) -> tuple[str, ...]:
@@ -117,7 +118,7 @@ def replicas_agree(training: Training, results: Results) -> Blame | None:
         found = wrong_answers(f"{message} on {some(odd)}.", _OUT_OF_SERVICE, _fault(odd, "answers"))
         return Blame(found, odd)
     action = "Find the GPU with the burn-in plan."
-    return Blame(wrong_answers(f"{message} between the ranks, with no majority.", action, "node:answers"))
+    return Blame(wrong_answers(f"{message} between the ranks, with no majority.", action, Fault("answers", "node")))
 
 
 def stragglers(training: Training, results: Results) -> Blame | None:

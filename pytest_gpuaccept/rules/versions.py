@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_gpuaccept.core.facts import Image
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.judge.finding import Finding, error, failed, passed
 from pytest_gpuaccept.spec.sku import Sku
@@ -23,13 +24,15 @@ _KEYS = {
 }
 
 
-def version(sku: Sku, key: str, found: str | None, fault: str | None = None) -> Finding:
+def version(sku: Sku, key: str, found: str | None, fault: Fault | None = None) -> Finding:
     """For a key that the SKU declares. What cannot be read never passes."""
     allowed: Sequence[VendorVersion] = sku.value(key)
     (what, unreadable), is_software = _KEYS[key], key.startswith("software.")
     needs = f"{' or '.join(allowed)} ({sku.origin(key)})"
     if not found or found == "unknown":
-        return error("image" if is_software else "setup", f"{what} shows no version, needs {needs}.", unreadable, key)
+        return error(
+            "image" if is_software else "setup", f"{what} shows no version, needs {needs}.", unreadable, Fault(key)
+        )
     if any(each.admits(found) for each in allowed):
         return passed(f"{what} is {brief(found)}.").judging(key, brief(found))
     message = f"{what} is {brief(found)}, needs {needs}."

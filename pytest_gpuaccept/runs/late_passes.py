@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.judge.changes import changes, is_another_plan
 from pytest_gpuaccept.judge.measurement import judge
@@ -43,7 +44,9 @@ def marked_flaky(before: Check, now: Check, *, fails: bool) -> Check:
     """It takes over the marks of wrong answers and of a crash, so that no waiver covers those."""
     earlier_message = before.earlier_message or brief(before.message, 600)
     message = f"It passed only on a later try. Before: {earlier_message}"
-    fault = before.fault and f"flaky:{before.fault.removeprefix('flaky:')}"
+    fault = before.fault_key
+    if fault and before.fault_kind != "flaky":
+        fault = str(Fault("flaky", detail=fault))
     outcome: Outcome = "failed" if fails else "warning"
     remark = Remark(outcome, message, before.cause or "hardware", WATCH_IT, fault, fails)
     return replace(
@@ -52,7 +55,7 @@ def marked_flaky(before: Check, now: Check, *, fails: bool) -> Check:
         cause=remark.cause,
         message=f"{message} Now: {now.message}",
         action=WATCH_IT,
-        fault=fault,
+        fault_key=fault,
         flaky=True,
         waiver=None,
         earlier_message=earlier_message,

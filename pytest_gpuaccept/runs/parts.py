@@ -1,14 +1,12 @@
 """Which machine a run was of, and where its GPUs were in other runs. Pure."""
 
-import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
 
 from pytest_gpuaccept.core.facts import serial_or_uuid
 from pytest_gpuaccept.record.fleet import SharedSerial
 from pytest_gpuaccept.record.identity import GpuIdentity
-from pytest_gpuaccept.record.model import Record
+from pytest_gpuaccept.record.model import Record, seconds_of
 from pytest_gpuaccept.runs.run import Run
 
 
@@ -47,10 +45,10 @@ def swaps(before: Record, now: Record) -> dict[str, str]:
 
 def are_two_machines(one: Record, other: Record) -> bool:
     """They ran at the same time, with different GPUs."""
-    with contextlib.suppress(ValueError, TypeError):
-        first, second = (datetime.fromisoformat(each.started.replace("Z", "+00:00")) for each in (one, other))
-        return bool(swaps(one, other)) and -other.duration_s + 1 < (second - first).total_seconds() < one.duration_s - 1
-    return False
+    first, second = seconds_of(one.started), seconds_of(other.started)
+    if first is None or second is None:
+        return False
+    return bool(swaps(one, other)) and -other.duration_s + 1 < second - first < one.duration_s - 1
 
 
 def serial_of(gpu: GpuIdentity) -> str | None:

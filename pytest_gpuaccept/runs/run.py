@@ -21,7 +21,7 @@ RETEST, FLEET_RETEST = "run.retest[node]", "fleet.retest"
 FLAKY, OUTLIER, LOST, SWAP = "fleet.flaky", "fleet.outlier", "run.lost", "run.swap"
 REBOOT = "run.reboot"  # The node went down under a burn-in.
 BURNT_IN = "burn_in.rate"  # Among the loads of a run, it stands for a burn-in that reached its end.
-XFAIL = "xfail:"  # Begins the fault of a check that is expected to fail.
+XFAIL = "xfail"  # The kind of fault of a check that is expected to fail.
 _OF_STANDING = (RETEST, f"{FLEET_RETEST}[node]")
 _NO_SITES = ("run", "rejudge", *FLEET_SUITES)
 
@@ -37,7 +37,7 @@ def is_failure(check: Check) -> bool:
 
 
 def _has_a_result(check: Check) -> bool:
-    if check.carried_from or check.blocked or (check.fault or "").startswith(XFAIL):
+    if check.carried_from or check.blocked or check.fault_kind == XFAIL:
         return False
     if check.outcome == "skipped":
         # A port whose error counters are not known fails by its state or its interface's counters. Those were read.

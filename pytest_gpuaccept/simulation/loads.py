@@ -88,7 +88,7 @@ class SimulatedLoads:
 
     def _in_its_words(self, failure: Failure) -> Failure:
         if self._world.is_amd:
-            return Failure(failure.kind, failure.message.replace("CUDA error", "HIP error"))
+            return failure._replace(message=failure.message.replace("CUDA error", "HIP error"))
         return failure
 
     def _answer(self, job: Job) -> Answer:

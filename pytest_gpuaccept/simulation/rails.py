@@ -5,7 +5,6 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -17,11 +16,9 @@ from pytest_gpuaccept.probes.tools import Completed
 from pytest_gpuaccept.record.folder import RESULT
 from pytest_gpuaccept.record.model import read_record
 from pytest_gpuaccept.runs.journal import NODES
+from pytest_gpuaccept.simulation.fleet_faults import Faults
 from pytest_gpuaccept.simulation.tools import perftest_table
 from pytest_gpuaccept.simulation.world import World
-
-if TYPE_CHECKING:
-    from pytest_gpuaccept.simulation.fleet import Faults
 
 SLOW_SHARE = 0.5
 _NODES_ON_A_LEAF = 32
@@ -32,7 +29,7 @@ _RETRIES_EXCEEDED = " Completion with error at client\n Failed status 12: wr_id 
 class SimulatedRails:
     world: World
     hosts: Sequence[str]
-    faults: "Faults"
+    faults: Faults
 
     def having(self, fault: str, hosts: Sequence[str]) -> list[int]:
         """The rails that have that fault on any of the hosts."""

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -19,9 +18,7 @@ from pytest_gpuaccept.record.folder import RESULT
 from pytest_gpuaccept.record.identity import NodeIdentity
 from pytest_gpuaccept.record.model import read_record
 from pytest_gpuaccept.runs.journal import NODES
-
-if TYPE_CHECKING:
-    from pytest_gpuaccept.simulation.fleet import Faults
+from pytest_gpuaccept.simulation.fleet_faults import Faults
 
 _START_S, _STEP_S, _STALL_S = 30, 0.02, 45
 _BAD_JOB = 2  # Of a node's jobs, counted from 1: the one in which its fault begins.
@@ -35,7 +32,7 @@ _LOGGED = {
 
 @dataclass
 class SimulatedSoak:
-    faults: "Faults"
+    faults: Faults
     _jobs: Counter[str] = field(default_factory=Counter)  # By host: how many it has begun.
     _nodes: dict[str, NodeIdentity] = field(default_factory=dict)
     _number: int = 0

@@ -112,11 +112,6 @@ def fold(names: Iterable[str]) -> str:
     return ",".join([*terms, *(name for name in every if name and not is_host_name(name))])
 
 
-def natural_order(names: Iterable[str]) -> list[str]:
-    """gpu2 before gpu10."""
-    return sorted(names, key=lambda name: (_NUMBER.sub(lambda digits: digits[0].zfill(20), name), name))
-
-
 class HostList(str):
     @classmethod
     def parse(cls, typed: str) -> "HostList":

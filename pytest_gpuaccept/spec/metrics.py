@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Literal, NamedTuple
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.spec.wear import WEAR
 
 Area = Literal["one thread", "cores", "storage", "host", "host link", "between GPUs", "GPU"]
@@ -141,7 +142,11 @@ _THREAD = Family("host.thread", "one thread", "host", "governor", None)
 _CORES = Family(None, "cores", "host", "cores", None)
 _FILES = Family("host.files", "storage", "host", "none", _ON_DISKS, noisy=True)
 _COPY = Family(
-    "pcie", "host link", "pcie", "host link", OtherWork("memory", copying=True, during=("pcie", "tool:nvbandwidth"))
+    "pcie",
+    "host link",
+    "pcie",
+    "host link",
+    OtherWork("memory", copying=True, during=("pcie", "tool:nvbandwidth")),
 )
 _ALL_COPY = Family("pcie.all", "host link", "pcie", "host link", OtherWork("memory", copying=True))
 _GPU_MEMORY = Family("gpu.memory", "GPU", "slow", "GPU clocks", OtherWork())
@@ -328,9 +333,9 @@ def family_of(metric: str) -> Family | None:
     return METRICS[metric].family if metric in METRICS else None
 
 
-def fault_of(component: str, metric: str) -> str:
+def fault_of(component: str, metric: str) -> Fault:
     family = family_of(metric)
-    return f"{component}:{family.fault if family else metric}"
+    return Fault(family.fault if family else metric, component)
 
 
 _SAME_PEAK = {

@@ -70,7 +70,7 @@ def test_each_part_is_listed_once_and_only_the_hardwares_faults_are_repairs():
 
 def test_a_repair_names_the_part_as_the_nodes_page_does_and_hides_no_other_fault():
     ecc = replace(SLOW, id="fabric.soak_counters[gpu3]", of_fleet=True)
-    port = Check("inventory.nic_link[ib1]", "ib1", "failed", "hardware", fault="ib1:link")
+    port = Check("inventory.nic_link[ib1]", "ib1", "failed", "hardware", fault_key="ib1:link")
     uplink = Check("health.pcie_uplinks[node]", "node", "failed", "hardware", switches=("00f0:03:00.0",))
     rail = Check("fabric.rail[ib3]", "ib3", "failed", "hardware", of_fleet=True)
     sockets = Check("fabric.allreduce[node]", "node", "failed", "image", measurements=[Measurement("m", 1, "")])

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from pytest_gpuaccept.core.errors import ParseError
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.importing import benchmarks, health, network
 from pytest_gpuaccept.importing.tools import TOOLS
 from pytest_gpuaccept.reports import terminal
@@ -335,7 +336,7 @@ def test_the_terminal_shows_each_figure_and_why_it_was_not_judged(tmp_path):
 def test_a_live_load_shares_the_rule_for_a_failed_completion():
     found = error_messages.recognise(COMPLETION.format("status=IBV_WC_LOC_PROT_ERR(4)"), "")
 
-    assert (found.cause, found.fault) == ("image", "gpudirect")
+    assert (found.cause, found.fault) == ("image", Fault("gpudirect"))
 
 
 FAULTY = [

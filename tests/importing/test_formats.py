@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.spec.sku import Sku, load_sku
 from pytest_gpuaccept.spec.sku_file import Gpus, Nics, SkuFile
 from tests.helpers.damage import damaged
@@ -301,7 +302,7 @@ CAPTURES = [
 def test_the_parts_that_each_capture_blames(recorded, name, sku, faulty):
     record = recognised(recorded / name, sku and load_sku(sku))
 
-    assert [check.component for check in record.findings if check.fault != "persistence"] == faulty
+    assert [check.component for check in record.findings if check.fault != Fault("persistence")] == faulty
     assert (record.verdict, record.causes) == (("rejected", ["hardware"]) if faulty else ("partial", []))
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from pytest_gpuaccept.bench import group_loads
 from pytest_gpuaccept.core.children import Failure
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.importing import network
 from pytest_gpuaccept.parsers.nccl import parse_nccl_tests
 from pytest_gpuaccept.record.model import read_record
@@ -246,7 +247,7 @@ def test_a_load_on_one_node_has_the_same_cause_from_its_log(tmp_path):
 
     told = group_loads._with_nccls_reason(bench, failures, {"gpu0": SimpleNamespace(name="gpu0")})
 
-    assert error_messages.of_failure(told["gpu0"], "nccl", "gpu0", siblings_fine=False).fault == "nvls"
+    assert error_messages.of_failure(told["gpu0"], "nccl", "gpu0", siblings_fine=False).fault == Fault("nvls")
 
 
 REFUSED = " Completion with error at client\n Failed status {}: wr_id 0\n"

@@ -7,6 +7,7 @@ import pytest
 
 from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.core.errors import BadInput
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import failed
 from pytest_gpuaccept.judge.waivers import waived
@@ -120,7 +121,7 @@ def test_a_waiver_does_not_cover_corrupt_data_that_stopped_dcgm(tmp_path):
 @pytest.mark.parametrize(
     "found",
     [
-        failed("hardware", "It went during the run.", fault="gpu3:lost"),
+        failed("hardware", "It went during the run.", fault=Fault("lost", "gpu3")),
         of_failure(Failure("raised", "CUDA error: uncorrectable ECC error encountered"), "hpl", "gpu3", False),
         aborted("nvbandwidth", "uncorrectable ECC error encountered"),
     ],

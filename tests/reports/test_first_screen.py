@@ -38,7 +38,7 @@ def slow_copy(gpu, value, outcome="warning", fault=None):
     entry = Measurement("pcie.h2d", value, "GB/s", min=20, warn=40, judged=True, source="far.csv:1")
     message = f"pcie.h2d {entry}, should be >= 40 GB/s (far.csv:1)."
     check = Check(f"pcie.host_to_device[{gpu}]", gpu, outcome, "hardware", message, "Reseat it.", [entry])
-    return replace(check, fault=fault or f"{gpu}:pcie", part=f"serial S-{gpu}")
+    return replace(check, fault_key=fault or f"{gpu}:pcie", part=f"serial S-{gpu}")
 
 
 def shapes(record, *kinds):
@@ -81,7 +81,7 @@ def test_a_part_behind_its_siblings_is_said_to_be_slow_at_what():
 
 def test_a_slow_pair_is_named_and_marks_its_links_but_neither_gpu():
     entry = Measurement("p2p.slowest", 90, "GB/s", min=200, details={"pair": "gpu2 to gpu0"})
-    slow = Check("p2p.slowest_pair[node]", "node", "failed", "hardware", measurements=[entry], fault="node:nvlink")
+    slow = Check("p2p.slowest_pair[node]", "node", "failed", "hardware", measurements=[entry], fault_key="node:nvlink")
     record = node_with([{"nvlinks": 10 + n, "nvswitch": True} for n in range(3)], slow)
 
     assert answer.cards(record.findings, record)[0].parts == "gpu2 to gpu0"
@@ -89,7 +89,7 @@ def test_a_slow_pair_is_named_and_marks_its_links_but_neither_gpu():
 
 
 def test_a_fault_of_the_image_on_every_gpu_is_not_laid_on_the_first():
-    checks = (Check(f"health.ecc_mode[gpu{n}]", f"gpu{n}", "failed", "image", "Off.", fault="ecc") for n in (0, 1))
+    checks = (Check(f"health.ecc_mode[gpu{n}]", f"gpu{n}", "failed", "image", "Off.", fault_key="ecc") for n in (0, 1))
     record = node_with([{}] * 2, *checks)
 
     assert [card.parts for card in answer.cards(record.findings, record)] == ["gpu0, gpu1"]
@@ -154,14 +154,14 @@ def test_a_bad_host_link_and_a_missing_gpu_are_drawn_as_such():
 
 
 def test_a_link_that_was_slow_under_load_is_not_called_by_its_best_generation():
-    slow = Check("pcie.link[gpu0]", "gpu0", "warning", "hardware", fault="gpu0:pcie")
+    slow = Check("pcie.link[gpu0]", "gpu0", "warning", "hardware", fault_key="gpu0:pcie")
 
     assert marked(node_with([{"pcie_generation": 5, "pcie_width": 16}], slow), "wire") == [("x16", "warning")]
 
 
 def test_a_bad_uplink_of_a_nested_switch_marks_only_the_parts_behind_it():
     gpus = [{"switches": ("outer", inner), "pcie_width": width} for inner, width in (("a", 16), ("b", 8))]
-    uplink = Check("health.pcie_uplinks[node]", "node", "failed", "hardware", fault="uplink", switches=("b",))
+    uplink = Check("health.pcie_uplinks[node]", "node", "failed", "hardware", fault_key="uplink", switches=("b",))
     record = node_with(gpus, uplink, slow_copy("gpu1", 10, "failed", "uplink"))
 
     assert [shape.name for shape in shapes(record, "switch")] == ["3 PCIe switches"]

@@ -22,7 +22,9 @@ HOME = Path(__file__).parents[2]
 def advice(model_name, node, cause="hardware", fault="gpu0:pcie"):
     model = load_gpu_model(GPU_MODELS.files[model_name])
     gpu = Gpu(0, None, GpuStatus(0, device_id=int(model.declared.pci_ids[0], 16)), model=model)
-    return fitted(Check("pcie.host_to_device[gpu0]", "gpu0", "failed", cause, action="Look.", fault=fault), node, gpu)
+    return fitted(
+        Check("pcie.host_to_device[gpu0]", "gpu0", "failed", cause, action="Look.", fault_key=fault), node, gpu
+    )
 
 
 @pytest.mark.parametrize(

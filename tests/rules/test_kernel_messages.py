@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.parsers import kernel_log
 from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
 from pytest_gpuaccept.parsers.kernel_message import ERROR
@@ -171,9 +172,9 @@ def test_what_is_past_does_not_count_against_a_node_that_works(row):
 
 
 def test_the_drivers_line_goes_under_a_gpu_that_does_not_work():
-    found = kernel_events.of_node(live(LINE["bar"]), {GPU: "gpu0"}, absence_fault="driver")
+    found = kernel_events.of_node(live(LINE["bar"]), {GPU: "gpu0"}, absence_fault=Fault("driver"))
 
-    assert (found.outcome, found.fault, "BAR1" in found.message) == ("failed", "driver", True)
+    assert (found.outcome, found.fault, "BAR1" in found.message) == ("failed", Fault("driver"), True)
 
 
 def test_a_live_run_knows_whose_dma_is_blocked():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pytest_gpuaccept.core.fault import key_of
 from pytest_gpuaccept.core.vendor import vendor_named
 from pytest_gpuaccept.parsers.kernel_log import KernelLog, scan_kernel_log
 from pytest_gpuaccept.probes.kernel_log import read_at_start, read_kernel_log
@@ -30,7 +31,7 @@ def log_of(*lines, **times):
 def results(log):
     found = {name: kernel_events.of_gpu(log, name, address) for address, name in GPUS.items()}
     found["node"] = kernel_events.of_node(log, GPUS)
-    return {name: (each.outcome, each.fault) for name, each in found.items() if each.outcome != "passed"}
+    return {name: (each.outcome, key_of(each.fault)) for name, each in found.items() if each.outcome != "passed"}
 
 
 def test_of_a_hive_only_the_gpu_with_a_count_is_blamed():

@@ -179,7 +179,11 @@ EXCEPTION = f"{ABORTED}HW Exception by GPU node-4 (Agent handle: 0x55) reason :{
 def test_whose_fault_an_error_of_rocm_is_if_only_one_gpu_has_it(message, outcome, cause, blames_the_gpu):
     found = error_messages.of_failure(Failure("crashed", message), "matmul", "gpu2", siblings_fine=True)
 
-    assert (found.outcome, found.cause, (found.fault or "").startswith("gpu2:")) == (outcome, cause, blames_the_gpu)
+    assert (found.outcome, found.cause, found.fault is not None and found.fault.part == "gpu2") == (
+        outcome,
+        cause,
+        blames_the_gpu,
+    )
 
 
 def test_a_hang_names_a_rank_only_if_it_did_not_end_the_others_too():

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import GpuStatus
+from pytest_gpuaccept.core.fault import key_of
 from pytest_gpuaccept.rules.parts import Gpu, lost
 from pytest_gpuaccept.simulation.machine import world_of
 from pytest_gpuaccept.vendors.amd import xgmi
@@ -27,7 +28,7 @@ def judged(*ups):
         for n, up in enumerate(ups)
     ]
     findings = [xgmi.links(gpu, sku, gpus) for gpu in gpus if not gpu.absence]
-    return [(found.outcome, found.fault) for found in findings]
+    return [(found.outcome, key_of(found.fault)) for found in findings]
 
 
 def test_the_gpu_that_lacks_most_links_fails_and_its_peers_do_not():
@@ -55,4 +56,4 @@ def test_links_to_a_lost_gpu_are_its_fault():
     ],
 )
 def test_links_that_go_down_during_the_run(after, faults):
-    assert [found.fault for found in xgmi.growth(Gpu(0, None, status(3)), after, 60)] == faults
+    assert [key_of(found.fault) for found in xgmi.growth(Gpu(0, None, status(3)), after, 60)] == faults

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.text import brief, printable, sentence, some
+from pytest_gpuaccept.core.text import brief, natural_order, printable, sentence, some
 from pytest_gpuaccept.fleet.assessment import (
     compare,
     curves,
@@ -43,7 +43,7 @@ from pytest_gpuaccept.runs.reading import search
 from pytest_gpuaccept.runs.run import FLAKY, Run, is_failure
 from pytest_gpuaccept.runs.slim import Slimmer
 from pytest_gpuaccept.runs.standing import Standing, standing
-from pytest_gpuaccept.spec.hosts import fold, natural_order
+from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.plan import SiblingRule
 from pytest_gpuaccept.spec.waivers import Waiver, load_waivers
 

@@ -78,7 +78,11 @@ def curves(tasks: Iterable[Task]) -> list[Curve]:
 def _status(check: Check, stands_out: bool) -> str | None:
     """A job that did not fit, or lacked its libraries, says nothing against the node."""
     if check.is_bad:
-        return "suspected" if check.cause == "hardware" or (check.fault or "").startswith("load:") else "not_run"
+        return (
+            "suspected"
+            if check.cause == "hardware" or (check.fault_kind == "load" and not check.fault_part)
+            else "not_run"
+        )
     return "warning" if stands_out or (check.outcome == "warning" and not check.not_examined) else None
 
 

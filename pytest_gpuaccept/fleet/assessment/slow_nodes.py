@@ -53,7 +53,7 @@ def _usual_software(records: list[Record]) -> dict[str, str]:
 
 def _blamed(message: str, own: list[Reading], record: Record, usual: Mapping[str, str]) -> Finding:
     """On the hardware, unless the node's own run or its software gives another reason."""
-    slowing = (check for check in record.findings if (check.fault or "").endswith(":slow"))
+    slowing = (check for check in record.findings if check.fault_kind == "slow")
     for check in (*(each.check for each in own), *slowing):
         if check.cause and check.cause != "hardware":
             return failed(check.cause, f"{message} Likely because: {check.explanation or check.message}", check.action)

@@ -1,11 +1,10 @@
 """The controller's hold on a fleet run's folder: its journal, its lock, and requests to end tasks."""
 
 import contextlib
-import fcntl
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +15,7 @@ from pytest_gpuaccept.fleet.launchers import LAUNCHERS, launcher_class
 from pytest_gpuaccept.fleet.launchers.base import Launcher
 from pytest_gpuaccept.fleet.running.private import withheld
 from pytest_gpuaccept.fleet.transport.order import Shell
+from pytest_gpuaccept.record import locks
 from pytest_gpuaccept.record.fleet import JOURNAL
 from pytest_gpuaccept.record.folder import REQUEST, write_whole
 from pytest_gpuaccept.record.plain_files import require_plain
@@ -51,26 +51,7 @@ def save_journal(journal: Journal, folder: Path) -> None:
 
 def has_controller(folder: Path) -> bool:
     require_plain(folder, [_LOCK])
-    try:
-        with (folder / _LOCK).open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
-def _takes(lock: BinaryIO) -> bool:
-    """It waits a little, because `has_controller` holds the lock for a moment too."""
-    until = time.monotonic() + _LOCK_WAIT_S
-    with contextlib.suppress(OSError):  # Lustre may be mounted without locks.
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if time.monotonic() > until:
-                return False
-            time.sleep(0.005)
-    return True
+    return locks.is_held(folder / _LOCK)
 
 
 @contextlib.contextmanager
@@ -78,8 +59,11 @@ def in_control(folder: Path) -> Iterator[None]:
     """One controller at a time. The kernel frees the lock of one that was killed."""
     require_plain(folder, [_LOCK])
     with (folder / _LOCK).open("a+b") as lock:
-        if not _takes(lock):
-            raise BadInput(f"a fleet run is going on in {folder}. See `gpuaccept fleet status`.")
+        until = time.monotonic() + _LOCK_WAIT_S  # `has_controller` holds the lock for a moment too.
+        while not locks.takes(lock.fileno()):
+            if time.monotonic() > until:
+                raise BadInput(f"a fleet run is going on in {folder}. See `gpuaccept fleet status`.")
+            time.sleep(0.005)
         take_requests(folder)  # They were meant for an earlier controller.
         yield
 

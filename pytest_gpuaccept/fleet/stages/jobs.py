@@ -205,9 +205,7 @@ def not_started(replies: Mapping[str, Reply]) -> Finding | None:
 
 def _failure(load: str, replies: Mapping[str, Reply], reports: Mapping[str, list[RankReport]]) -> Finding | None:
     """Healthy ranks fail along with the bad one, so the most specific failure is reported, and nobody is blamed."""
-    failures = [
-        (host, Failure("raised", each.failure)) for host, own in reports.items() for each in own if each.failure
-    ]
+    failures = [(host, each.failure) for host, own in reports.items() for each in own if each.failure]
     for host, reply in sorted(replies.items(), key=lambda each: bool(each[1].end and each[1].end.cut_short)):
         if reply.end and reply.end.cut_short:
             failures.append((host, Failure("hung", reply.end.cut_short)))
@@ -216,7 +214,7 @@ def _failure(load: str, replies: Mapping[str, Reply], reports: Mapping[str, list
     for host, reply in replies.items() if failures else ():
         if said := nccl_causes.failure_in([reply.log]):
             failures.append((host, said))
-    known = [(host, failure) for host, failure in failures if error_messages.recognise(failure.message, "")]
+    known = [(host, failure) for host, failure in failures if error_messages.is_known(failure)]
     problems = [(host, reply.problem) for host, reply in replies.items() if reply.problem]
     if problems and not known:
         hosts, first = fold(host for host, _ in problems), problems[0][1]

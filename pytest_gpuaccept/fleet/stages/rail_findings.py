@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.fleet.stages.jobs import NodeGroup
 from pytest_gpuaccept.fleet.stages.locate import Pair
@@ -17,8 +18,8 @@ from pytest_gpuaccept.runs.journal import RAIL, RAIL_ROUTE, WHOLE_RAIL
 from pytest_gpuaccept.spec.hosts import fold
 from pytest_gpuaccept.spec.limits import REFERENCE_FAIL, REFERENCE_WARN
 
-JOB_FAILED = "rail job"  # The fault of a write whose whole job gave no result,
-NOT_STARTED = "rail job not started"  # and of one whose job did not even start.
+JOB_FAILED = Fault("rail job")  # The fault of a write whose whole job gave no result,
+NOT_STARTED = Fault("rail job not started")  # and of one whose job did not even start.
 _OF_THE_JOB = (JOB_FAILED, NOT_STARTED)
 _PAIRS_FOR_A_RAIL = 3  # With fewer, one bad NIC can be in all of them.
 _CABLE = "Reseat and clean that cable at both ends. If that does not help, swap it, then try another switch port."

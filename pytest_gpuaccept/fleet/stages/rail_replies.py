@@ -9,6 +9,7 @@ import msgspec
 
 from pytest_gpuaccept.core.children import last_words
 from pytest_gpuaccept.core.errors import ParseError
+from pytest_gpuaccept.core.fault import key_of
 from pytest_gpuaccept.core.text import brief, printable
 from pytest_gpuaccept.fleet.running.engine import Reply
 from pytest_gpuaccept.fleet.stages.jobs import FIREWALL
@@ -34,7 +35,7 @@ def report_of(reply: Reply) -> RailReport:
 
 def _without_result(rail: int, found: Finding) -> RailWrite:
     return RailWrite(
-        rail, problem=Remark(found.outcome, printable(found.message), found.cause, found.action, found.fault)
+        rail, problem=Remark(found.outcome, printable(found.message), found.cause, found.action, key_of(found.fault))
     )
 
 

@@ -80,7 +80,7 @@ class _ScalingStage:
         if self.stage.min_efficiency:
             found.measurements[0].details["min_efficiency_percent"] = float(self.stage.min_efficiency)
         for finding in found.findings:
-            area = (finding.fault or "").rpartition(":")[2]
+            area = finding.fault.kind if finding.fault else ""
             self._blame(task, {"answers": found.faulty, "slow": found.stragglers}.get(area, ()), finding)
         findings = [*found.findings, *([problem.finding] if problem else [])]
         check = self.group.check(self._id(f"{task.ranks}gpus"), *findings, measurements=found.measurements)

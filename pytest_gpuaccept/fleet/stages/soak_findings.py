@@ -8,6 +8,7 @@ from statistics import mean
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief, counted, duration, figure
 from pytest_gpuaccept.fleet.stages import soak_rates, soak_rounds
 from pytest_gpuaccept.fleet.stages.jobs import NodeGroup
@@ -84,7 +85,7 @@ class SoakFindings:
             message += f" This is {where(cable)}." if cable.cable_serial or cable.switch else ""
             label = ", ".join(filter(None, (label, cable.cable_serial and f"cable {cable.cable_serial}")))
         evidence = before.evidence if before and before.is_bad and before.evidence else [folder]
-        found = replace(found, message=message, fault=f"soak:{part}")
+        found = replace(found, message=message, fault=Fault("soak", detail=part))
         self.find(host, check_id, found, evidence=evidence).part = label
 
     def leave(self, host: str, found: Finding, evidence: Iterable[str | None] = ()) -> Check:

@@ -1,6 +1,7 @@
 """Faults that only a load shows."""
 
 from pytest_gpuaccept.core.children import Failure
+from pytest_gpuaccept.core.errors import NoModelLibrary
 from pytest_gpuaccept.simulation import effects as e
 from pytest_gpuaccept.simulation.catalogue.entry import H100, UNLISTED, Entry, oddity, of_setup, under_load, warns
 from pytest_gpuaccept.simulation.effects import Effect, all_of, every, gpu, host, nic, node, numa, part, slow
@@ -10,7 +11,7 @@ from pytest_gpuaccept.simulation.training import DRIFT, NAN
 from pytest_gpuaccept.simulation.world import World
 
 _BERT = "models.bert_base[node]"
-_NO_TRANSFORMERS = "RuntimeError: transformers, of pytest-gpuaccept[models], is not installed"
+_NO_TRANSFORMERS = Failure.of(NoModelLibrary("transformers, of pytest-gpuaccept[models], is not installed"))
 _KILLED = Failure("killed", "its process was killed, as the kernel does when memory runs out")
 
 FAULTS = [
@@ -322,7 +323,7 @@ OF_TRAINING = [
     _of_job(
         "no-models-extra",
         "transformers is not installed",
-        part(host, failures={"training": Failure("raised", _NO_TRANSFORMERS)}),
+        part(host, failures={"training": _NO_TRANSFORMERS}),
         "setup",
         "incomplete",
     ),

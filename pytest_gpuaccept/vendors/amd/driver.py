@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import Image, Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief, some
 from pytest_gpuaccept.core.vendor import GPU_READINGS, Vendor
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, passed, skipped, warning, worst
@@ -76,7 +77,9 @@ def _another_on_disk(version: str, image: Image) -> list[Finding]:
     if not image.installed_modules or version in image.installed_modules:
         return []
     message = f"The loaded module is {version}, but the one on disk is {some(image.installed_modules)}."
-    return [warning("image", message, "Reboot and run again, to test the driver that will be used.", "stale-module")]
+    return [
+        warning("image", message, "Reboot and run again, to test the driver that will be used.", Fault("stale-module"))
+    ]
 
 
 def driver(node: Node, sku: Sku, *, running: bool) -> Finding:

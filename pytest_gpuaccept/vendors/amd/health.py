@@ -1,5 +1,6 @@
 """What only AMD's GPUs say of themselves: their partitions, and their list of bad pages."""
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, error, passed
 from pytest_gpuaccept.rules.gpu_health import bad_memory, doubtful_memory, lacks_memory, reading, reset, rule
 from pytest_gpuaccept.rules.parts import Gpu
@@ -15,10 +16,10 @@ def not_whole(gpu: Gpu) -> Finding | None:
         mode = f" ({status.partition_mode})" if status.partition_mode else ""
         action = "Stop its jobs, and run `sudo amd-smi set --memory-partition NPS1` and `--compute-partition SPX`."
         message = f"The GPU is split into partitions{mode}, so the whole GPU cannot be measured."
-        return error("setup", message, action, f"{gpu.name}:mig")
+        return error("setup", message, action, Fault("mig", gpu.name))
     if status.virtual_function and lacks_memory(gpu):
         message = f"{gpu.product} has only a share of the GPU, so the whole GPU cannot be measured."
-        return error("setup", message, "Run on a whole GPU.", f"{gpu.name}:vgpu")
+        return error("setup", message, "Run on a whole GPU.", Fault("vgpu", gpu.name))
     return None
 
 

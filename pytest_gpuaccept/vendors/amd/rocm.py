@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.judge.finding import Finding, error, failed, passed
 from pytest_gpuaccept.loads.model import Details
@@ -26,12 +27,12 @@ SYMPTOMS = (
     ),
     (
         r"HW Exception by GPU.*reason :ECC|Reason: [DS]RAM ECC failure|HIP error: uncorrectable ECC",
-        error("hardware", "", _SEE_COUNTERS, "uncorrectable"),
+        error("hardware", "", _SEE_COUNTERS, Fault("uncorrectable")),
     ),
 )
 VAGUE_SYMPTOMS = (
-    (r"No HIP GPUs are available|no ROCm-capable device", error("setup", "", _NO_GPU, "no-gpu")),
-    (r"hipIpc(Get|Open)MemHandle failed", error("image", "", _NO_IPC, "ipc")),
+    (r"No HIP GPUs are available|no ROCm-capable device", error("setup", "", _NO_GPU, Fault("no-gpu"))),
+    (r"hipIpc(Get|Open)MemHandle failed", error("image", "", _NO_IPC, Fault("ipc"))),
 )
 _OF_ALL = frozenset({"fp64", "fp32", "fp16", "bf16", "int8"})
 _BESIDES = {"gfx908": (), "gfx90a": (), "gfx942": ("tf32", "fp8")}

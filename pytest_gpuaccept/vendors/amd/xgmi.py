@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_gpuaccept.core.facts import GpuStatus
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, skipped, warning, worst
 from pytest_gpuaccept.rules.gpu_health import corrected, growths, new_errors, no_longer_readable, reading, rule, unread
@@ -14,8 +15,8 @@ _ACTION = "Reboot. If it stays, have the GPU board examined."
 _KEY = "gpus.nvlinks"
 
 
-def _fault(gpu: Gpu) -> str:
-    return f"{gpu.name}:nvlink"  # That of any vendor's links between GPUs.
+def _fault(gpu: Gpu) -> Fault:
+    return Fault("nvlink", gpu.name)  # That of any vendor's links between GPUs.
 
 
 def _states_tell(gpus: Sequence[Gpu]) -> bool:
@@ -97,7 +98,7 @@ def _links_lost(gpu: Gpu, after: GpuStatus) -> list[Finding]:
     down = sum(gpu.status.link_states or ()) - sum(after.link_states) - len(gone)
     if down == 1:
         message = "An xGMI link went down during the run. The cause can be at either of its ends, or on the board."
-        return [failed("hardware", message, _ACTION, "xgmi-link")]
+        return [failed("hardware", message, _ACTION, Fault("xgmi-link"))]
     message = f"{down} xGMI links went down during the run."
     return [failed("hardware", message, _ACTION, _fault(gpu))] if down > 1 else []
 

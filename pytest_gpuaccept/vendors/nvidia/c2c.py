@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_gpuaccept.core.facts import GpuStatus
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, ranges
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, warning, worst
 from pytest_gpuaccept.rules.gpu_health import growths, new_errors, no_longer_readable, reading, rule, unread
@@ -16,8 +17,8 @@ _SLOW = 0.9
 _ACTION = "Power-cycle the machine. If it stays, have the Grace module replaced."
 
 
-def _fault(gpu: Gpu) -> str:
-    return f"{gpu.name}:pcie"  # That of the link to the host, whatever its kind.
+def _fault(gpu: Gpu) -> Fault:
+    return Fault("pcie", gpu.name)  # That of the link to the host, whatever its kind.
 
 
 def _rates_up(status: GpuStatus) -> list[float]:

@@ -4,10 +4,12 @@ import re
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief
 from pytest_gpuaccept.judge.finding import Finding, error, failed, not_examined, noted, passed, skipped, warning, worst
 from pytest_gpuaccept.parsers.dcgm import DcgmError, DcgmResult, DcgmRun
 from pytest_gpuaccept.rules import error_messages
+from pytest_gpuaccept.rules.error_messages import ITS_PART
 from pytest_gpuaccept.rules.refusal import announced
 from pytest_gpuaccept.rules.xid_table import UNKNOWN_XID, XIDS
 from pytest_gpuaccept.spec.sku import Sku
@@ -23,7 +25,7 @@ LEVELS = {
 }
 OTHER = "other"
 """Stands for the tests that only some versions and installations have: eud, nvbandwidth, sm_stress ..."""
-BUSY = "dcgm-busy"
+BUSY = Fault("dcgm-busy")
 _WHEN_IDLE = "See with `nvidia-smi` what uses the GPUs, wait for it and for any other `dcgmi diag`, and run again."
 _UNSET_VARIABLE = "Unset the variable that DCGM names."
 _STOP_DESKTOP = "Stop the desktop for the most accurate figures."
@@ -48,14 +50,14 @@ _NOT_FOR_THIS_GPU = re.compile(
     r"skipped for this GPU|not turned on or is unsupported|ECC is not enabled|does not support the|without 2 or more"
 )
 
-_IMAGE = failed("image", "", "Fix the image as DCGM's message says.", "dcgm-image")
-_SOFTWARE = failed("setup", "", error_messages.CAUSE_UNKNOWN, "dcgm-software")
+_IMAGE = failed("image", "", "Fix the image as DCGM's message says.", Fault("dcgm-image"))
+_SOFTWARE = failed("setup", "", error_messages.CAUSE_UNKNOWN, Fault("dcgm-software"))
 
 # By DCGM's error id, or by its words where the output has no ids. The first that matches counts.
 _CLASSES: list[tuple[set[int], str, Finding]] = [
     ({29}, r"persistence mode", PERSISTENCE_OFF),
-    ({28}, r"environment(al)? variable", warning("image", "", _UNSET_VARIABLE, "dcgm-environment")),
-    ({25}, r"graphics processes", warning("setup", "", _STOP_DESKTOP, "{part}:shared")),
+    ({28}, r"environment(al)? variable", warning("image", "", _UNSET_VARIABLE, Fault("dcgm-environment"))),
+    ({25}, r"graphics processes", warning("setup", "", _STOP_DESKTOP, Fault("shared", ITS_PART))),
     ({108, 112}, r"fabric ?manager", failed("image", "", FABRIC_MANAGER, FABRIC)),
     (
         {18, 22, 23, 24, 55, 72, 74, 124},
@@ -69,7 +71,7 @@ _CLASSES: list[tuple[set[int], str, Finding]] = [
         r"|number of devices NVML returns|cannot reliably read|bad parameter to|could not query field|No valid GPUs"
         r"|unable to (get field|generate / collect|add field watches|find a corresponding CUDA)|using DCGM API"
         r"|connect to the host engine",
-        failed("setup", "", _RESTART_DCGM, "dcgm-internal"),
+        failed("setup", "", _RESTART_DCGM, Fault("dcgm-internal")),
     ),
     (
         {19, 51, 54, 64, 65, 66, 69, 77, 94, 122, 130},
@@ -134,7 +136,7 @@ def _xids(problem: DcgmError, message: str, component: str) -> list[Finding]:
         if code.outcome == "passed":
             findings.append(noted(said))
         else:
-            findings.append(Finding(code.outcome, said, code.cause, code.action, f"{component}:{code.area}"))
+            findings.append(Finding(code.outcome, said, code.cause, code.action, Fault(code.area, component)))
     return findings
 
 
@@ -165,7 +167,7 @@ def _of_error(result: DcgmResult, problem: DcgmError, message: str, component: s
         return skipped(message)
     if _SOME_NVLINKS.search(words):
         action = "Reboot. If it stays, have the GPU board examined."
-        return failed("hardware", message, action, f"{component}:nvlink")
+        return failed("hardware", message, action, Fault("nvlink", component))
     if known := error_messages.recognise(words, message, component):
         return known
     if problem.busy:
@@ -175,13 +177,13 @@ def _of_error(result: DcgmResult, problem: DcgmError, message: str, component: s
             known = replace(known, outcome="warning")
         return error_messages.from_template(known, message, component)
     if result.status == "warn":
-        return warning("hardware", message, "Run the next level of DCGM.", f"{component}:dcgm")
+        return warning("hardware", message, "Run the next level of DCGM.", Fault("dcgm", component))
     if problem.severity == _CONFIGURATION and problem.id not in _NARROW_LINK:
-        return failed("image", message, "Fix the setting that DCGM names.", "dcgm-image")
+        return failed("image", message, "Fix the setting that DCGM names.", Fault("dcgm-image"))
     about = f"{words} {result.test}"
     area = next((area for pattern, area in _AREAS.items() if re.search(pattern, about, re.IGNORECASE)), "dcgm")
     action = f"Follow DCGM's advice, and run again. If it recurs: {FIELD_DIAGNOSTIC}"
-    return failed("hardware", message, action, f"{component}:{area}")
+    return failed("hardware", message, action, Fault(area, component))
 
 
 def _with_wrong_answers(found: Finding, dcgm_says: str) -> Finding:
@@ -232,10 +234,10 @@ def of_test(run: DcgmRun, test: str, gpu: int | None, component: str) -> Finding
             return error("setup", f"DCGM has no result of {test} for this GPU, though for others.", "Run it again.")
         if reasons := [line for result in own if group(result.test) == test for line in result.info]:
             action = "Remove that reason, and run again. To do without, put `exclude: [dcgm]` in a plan file."
-            return not_examined("dcgm", f"DCGM skipped {test}: {brief(reasons[0], 200)}", action, "dcgm-skipped")
+            return not_examined("dcgm", f"DCGM skipped {test}: {brief(reasons[0], 200)}", action, Fault("dcgm-skipped"))
         if findings:
-            return not_examined("dcgm", f"DCGM skipped {test}.", _to_run_anyway(run, test), "dcgm-skipped")
-        return not_examined("dcgm", f"DCGM gave no result for {test}.", _ALL_PLUGINS, "dcgm-skipped")
+            return not_examined("dcgm", f"DCGM skipped {test}.", _to_run_anyway(run, test), Fault("dcgm-skipped"))
+        return not_examined("dcgm", f"DCGM gave no result for {test}.", _ALL_PLUGINS, Fault("dcgm-skipped"))
     merged = worst(findings)
     return passed("Pass.") if merged.outcome == "passed" and not merged.note else merged
 
@@ -275,12 +277,14 @@ def of_run(run: DcgmRun) -> Finding:
     elif run.runtime_error:
         message = f"DCGM could not run: {brief(run.runtime_error)}"
         known = error_messages.recognise(message, message)
-        found = known or error("setup", message, error_messages.CAUSE_UNKNOWN, "dcgm-run")
+        found = known or error("setup", message, error_messages.CAUSE_UNKNOWN, Fault("dcgm-run"))
         findings.append(_with_wrong_answers(announced(found, f"dcgmi: {brief(run.runtime_error)}"), run.runtime_error))
         findings += _xids(DcgmError(run.runtime_error), "DCGM saw an Xid.", "node")
     if run.damage:
         findings.append(
-            error("setup", f"DCGM's output is incomplete: {run.damage}.", "Run `dcgmi diag -j` again.", "dcgm-run")
+            error(
+                "setup", f"DCGM's output is incomplete: {run.damage}.", "Run `dcgmi diag -j` again.", Fault("dcgm-run")
+            )
         )
     shared = (finding for result in run.results if result.gpu is None for finding in _findings(result, "node"))
     return worst([*findings, *(finding for finding in shared if finding.outcome not in ("passed", "skipped"))])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import figure
 from pytest_gpuaccept.judge.finding import Finding, warning
 from pytest_gpuaccept.judge.siblings import FAR_BEHIND, behind
@@ -70,7 +71,7 @@ def behind_siblings(run: DcgmRun, results: Sequence[DcgmResult], gpu: int, compo
             said = f"{what} {figure(values[str(gpu)])} {unit}".strip()
             message = f"DCGM {title}: {said}, which is {share:.0%} behind the other GPUs of its model."
             area = "pcie" if title.lower() == "pcie" else "slow"
-            yield replace(warning("hardware", message, _ACTION, f"{component}:{area}"), by_siblings=True)
+            yield replace(warning("hardware", message, _ACTION, Fault(area, component)), by_siblings=True)
 
 
 def _lag(values: dict[str, float], unit: str) -> dict[str, float]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.bench import timing
 from pytest_gpuaccept.bench.bench import Bench, once
 from pytest_gpuaccept.bench.tools import fit_gpus, read_output, run_tool, stopped, tool_path
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, passed
 from pytest_gpuaccept.parsers.dcgm import BUSY_EXIT_CODES, DcgmRun, parse_dcgm, parse_discovery
@@ -26,7 +27,7 @@ def _engine(bench: Bench) -> list[str]:
 def _of_another_node(bench: Bench, why: str) -> Stop:
     message = f"The host engine at {bench.dcgm_host} does not answer for this node's GPUs: {why}."
     action = "Name this node's own engine. In Kubernetes, its Service needs `internalTrafficPolicy: Local`."
-    return Stop(error("setup", message, action, "dcgm-run"))
+    return Stop(error("setup", message, action, Fault("dcgm-run")))
 
 
 def _require_own_answer(bench: Bench, dcgmi: str, gpus: Sequence[Gpu], run: DcgmRun) -> None:
@@ -51,7 +52,7 @@ def _dcgm_ids(bench: Bench, dcgmi: str, gpus: Sequence[Gpu]) -> dict[str, int]:
     no_engine = "connect" in (listing.stdout + listing.stderr).lower()
     if by_uuid or (bench.withheld and not no_engine):
         message = "DCGM's GPU numbers could not be matched to the GPUs, so it might load the wrong ones."
-        found = error("setup", message, "Restart nv-hostengine, and check `dcgmi discovery -l`.", "dcgm-run")
+        found = error("setup", message, "Restart nv-hostengine, and check `dcgmi discovery -l`.", Fault("dcgm-run"))
         raise Stop(announced(found, listing.complaint) if listing.returncode != 0 else found)
     return {gpu.name: gpu.status.index for gpu in gpus}
 

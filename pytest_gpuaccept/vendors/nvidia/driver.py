@@ -3,6 +3,7 @@
 import re
 
 from pytest_gpuaccept.core.facts import Node
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief, some
 from pytest_gpuaccept.judge.finding import Finding, error, failed, passed, warning, worst
 from pytest_gpuaccept.rules.image import PEER_MEMORY, in_range
@@ -70,7 +71,7 @@ def driver(node: Node, sku: Sku, *, running: bool) -> Finding:
 def nouveau(node: Node, *, running: bool) -> Finding:
     action = "Put `blacklist nouveau` in /etc/modprobe.d, rebuild the initramfs, and reboot."
     if any(device.driver == "nouveau" for device in node.gpus_on_bus):
-        fault = DRIVER if node.driver.problem else "held-by:nouveau"
+        fault = DRIVER if node.driver.problem else Fault("held-by", detail="nouveau")
         return failed("image", "nouveau holds a GPU, which keeps NVIDIA's driver from it.", action, fault)
     if "nouveau" in node.image.modules:
         return warning("image", "nouveau is loaded, and may take a GPU at the next boot.", action)

@@ -2,6 +2,7 @@
 
 import re
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, error, failed, passed, warning
 from pytest_gpuaccept.rules.gpu_health import (
     UNREPAIRABLE,
@@ -61,7 +62,10 @@ def inforom(gpu: Gpu) -> Finding:
         return passed("The InfoROM is intact.")
     action = "Have the vendor reflash the InfoROM, or replace the GPU."
     return failed(
-        "hardware", "The InfoROM is corrupt, so its record of errors cannot be trusted.", action, f"{gpu.name}:inforom"
+        "hardware",
+        "The InfoROM is corrupt, so its record of errors cannot be trusted.",
+        action,
+        Fault("inforom", gpu.name),
     )
 
 
@@ -70,14 +74,14 @@ def vgpu_slice(gpu: Gpu) -> Finding | None:
     if not (_VGPU_PROFILE.search(gpu.product or "") and lacks_memory(gpu)):
         return None
     message = f"{gpu.product} is a vGPU with only a share of the GPU, so the whole GPU cannot be measured."
-    return error("setup", message, "Run on a whole GPU.", f"{gpu.name}:vgpu")
+    return error("setup", message, "Run on a whole GPU.", Fault("vgpu", gpu.name))
 
 
 @rule
 def mig(gpu: Gpu) -> Finding:
     if reading(gpu.status, "mig", gpu.status.mig):
         action = f"Run `sudo nvidia-smi -i {gpu.handle} -mig 0`, after removing its instances."
-        return error("setup", "MIG is on, so the whole GPU cannot be measured.", action, f"{gpu.name}:mig")
+        return error("setup", "MIG is on, so the whole GPU cannot be measured.", action, Fault("mig", gpu.name))
     return passed("MIG is off.")
 
 
@@ -92,5 +96,5 @@ PERSISTENCE_OFF = warning(
     "image",
     "Persistence mode is off, so each program waits for the driver to start.",
     "Run `sudo nvidia-smi -pm 1`, and enable nvidia-persistenced in the image.",
-    "persistence",
+    Fault("persistence"),
 )

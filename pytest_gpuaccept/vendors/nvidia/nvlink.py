@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pytest_gpuaccept.core.facts import Fabric, GpuStatus
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import ranges
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, skipped, warning, worst
 from pytest_gpuaccept.rules.gpu_health import corrected, growths, new_errors, no_longer_readable, reading, rule, unread
@@ -18,7 +19,7 @@ _SERIOUS_NVLINK_ERRORS = (
     "recovery", "failed recovery", "symbol", "receive", "general receive", "link integrity", "malformed packet",
     "buffer overrun",
 )  # fmt: skip
-FABRIC = "fabric"
+FABRIC = Fault("fabric")
 FABRIC_MANAGER = (
     "Install nvidia-fabricmanager in the driver's own version, and run `sudo systemctl enable --now "
     "nvidia-fabricmanager`."
@@ -46,7 +47,7 @@ def shows_switch(gpu: Gpu) -> bool:
 
 
 def growth(gpu: Gpu, after: GpuStatus, seconds: float) -> list[Finding]:
-    before, nvlink = gpu.status, f"{gpu.name}:nvlink"
+    before, nvlink = gpu.status, Fault("nvlink", gpu.name)
     findings = no_longer_readable(before, after, "nvlinks", "nvlink_errors", "nvlink_bit_error_rates", "fabric")
     if after.nvlinks is not None and (down := sum(before.nvlinks or ()) - sum(after.nvlinks)) > 0:
         findings.append(failed("hardware", f"{down} NVLinks went down during the run.", _NVLINK, nvlink))
@@ -63,7 +64,7 @@ def growth(gpu: Gpu, after: GpuStatus, seconds: float) -> list[Finding]:
 
 
 def _bit_errors(gpu: Gpu, status: GpuStatus) -> list[Finding]:
-    rates, fault = status.nvlink_bit_error_rates or {}, f"{gpu.name}:nvlink"
+    rates, fault = status.nvlink_bit_error_rates or {}, Fault("nvlink", gpu.name)
     if (rate := rates.get("effective", 0)) > NVLINK_EFFECTIVE_BER_FAIL:
         message = f"An NVLink's effective bit error rate is {rate:.1e}, needs <= {NVLINK_EFFECTIVE_BER_FAIL:.0e}."
         return [failed("hardware", message, _NVLINK, fault)]
@@ -85,15 +86,15 @@ def nvlinks(gpu: Gpu, sku: Sku, gpus: Sequence[Gpu]) -> Finding:
     ]
     if failures := (status.nvlink_errors or {}).get("failed recovery"):
         message = f"NVLinks failed to recover {failures} times since the driver was loaded."
-        findings.append(failed("hardware", message, _NVLINK, f"{gpu.name}:nvlink"))
+        findings.append(failed("hardware", message, _NVLINK, Fault("nvlink", gpu.name)))
     elif recoveries := (status.nvlink_errors or {}).get("recovery"):
         message = f"NVLinks had to recover {recoveries} times since the driver was loaded."
-        findings.append(warning("hardware", message, _NVLINK, f"{gpu.name}:nvlink"))
+        findings.append(warning("hardware", message, _NVLINK, Fault("nvlink", gpu.name)))
     return worst(findings)
 
 
 def _nvlink_count(gpu: Gpu, sku: Sku, gpus: Sequence[Gpu]) -> Finding:
-    expected, fault = sku.declared.gpus.nvlinks, f"{gpu.name}:nvlink"
+    expected, fault = sku.declared.gpus.nvlinks, Fault("nvlink", gpu.name)
     if expected == 0:
         return skipped("The SKU uses no NVLink.")
     if any(other.status.mig for other in gpus):
@@ -135,7 +136,7 @@ def _far_end(gpu: Gpu, sku: Sku) -> Finding:
     if not sku.declared.gpus.nvswitch or status.nvlinks_end_at_switch is None or status.fabric:
         return passed("")
     message = f"The NVLinks do not end at an NVSwitch, which the SKU requires ({sku.origin(key)})."
-    direct = failed("setup", message, "Compare the machine with the order, or name the right SKU.", "nvswitch")
+    direct = failed("setup", message, "Compare the machine with the order, or name the right SKU.", Fault("nvswitch"))
     return direct.unless_unsourced(sku.is_firm(key)).judging(key, "no")
 
 
@@ -150,7 +151,7 @@ def _fabric_health(gpu: Gpu, state: Fabric) -> Finding:
     """A registration that has completed says nothing of the fabric's health."""
     if state.state != "completed":
         return _fabric_is_down(gpu, f"Registration with the NVSwitch fabric is {state.state}.")
-    fault = f"{gpu.name}:nvlink"
+    fault = Fault("nvlink", gpu.name)
     where = "Fabric Manager's log on the switch trays" if is_c2c(gpu) else "/var/log/fabricmanager.log"
     action = f"Read {where}, and reboot. If it stays, have the GPU and its switches examined."
     if state.misconfiguration:

@@ -4,12 +4,13 @@ import re
 
 from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.core.facts import Driver
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Finding, error, failed
 from pytest_gpuaccept.loads.model import Answer, Result
 from pytest_gpuaccept.parsers import first
 from pytest_gpuaccept.probes.tools import Completed
 
-TOOLKIT, KERNEL = "toolkit", "axpb"
+TOOLKIT, KERNEL = Fault("toolkit"), "axpb"
 # Of cudaError_t: a stub library, an insufficient driver, a call that needs a newer one, no code for this GPU,
 # PTX that the driver does not know, a driver mismatch, and a compatibility package that does not suit the GPU.
 _TOOLKIT_ERRORS = (34, 35, 36, 209, 222, 803, 804)

@@ -8,6 +8,7 @@ from pytest_gpuaccept.bench import timing
 from pytest_gpuaccept.bench.bench import Bench, once, result_or_finding
 from pytest_gpuaccept.bench.tools import tool_path, visible
 from pytest_gpuaccept.bench.workers import outcomes_of, unfit, unread_architecture
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.text import some
 from pytest_gpuaccept.judge.finding import Finding, Stop, failed, passed, skipped
@@ -116,5 +117,5 @@ def profiled(bench: Bench) -> Finding:
     except nsys.NoProfile as problem:
         message = f"nsys cannot profile a program that runs without it: {str(problem).rstrip('.')}."
         action = f"Read `nsys status -e`, and install a current {nsys.PACKAGE}."
-        return announced(failed("image", message, action, "tool:nsys"), str(problem)).citing(evidence)
+        return announced(failed("image", message, action, Fault("tool", detail="nsys")), str(problem)).citing(evidence)
     return passed(f"On {gpu.name} it saw the kernel run for {ours[0].total_ns / 1e3:.1f} us.").citing(evidence)

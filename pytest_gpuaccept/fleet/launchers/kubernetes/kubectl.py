@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.text import brief
+from pytest_gpuaccept.core.text import brief, natural_order
 from pytest_gpuaccept.fleet.launchers.base import Refused, attempt, require
-from pytest_gpuaccept.spec.hosts import natural_order
 
 Json = dict[str, Any]
 YES = "y"
