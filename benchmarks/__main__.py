@@ -13,7 +13,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Run it on an idle machine.")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(BENCHMARKS)}")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--device", default="cpu", help="for matmul, copy and burn_in_checks: cpu or cuda")
+    parser.add_argument("--device", default="cpu", help="for matmul, copy, burn_in_checks and quick: cpu or cuda")
     parser.add_argument("--folder", default="/var/tmp", help="for disk")
     parser.add_argument("--nodes", type=int, help="for a brief fleet_report, fleet_growth, rehearsal or history")
     parser.add_argument("--against", metavar="CHECKOUT", help="for fleet_report and kernel_log: another version")

@@ -2,7 +2,7 @@
 
 import shutil
 import subprocess
-from statistics import median
+from statistics import mean
 from typing import NamedTuple
 
 
@@ -40,14 +40,16 @@ def interleaved(ours, peer, rounds):
 
 
 def ratio_row(measure, peer_name, unit, pairs, least, most=float("inf")):
-    """The median of each round's ratio, and their range."""
+    """The figures of the round whose ratio is the median, that ratio, and the range of all."""
     ratios = [ours / peer for ours, peer in pairs]
-    ours, peer = (median(column) for column in zip(*pairs, strict=True))
+    by_ratio = sorted(pairs, key=lambda pair: pair[0] / pair[1])
+    middle = by_ratio[(len(pairs) - 1) // 2 : len(pairs) // 2 + 1]  # Of an even number, two rounds.
+    ours, peer = (mean(column) for column in zip(*middle, strict=True))
     return Row(
         measure,
         f"{ours:.4g} {unit}",
         f"{peer:.4g} ({peer_name})",
-        f"{median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
+        f"{ours / peer:.2f} ({min(ratios):.2f}-{max(ratios):.2f})",
         f"{least} or more" if most == float("inf") else f"{least} to {most}",
-        least <= median(ratios) <= most,
+        least <= ours / peer <= most,
     )

@@ -46,6 +46,20 @@ def cost_rows(name, peer_name, pairs, targets):
 
 
 def quick(options):
+    """On this machine, where the simulation does not hide the wait for torch."""
+    sku = [] if options.device == "cuda" else ["--gpuaccept-sku=cpu-only"]
+    with tempfile.TemporaryDirectory() as folder:
+        pairs = interleaved(
+            lambda: cost(folder, *PYTEST, "--gpuaccept", "--gpuaccept-plan=quick", *sku)[0],
+            lambda: cost(folder, sys.executable, "-c", "import torch")[0],
+            3 * options.rounds,
+        )
+        checks = json.loads(Path(folder, "gpuaccept-results/latest/result.json").read_text())["checks"]
+    assert {check["id"]: check["outcome"] for check in checks}["software.torch[node]"] == "passed"
+    return [ratio_row("quick plan, on this machine", "import torch", "s", pairs, 0, 1.15)]
+
+
+def quick_simulated(options):
     with tempfile.TemporaryDirectory() as folder:
         cost(folder, *PYTEST, *EIGHT_GPUS, "--gpuaccept-plan=quick")
         count = len(json.loads(Path(folder, "out/result.json").read_text())["checks"])
@@ -57,17 +71,7 @@ def quick(options):
             lambda: cost(folder, *PYTEST, "--html=empty.html", "--junitxml=empty.xml"),
             options.rounds,
         )
-        (empty := Path(folder, "empty")).mkdir()
-        against_nothing = interleaved(
-            lambda: cost(folder, *PYTEST, *EIGHT_GPUS, "--gpuaccept-plan=quick")[0],
-            lambda: cost(empty, *PYTEST)[0],
-            options.rounds,
-        )
-    name = "quick plan, 8 simulated GPUs"
-    return [
-        ratio_row(name, "pytest in an empty folder", "s", against_nothing, 0, 2.5),
-        *cost_rows(name, f"pytest, {count} empty tests", pairs, {"s": 3, "MB": 150}),
-    ]
+    return cost_rows("quick plan, 8 simulated GPUs", f"pytest, {count} empty tests", pairs, {"s": 3, "MB": 150})
 
 
 def idle(options):
@@ -175,4 +179,4 @@ def siblings(_):
     ]
 
 
-ALL = (quick, idle, standard, siblings)
+ALL = (quick, quick_simulated, idle, standard, siblings)

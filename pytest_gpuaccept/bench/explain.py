@@ -13,7 +13,7 @@ from pytest_gpuaccept.judge.finding import Finding, Stop, error, failed
 from pytest_gpuaccept.rules import clocks, gpu_health, host, image, links, pcie_path, peer_traffic, port_settings
 from pytest_gpuaccept.rules.host_speed import CPU_CLOCK
 from pytest_gpuaccept.rules.parts import Gpu, Port
-from pytest_gpuaccept.spec.metrics import Causes, family_of
+from pytest_gpuaccept.spec.metrics import Causes, Family, family_of
 
 
 def _first_bad(findings: Iterable[Finding | None]) -> Finding | None:
@@ -91,39 +91,53 @@ def _of_gpu(bench: Bench, gpu: Gpu, causes: Causes) -> Finding | None:
     return found if found.fault == Fault("slow", gpu.name) else None
 
 
+def _of_host(bench: Bench, load: str | None) -> Finding | None:
+    node, sku = bench.node, bench.sku
+    by_node = bench.why_slow("stream.numa.") if load == "stream" else []
+    return _first_bad([host.cpus(node, sku), host.numa_count(node, sku), host.memory_size(node, sku), *by_node])
+
+
+def _of_nics(bench: Bench) -> Finding | None:
+    settings = [nccl_settings(bench), bench.vendor.peer_memory(bench.node, running=True)]
+    reason = _first_bad([*settings, *bench.why_slow("rdma."), *bench.why_slow("pcie.")])
+    return reason or _hindered_peers(bench, over_nics=True)
+
+
+def _of_peers(bench: Bench, gpu: Gpu | None) -> Finding | None:
+    if gpu:
+        return _first_bad(_gpu_links(bench, [gpu])) or _hindered_peers(bench)
+    return _first_bad([*_gpu_links(bench, bench.present_gpus), *bench.why_slow("p2p.")]) or _hindered_peers(bench)
+
+
 def of_shortfall(bench: Bench, metric: str, gpu: Gpu | None) -> Finding | None:
     if (family := family_of(metric)) is None:
         return None
-    if busy := other_load.of_metric(bench, metric, gpu):
-        return busy
-    node, sku, earlier = bench.node, bench.sku, bench.why_slow
+    return other_load.of_metric(bench, metric, gpu) or _usual_cause(bench, family, gpu)
+
+
+def _usual_cause(bench: Bench, family: Family, gpu: Gpu | None) -> Finding | None:
     match family.causes:
         case "none":
             return None
         case "GPUDirect":
             return _hindered_peers(bench, over_nics=True)
         case "host":
-            by_node = earlier("stream.numa.") if family.load == "stream" else []
-            return _first_bad([host.cpus(node, sku), host.numa_count(node, sku), host.memory_size(node, sku), *by_node])
+            return _of_host(bench, family.load)
         case "governor":
             return found if (found := governor(bench)).fault == CPU_CLOCK else None
         case "cores":
-            return _first_bad([host.cpus(node, sku)])
+            return _first_bad([host.cpus(bench.node, bench.sku)])
         case "data folder":
             message = "The data folder's storage is slow, which is seldom the node's fault."
             action = "Check the file server and the mount's options, or copy the data to local scratch."
             return failed("setup", message, action, Fault("data-folder"))
         case "NICs":
-            settings = [nccl_settings(bench), bench.vendor.peer_memory(node, running=True)]
-            reason = _first_bad([*settings, *earlier("rdma."), *earlier("pcie.")])
-            return reason or _hindered_peers(bench, over_nics=True)
+            return _of_nics(bench)
         case "collective":
             return of_group(bench) or _hindered_peers(bench)
         case "HPL":
-            return of_group(bench) or _first_bad(earlier("matmul."))
+            return of_group(bench) or _first_bad(bench.why_slow("matmul."))
         case "peers":
-            if gpu:
-                return _first_bad(_gpu_links(bench, [gpu])) or _hindered_peers(bench)
-            return _first_bad([*_gpu_links(bench, bench.present_gpus), *earlier("p2p.")]) or _hindered_peers(bench)
+            return _of_peers(bench, gpu)
         case "host link" | "GPU" | "GPU clocks" | "burn-in clocks":
             return _of_gpu(bench, gpu, family.causes) if gpu else None

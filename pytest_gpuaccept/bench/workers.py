@@ -66,13 +66,22 @@ def unread_architecture(gpu: Gpu) -> Finding:
     return error("setup", message, f"Try `{gpu.vendor.advice.details}`.", Fault("unread", detail=gpu.uuid))
 
 
-@once
-def torch_build(bench: Bench) -> Details:
-    """Asked of every GPU's worker at once, so that they all start torch side by side."""
+def _build_jobs(bench: Bench) -> list[Job]:
+    """One for every GPU's worker, so that they all start torch side by side."""
     gpus = [gpu for gpu in bench.gpus if not unfit(gpu)]
     placements = [_placement(bench, gpu, gpus) for gpu in gpus] or [host_placement(bench)]
-    jobs = [job_of(bench, "torch", placement, {}) for placement in placements]
-    answers = run_jobs(bench, "torch", jobs)
+    return [job_of(bench, "torch", placement, {}) for placement in placements]
+
+
+def start_torch(bench: Bench) -> None:
+    """Its import is the longest wait of a short run, so it goes on beside the first checks. No GPU is touched yet."""
+    for job in _build_jobs(bench):
+        bench.machine.loads.begin(job)
+
+
+@once
+def torch_build(bench: Bench) -> Details:
+    answers = run_jobs(bench, "torch", _build_jobs(bench))
     if result := next((answer for answer in answers if isinstance(answer, Result)), None):
         bench.keep(TORCH_BUILD, result.details)
         return result.details
@@ -102,6 +111,27 @@ def _first_kernels(bench: Bench, placements: dict[str, Placement]) -> dict[str, 
     return dict(zip(placements, run_jobs(bench, "torch", jobs), strict=True))
 
 
+def _refusals(bench: Bench, gpus: Sequence[Gpu]) -> dict[str, Finding]:
+    """Why torch runs no kernel on some of these GPUs."""
+    build = result_or_finding(torch_build, bench)
+    if isinstance(build, Finding):
+        return {gpu.name: build for gpu in gpus}
+    suspicion = bench.vendor.torch_fits(bench.node, bench.sku, bench.present_gpus, build, proven=False)
+    if bench.vendor.runtime.lower() not in build:
+        return {gpu.name: suspicion for gpu in gpus}
+    answers = _first_kernels(bench, {gpu.name: _placement(bench, gpu, gpus) for gpu in gpus})
+    if len(gpus) > 1 and any(isinstance(answer, Failure) for answer in answers.values()):
+        # One sick GPU can keep the runtime from starting for all that see it. Alone, each answers for itself.
+        bench.machine.loads.close()
+        answers = _first_kernels(bench, {gpu.name: _placement(bench, gpu, [gpu]) for gpu in gpus})
+        bench.machine.loads.close()
+    refusals = {}
+    for name, outcome in outcomes_of(bench, "first kernel", answers).items():
+        if isinstance(outcome, Finding):
+            refusals[name] = suspicion if suspicion.is_bad and outcome.cause != "hardware" else outcome
+    return refusals
+
+
 @once
 def gpu_workers(bench: Bench) -> GpuWorkers:
     """The GPUs on which torch has run a kernel, and for each of the others, why not."""
@@ -110,23 +140,8 @@ def gpu_workers(bench: Bench) -> GpuWorkers:
             return GpuWorkers({}, {"node": build})
         return GpuWorkers({"node": host_placement(bench)})
     excluded = {gpu.name: found for gpu in bench.gpus if (found := unfit(gpu))}
-    gpus = [gpu for gpu in bench.gpus if gpu.name not in excluded]
-    if not gpus:
-        return GpuWorkers({}, excluded)
-    if isinstance(build := result_or_finding(torch_build, bench), Finding):
-        return GpuWorkers({}, excluded | {gpu.name: build for gpu in gpus})
-    suspicion = bench.vendor.torch_fits(bench.node, bench.sku, bench.present_gpus, build, proven=False)
-    if bench.vendor.runtime.lower() not in build:
-        return GpuWorkers({}, excluded | {gpu.name: suspicion for gpu in gpus})
-    answers = _first_kernels(bench, {gpu.name: _placement(bench, gpu, gpus) for gpu in gpus})
-    if len(gpus) > 1 and any(isinstance(answer, Failure) for answer in answers.values()):
-        # One sick GPU can keep the runtime from starting for all that see it. Alone, each answers for itself.
-        bench.machine.loads.close()
-        answers = _first_kernels(bench, {gpu.name: _placement(bench, gpu, [gpu]) for gpu in gpus})
-        bench.machine.loads.close()
-    for name, outcome in outcomes_of(bench, "first kernel", answers).items():
-        if isinstance(outcome, Finding):
-            excluded[name] = suspicion if suspicion.is_bad and outcome.cause != "hardware" else outcome
+    if gpus := [gpu for gpu in bench.gpus if gpu.name not in excluded]:
+        excluded |= _refusals(bench, gpus)
     fit = [gpu for gpu in gpus if gpu.name not in excluded]
     return GpuWorkers({gpu.name: _placement(bench, gpu, fit) for gpu in fit}, excluded)
 

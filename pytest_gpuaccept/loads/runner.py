@@ -94,7 +94,7 @@ class ProcessRunner:
         self._environ = for_measuring(environ, vendor)
         self._logs, self._vendor = logs, vendor
         self._workers: dict[Placement, Worker] = {}
-        self._begun: dict[Placement, Worker] = {}
+        self._begun: dict[Placement, tuple[str, Worker]] = {}  # With the load that it is at.
 
     def _worker(self, placement: Placement) -> Worker:
         if placement not in self._workers or not self._workers[placement].alive:
@@ -120,15 +120,17 @@ class ProcessRunner:
         return uuid.uuid5(uuid.NAMESPACE_OID, " ".join(self._worker(each).id for each in placements)).hex
 
     def begin(self, job: Job) -> None:
+        if job.placement in self._begun:  # Nobody has collected that job, and its answer must not pass for this one's.
+            self.close([job.placement])
         worker = self._worker(job.placement)
         worker.send(Call(job.load if "." in job.load else f"{__package__}.{job.load}", job.arguments))
-        self._begun[job.placement] = worker
+        self._begun[job.placement] = job.load, worker
 
     def run(self, jobs: Sequence[Job], tick: Tick) -> list[Answer]:
         for job in jobs:
-            if job.placement not in self._begun:
+            if job.placement not in self._begun or self._begun[job.placement][0] != job.load:
                 self.begin(job)
-        workers = [self._begun.pop(job.placement) for job in jobs]
+        workers = [self._begun.pop(job.placement)[1] for job in jobs]
         batch = _Batch(jobs, workers, [time.monotonic() + job.deadline_s for job in jobs])
         told: list[Job] = []
         next_tick = 0.0

@@ -33,6 +33,15 @@ def _marked_cause(item: pytest.Item) -> Cause | None:
     return named if named in typing.get_args(Cause) and not is_shipped(item.path) else None
 
 
+def _of_exception(item: pytest.Item, phase: str, raised: BaseException, said: str) -> Finding:
+    timed_out = isinstance(raised, pytest.fail.Exception) and said.startswith("Timeout")  # By pytest-timeout.
+    asserted = phase == "call" and isinstance(raised, AssertionError | pytest.fail.Exception)
+    if asserted and not timed_out and not is_shipped(item.path):
+        return failed("hardware" if component_of(item) else "setup", said or "An assertion failed.")
+    message = f"The check itself broke in its {phase}: {type(raised).__name__}: {said}"
+    return error("setup", message, "Read the traceback in the evidence.")
+
+
 class Checks:
     def __init__(
         self, config: pytest.Config, bench: Bench, collection: Collection, shared: SharedState, run_options: RunOptions
@@ -106,36 +115,34 @@ class Checks:
             raise ValueError(f"the marker cause takes one of {', '.join(typing.get_args(Cause))}, not {marker.args}")
         return (yield)
 
+    def _of_skip(self, item: pytest.Item, report: pytest.TestReport, said: str) -> Finding:
+        if is_shipped(item.path):
+            message = f"Something other than the plan skipped this check: {said}"
+            return error("setup", message, "Remove that marker or plugin.", Fault("skipped"))
+        if hasattr(report, "wasxfail"):
+            message, fault = f"It is expected to fail (xfail). {said}", Fault(XFAIL, detail=self.collection.ids[item])
+            return warning("setup", message, "Fix it, and remove the marker.", fault)
+        if self.strict:
+            return error("setup", f"Skipped, but a strict run requires every check: {said}")
+        return skipped(said)
+
     def _ending(self, item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> Finding | None:
         """What the way in which a phase ended adds."""
         raised = call.excinfo.value if call.excinfo else None
         if isinstance(raised, Stop):
             return raised.finding
-        if raised is None and report.passed:
+        if report.passed:
             return None
         said = brief(redact(str(getattr(raised, "msg", raised) or "")), 1000)
-        if report.skipped and is_shipped(item.path):
-            message = f"Something other than the plan skipped this check: {said}"
-            return error("setup", message, "Remove that marker or plugin.", Fault("skipped"))
-        if report.skipped and hasattr(report, "wasxfail"):
-            message, fault = f"It is expected to fail (xfail). {said}", Fault(XFAIL, detail=self.collection.ids[item])
-            return warning("setup", message, "Fix it, and remove the marker.", fault)
-        if report.skipped and self.strict:
-            return error("setup", f"Skipped, but a strict run requires every check: {said}")
         if report.skipped:
-            return skipped(said)
+            return self._of_skip(item, report, said)
         if not report.failed:
             return None
         builder = item.stash[CHECK_BUILDER]
         builder.evidence.append(self.bench.folder.keep(f"{builder.id}.traceback.txt", report.longreprtext))
         if raised is None:  # As when a strict xfail passes.
             return error("setup", f"pytest failed it: {brief(report.longreprtext)}", "Fix the check, or its markers.")
-        timed_out = isinstance(raised, pytest.fail.Exception) and said.startswith("Timeout")  # By pytest-timeout.
-        asserted = call.when == "call" and isinstance(raised, AssertionError | pytest.fail.Exception)
-        if asserted and not timed_out and not is_shipped(item.path):
-            return failed("hardware" if component_of(item) else "setup", said or "An assertion failed.")
-        message = f"The check itself broke in its {call.when}: {type(raised).__name__}: {said}"
-        return error("setup", message, "Read the traceback in the evidence.")
+        return _of_exception(item, call.when, raised, said)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -17,6 +17,7 @@ import pytest
 
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.machine import Machine, pause, still_starting, this_machine
+from pytest_gpuaccept.bench.workers import start_torch
 from pytest_gpuaccept.core import children
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
@@ -151,13 +152,21 @@ def _add(config: pytest.Config, **plugins: object) -> None:
         config.pluginmanager.register(plugin, f"gpuaccept-{name}")
 
 
-def _will_load(config: pytest.Config, plan: Plan) -> bool:
+def _runs_whole_plan(config: pytest.Config) -> bool:
     """False also where only the collection can tell."""
-    if asks_for_a_listing(config) or config.option.keyword or config.option.markexpr:
+    options = config.option
+    return not (asks_for_a_listing(config) or options.keyword or options.markexpr or ids_among(options.file_or_dir))
+
+
+def _will_load(config: pytest.Config, plan: Plan) -> bool:
+    return _runs_whole_plan(config) and any(map(plan.includes, shipped_loads()))
+
+
+def _will_ask_torch(config: pytest.Config, plan: Plan) -> bool:
+    """In this process. Under xdist a worker does, and a retest has its own order."""
+    if config.getoption("dist", "no") != "no" or config.option.gpuaccept_retest:
         return False
-    if ids_among(config.option.file_or_dir):
-        return False
-    return any(map(plan.includes, shipped_loads()))
+    return _runs_whole_plan(config) and plan.includes("software.torch")
 
 
 def _register(
@@ -196,6 +205,8 @@ def _start_controller(config: pytest.Config) -> None:
         if has_turn is False and (has_turn := wait_for(lock, controller.progress.say)):
             node, sku = _discover(config, machine, named, plan, controller.progress.say)  # Its GPUs were busy before.
             bench = _bench(config, machine, node, _or_none(sku), plan, folder, shared)
+        if isinstance(sku, Sku) and _will_ask_torch(config, plan):
+            start_torch(bench)
         controller.begin(bench, recognised=not isinstance(named, Sku), no_sku=sku if isinstance(sku, NoSku) else None)
         workers = _XdistWorkers(pickle.dumps((node, sku, plan, folder, shared, controller.run_options, has_turn)))
     _add(config, controller=controller, recorder=controller.recorder, outputs=controller.outputs, xdist=workers)
