@@ -1,5 +1,7 @@
 """Whether a later run has measured a failed check again, at least as hard. Pure."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.check_id import CheckId
@@ -55,13 +57,8 @@ def _shorter_burn_in(then: Terms, now: Terms) -> str | None:
     return f"it takes a burn-in of {exact_time(then.effort.burn_in_s)}" if is_shorter else None
 
 
-def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
-    """A counter that grew, or a GPU that ran hot, would look well without the loads. So all of them count for it."""
-    names = {check.name}
-    if check.name in (*LOOKING_BACK, OUTLIER, LOST, SWAP):
-        names = set(then.loads)
-        if unseen := sorted(names - set(now.loads)):
-            return f"it has to see the loads of {some(unseen, 3)}"
+def _lighter_loads(check: Check, names: Collection[str], then: Terms, now: Terms) -> str | None:
+    """`names` are those of the checks whose loads count for it."""
     suites = {CheckId(name).suite for name in names if name in shipped_loads() or name.startswith("fabric.")}
     if "dcgm" in suites and now.effort.dcgm_level < then.effort.dcgm_level:
         return f"it takes DCGM at level {then.effort.dcgm_level}"
@@ -71,6 +68,18 @@ def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
         return f"it takes a soak of {exact_time(then.effort.soak_s)}"
     if suites.difference(_UNSAMPLED) and now.effort.min_time_s < then.effort.min_time_s:
         return f"it takes a min_time of {then.effort.min_time_s:g} s"
+    return None
+
+
+def _less_effort(check: Check, then: Terms, now: Terms) -> str | None:
+    """A counter that grew, or a GPU that ran hot, would look well without the loads. So all of them count for it."""
+    names = {check.name}
+    if check.name in (*LOOKING_BACK, OUTLIER, LOST, SWAP):
+        names = set(then.loads)
+        if unseen := sorted(names - set(now.loads)):
+            return f"it has to see the loads of {some(unseen, 3)}"
+    if lighter := _lighter_loads(check, names, then, now):
+        return lighter
     is_milder = then.effort.siblings == "robust" and now.effort.siblings == "cnp"
     if is_milder and (check.performance or check.name == OUTLIER):
         return "it takes the robust rule for siblings"
@@ -82,12 +91,10 @@ def _milder_judgement(check: Check, again: Check, then: Terms, now: Terms) -> st
     is_milder = is_milder or not set(then.effort.fail_on_warnings) <= set(now.effort.fail_on_warnings)
     if is_milder and (again.waiver.instead_of if again.waiver else again.outcome) == "warning":
         return "it still warns, which failed that run"
+    if again.is_bad or again.of_fleet or then.sku_sha256 != now.sku_sha256:
+        return None
     before, since = ({entry.metric for entry in each.measurements if entry.judged} for each in (check, again))
-    if (
-        not (again.is_bad or again.of_fleet)
-        and then.sku_sha256 == now.sku_sha256
-        and (unjudged := sorted(before - since))
-    ):
+    if unjudged := sorted(before - since):
         return f"{some(unjudged, 3)} was not judged again"
     return None
 

@@ -67,16 +67,29 @@ def _logs(check: Check, fleet: Path) -> dict[str, Path]:
     return {f"fleet-{name.replace('/', '-')}"[:150]: fleet / name for name in plain_files(fleet, check.evidence)}
 
 
+def _amended(stored: Record, file: Path, amendment: Amendment, fleet: Path) -> Record:
+    own = replace(stored, checks=[check for check in Run(file, stored).checks if not check.of_fleet])
+    own = waived_record(own, amendment.waivers, amendment.day)
+    entered = [
+        replace(check, of_fleet=True, evidence=[f"{EVIDENCE}/{name}" for name in _logs(check, fleet)])
+        for check in amendment.checks
+    ]
+    return replace(own, checks=[*entered, *own.checks], owed=amendment.owed)
+
+
+def _keep_own_files(folder: RunFolder) -> None:
+    for name in (RESULT, *SEAL_FILES):
+        if is_plain(folder.path / name):
+            write_whole(folder.evidence / OWN_COPY.format(name), read_plain(folder.path / name))
+
+
 def _amend(file: Path, amendment: Amendment, fleet: Path, key: Path | None) -> bool:
     """Returns whether that changed the record. Raises OSError.
 
     What the node itself wrote and sealed is kept in the evidence.
     """
-    folder, stored, checks = RunFolder(file.parent), read_record(file), amendment.checks
-    own = replace(stored, checks=[check for check in Run(file, stored).checks if not check.of_fleet])
-    own = waived_record(own, amendment.waivers, amendment.day)
-    entered = [replace(c, of_fleet=True, evidence=[f"{EVIDENCE}/{name}" for name in _logs(c, fleet)]) for c in checks]
-    record = replace(own, checks=[*entered, *own.checks], owed=amendment.owed)
+    folder, stored = RunFolder(file.parent), read_record(file)
+    record = _amended(stored, file, amendment, fleet)
     if _shown(record) == _shown(stored):
         return False
     if sealed_digests(folder.path) is not None and inspect(folder.path).problems:
@@ -86,10 +99,9 @@ def _amend(file: Path, amendment: Amendment, fleet: Path, key: Path | None) -> b
     if not all(os.access(each, os.W_OK) for each in (folder.path, folder.evidence) if each.exists()):
         raise _ReadOnly
     folder.evidence.mkdir(exist_ok=True)
-    for name in () if stored.replaces else (RESULT, *SEAL_FILES):
-        if is_plain(folder.path / name):
-            write_whole(folder.evidence / OWN_COPY.format(name), read_plain(folder.path / name))
-    for check in checks:
+    if not stored.replaces:
+        _keep_own_files(folder)
+    for check in amendment.checks:
         for name, log in _logs(check, fleet).items():
             write_whole(folder.evidence / name, read_plain(log))
     record.replaces, record.signer = [*stored.replaces, sha256_of(file)], signer_of(key)
@@ -115,7 +127,8 @@ def amend(amendments: Mapping[Path, Amendment], fleet: Path, key: Path | None) -
         try:
             if _amend(file, amendment, fleet, key):
                 changed = True
-                signed += [home.name] if has_own_signature else []
+                if has_own_signature:
+                    signed.append(home.name)
         except _ReadOnly:
             read_only.append(home.name)
     notes = []

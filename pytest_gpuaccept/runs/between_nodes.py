@@ -14,7 +14,7 @@ from pytest_gpuaccept.record.fleet import JOURNAL, Task, ends_of
 from pytest_gpuaccept.record.folder import RESULT
 from pytest_gpuaccept.record.identity import NodeIdentity
 from pytest_gpuaccept.record.model import LINK, Check, Record, SkuIdentity
-from pytest_gpuaccept.runs.journal import GIVEN, NODES, RAIL_ROUTE, WHOLE_RAIL, Journal, trusted_journal
+from pytest_gpuaccept.runs.journal import GIVEN, NODES, RAIL_ROUTE, WHOLE_RAIL, Journal, Settings, trusted_journal
 from pytest_gpuaccept.runs.reading import Found
 from pytest_gpuaccept.runs.run import Run, is_failure, measured_ids
 from pytest_gpuaccept.spec.hosts import fold
@@ -71,14 +71,18 @@ def _command(folder: Path, journal: Journal, *, is_moved_aside: bool) -> str:
         return shlex.join(["gpuaccept", "fleet", "retest", str(folder), "--whole"])
     settings, words = journal.settings, ["gpuaccept", "fleet", "run", f"--out={folder.parent}"]
     valued = [("hosts", fold(settings.hosts)), *((name, getattr(settings, name) or "") for name in _REPEATED)]
-    valued += [("timeout", f"{settings.timeout_s:g}s")] if settings.timeout_s else []
-    valued += [("pod-template", "YOUR_FILE")] if settings.pod_template else []
+    if settings.timeout_s:
+        valued.append(("timeout", f"{settings.timeout_s:g}s"))
+    if settings.pod_template:
+        valued.append(("pod-template", "YOUR_FILE"))
     lists = {"checks": settings.checks, "setup": settings.setup, "site-arg": settings.site_arguments}
     valued += [(name, each) for name, values in lists.items() for each in values]
     words += [f"--{name}={folder / each if each.startswith(f'{GIVEN}/') else each}" for name, each in valued if each]
-    words += [burn_in_option(settings.burn_in_s, "--burn-in")] if settings.burn_in_s else []
+    if settings.burn_in_s:
+        words.append(burn_in_option(settings.burn_in_s, "--burn-in"))
     words += [f"--{name}" for name in ("strict", "hpl") if getattr(settings, name)]
-    words += ["--", *settings.pytest_arguments] if settings.pytest_arguments else []
+    if settings.pytest_arguments:
+        words += ["--", *settings.pytest_arguments]
     return shlex.join(word.replace(HIDDEN, "YOURS") for word in words)
 
 
@@ -106,6 +110,25 @@ def ever_failed(journals: Collection[Journal]) -> Iterator[tuple[Check, list[str
         for host in journal.settings.hosts:
             own = (*journal.earlier_findings.get(host, ()), *journal.findings.get(host, {}).values())
             yield from ((check, [host]) for check in own if is_failure(check))
+
+
+def _take_over_effort(record: Record, settings: Settings) -> None:
+    """What the fleet's options set, and the node's record does not show."""
+    if not record.effort:
+        return
+    if settings.siblings:
+        record.effort = replace(record.effort, siblings=settings.siblings)
+    if settings.burn_in_s and not record.plan_sha256:  # Its files are lost.
+        record.effort = replace(record.effort, burn_in_s=settings.burn_in_s)
+
+
+def _enter_earlier_failures(failures: Sequence[Check], own: Sequence[Run]) -> None:
+    """Into the last attempt that saw the node before the latest. If there is none, the latest owes them."""
+    *before, last = own
+    if tested := [run for run in before if run.record.sku.sha256]:
+        tested[-1].with_others += failures
+    else:
+        last.record.owed = [*last.record.owed, *map(last.failure, failures)]
 
 
 @dataclass
@@ -144,25 +167,15 @@ class Account:
         known, last = {*now, *(check.id for check in before)}, own[-1]
         for run in own:
             run.fleet_command, run.with_others = command, [c for c in run.with_others if c.id not in known]
-            if run.record.effort and journal.settings.siblings:
-                run.record.effort = replace(run.record.effort, siblings=journal.settings.siblings)
-            if run.record.effort and journal.settings.burn_in_s and not run.record.plan_sha256:  # Its files are lost.
-                run.record.effort = replace(run.record.effort, burn_in_s=journal.settings.burn_in_s)
+            _take_over_effort(run.record, journal.settings)
         last.with_others += (replace(check, of_fleet=True) for check in now.values())
         if task := journal.tasks.get(f"node-{host}"):
             last.record.repaired = last.record.repaired or task.repaired
-        before = [replace(check, of_fleet=True) for check in before if is_failure(check)]
-        if tested := [run for run in own[:-1] if run.record.sku.sha256]:
-            tested[-1].with_others += before
-        else:
-            last.record.owed = [*last.record.owed, *map(last.failure, before)]
+        failed = [replace(check, of_fleet=True) for check in before if is_failure(check)]
+        _enter_earlier_failures(failed, own)
         earlier = self.by_host[host][: self.by_host[host].index(last)]
-        failures = [
-            (check, [host])
-            for check in (*before, *(c for run in earlier for c in run.with_others))
-            if is_failure(check)
-        ]
-        last.with_others += _passes(journal, failures, now)
+        failed += (check for run in earlier for check in run.with_others if is_failure(check))
+        last.with_others += _passes(journal, [(check, [host]) for check in failed], now)
 
     def _of_the_whole(self, folder: Path) -> Run:
         """Under the terms of its nodes."""
@@ -193,7 +206,8 @@ class Account:
             for check in checks:
                 hosts = hosts_of(check, self.journals[folders[n]]) if is_failure(check) else []
                 if len(left := [host for host in hosts if host in present]) >= min(2, len(hosts)):
-                    failures.extend([(check, left)] if is_failure(check) else [])
+                    if is_failure(check):
+                        failures.append((check, left))
                     note = next((repair.note for repair in repairs if repair.bears_on(hosts)), None)
                     yield replace(check, repaired=check.repaired or note)
 

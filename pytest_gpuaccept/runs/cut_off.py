@@ -23,13 +23,20 @@ def _told(run: Run, has_rebooted: bool | None) -> str:
     assert burn_in
     progress = burn_in.progress
     how = "it was interrupted" if burn_in.state == "interrupted" else "its run never ended"
-    since = {True: "The node has rebooted since.", False: "The node has not rebooted since."}
-    last = [f"{progress.temperature_c:.0f} C on the hottest GPU"] if progress.temperature_c else []
-    last += [f"{progress.power_w:.0f} W on all GPUs together"] if progress.power_w else []
+    since = {
+        True: "The node has rebooted since.",
+        False: "The node has not rebooted since.",
+        None: "Whether the node has rebooted since is not known.",
+    }
+    last = []
+    if progress.temperature_c:
+        last.append(f"{progress.temperature_c:.0f} C on the hottest GPU")
+    if progress.power_w:
+        last.append(f"{progress.power_w:.0f} W on all GPUs together")
     sentences = (
         f"A burn-in that began at {spoken_time(burn_in.started)} was cut off after {duration(progress.done_s)} "
         f"of {duration(burn_in.planned_s)}: {how}.",
-        "Whether the node has rebooted since is not known." if has_rebooted is None else since[has_rebooted],
+        since[has_rebooted],
         f"The last readings were {' and '.join(last)}." if last else "",
     )
     return " ".join(filter(None, sentences))

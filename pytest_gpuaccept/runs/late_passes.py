@@ -16,23 +16,33 @@ WATCH_IT = (
 _WITH_OTHER_GPUS = (*CHECKS_WITH_OTHER_GPUS, "health.fabric", "health.gpu_counters")
 
 
-def is_explained(before: Check, then: Record, now: Record, again: Check | None) -> bool:
-    """By what has changed between the two records. A part that was gone and is back is no such change."""
-    kinds = {each.kind for each in changes(then.node, now.node) if each.component == "node" or each.before != "none"}
-    if "software" in kinds or (is_another_plan(then, now) and before.cause != "hardware"):
+def _depends_on_a_swap(before: Check, then: Record, now: Record) -> bool:
+    """Given that some part was swapped. Only a check of one GPU alone, which has stayed, does not."""
+    if before.name in (*_WITH_OTHER_GPUS, then.node.vendor.links_check):
         return True
     old, new = ({(gpu.name, gpu.uuid, gpu.serial, gpu.pci_address) for gpu in each.node.gpus} for each in (then, now))
     stayed = {name for name, uuid, *_ in old & new if uuid}
-    if "serial" in kinds and (
-        before.component not in stayed or before.name in (*_WITH_OTHER_GPUS, then.node.vendor.links_check)
-    ):
+    return before.component not in stayed
+
+
+def _misses_the_new_limits(before: Check, again: Check) -> bool:
+    values = {entry.metric: entry.value for entry in before.measurements if entry.value is not None}
+    limits = (entry for entry in again.measurements if entry.metric in values)
+    return any(judge(replace(entry, value=values[entry.metric])).is_bad for entry in limits)
+
+
+def is_explained(before: Check, then: Record, now: Record, again: Check | None) -> bool:
+    """By what has changed between the two records. A part that was gone and is back is no such change."""
+    kinds = {each.kind for each in changes(then.node, now.node) if each.component == "node" or each.before != "none"}
+    if "software" in kinds:
+        return True
+    if is_another_plan(then, now) and before.cause != "hardware":
+        return True
+    if "serial" in kinds and _depends_on_a_swap(before, then, now):
         return True
     if before.flaky or then.sku.sha256 == now.sku.sha256:
         return False
-    # Another SKU explains the pass, unless the earlier values miss its limits too.
-    values = {entry.metric: entry.value for entry in before.measurements if entry.value is not None}
-    entries = again.measurements if again else []
-    return not any(judge(replace(each, value=values[each.metric])).is_bad for each in entries if each.metric in values)
+    return again is None or not _misses_the_new_limits(before, again)
 
 
 def marked_repaired(before: Check, now: Check, note: str) -> Check:

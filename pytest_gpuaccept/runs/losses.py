@@ -10,7 +10,7 @@ from pathlib import Path
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import printable
-from pytest_gpuaccept.record.fleet import FLEET, JOURNAL, read_fleet
+from pytest_gpuaccept.record.fleet import FLEET, JOURNAL, Attempt, FleetNode, read_fleet
 from pytest_gpuaccept.record.folder import EVIDENCE, JUNIT, PLAN_FILE, REPORT, RESULT, SKU_FILE, SUMS
 from pytest_gpuaccept.record.identity import NodeIdentity
 from pytest_gpuaccept.record.model import Check, Record, SkuIdentity, utc
@@ -42,6 +42,15 @@ def _sku(name: str | None, sha256: str | None) -> SkuIdentity:
     return SkuIdentity(name or "none", sha256 or "", named=name not in (None, UNLISTED))
 
 
+def _cases_in(junit: bytes) -> tuple[frozenset[str], list[Check]]:
+    """The ids of the checks that ran, and the checks that failed, waived or not."""
+    cases = {printable(html.unescape(name.decode(errors="replace"))): ending for name, ending in _CASE.findall(junit)}
+    measured = frozenset(name for name, ending in cases.items() if ending != b"<skipped ")
+    failed = (name for name, ending in cases.items() if ending in (b"<failure ", b"<system-out>WAIVED"))
+    checks = [Check(each, CheckId.parse(each).subject.partition("-")[0], "failed", no_result=True) for each in failed]
+    return measured, checks
+
+
 def remains_of(file: Path, why: str) -> Run:
     """The host, the time, the terms and the failures of a run whose record is damaged or gone."""
     record, junit, facts = (_content(file.parent, name) for name in (RESULT, JUNIT, _FACTS))
@@ -51,18 +60,14 @@ def remains_of(file: Path, why: str) -> Run:
 
     host = _first(record, '"hostname": ?%s') or in_junit("hostname") or _first(facts, '"hostname": ?%s')
     dated = next(each for each in (file, *file.parents) if os.path.lexists(each))
-    cases = {printable(html.unescape(name.decode(errors="replace"))): ending for name, ending in _CASE.findall(junit)}
-    measured = frozenset(name for name, ending in cases.items() if ending != b"<skipped ")
-    failed = (name for name, ending in cases.items() if ending in (b"<failure ", b"<system-out>WAIVED"))
+    measured, failed = _cases_in(junit)
     remains = Record(
         node=NodeIdentity(host or printable(re.sub(r"^\d{8}T\d{6}Z-", "", place_of(file.absolute()).parent.name))),
         started=_first(record, '"started": ?%s') or _first(junit, " timestamp=%s") or utc(dated.lstat().st_mtime),
         plan=_first(record, '"plan": ?%s') or in_junit("plan") or "none",
         sku=_sku(in_junit("sku"), in_junit("sku.sha256")),
         simulated=bool(re.search(rb'"simulated": ?true', record)) or in_junit("simulated") == "true",
-        checks=[
-            Check(each, CheckId.parse(each).subject.partition("-")[0], "failed", no_result=True) for each in failed
-        ],
+        checks=failed,
     )
     return Run(file, remains, measured, damage=printable(why.removeprefix(f"{file}: ")))
 
@@ -92,6 +97,24 @@ def held_a_fleet_run(folder: Path, names: Collection[str]) -> bool:
     return SUMS in names and not MOVED_ASIDE.fullmatch(folder.name) and JOURNAL in listed_digests(folder, JOURNAL)
 
 
+def _reported_attempts(folder: Path) -> dict[str, tuple[FleetNode, Attempt]]:
+    """By the names of their records."""
+    try:
+        nodes = read_fleet(folder / FLEET).nodes
+    except BadInput:
+        return {}
+    return {attempt.record: (node, attempt) for node in nodes for attempt in node.attempts}
+
+
+def _complete_by_the_report(remains: Record, node: FleetNode, attempt: Attempt) -> None:
+    """A report has the terms and the findings only of a node's latest attempt."""
+    remains.node.hostname, remains.simulated = node.hostname, node.simulated
+    remains.started, remains.verdict = attempt.started, attempt.verdict
+    if node.record == attempt.record:
+        remains.plan, remains.sku = node.plan or "none", _sku(node.sku, node.sku_sha256)
+        remains.checks = node.findings
+
+
 def lost_since_sealed(folder: Path, home: Path, present: Collection[str]) -> Iterator[tuple[str, Run]]:
     """The records that a report's seal lists from `home`, and whose digests are not `present`. Each with its digest.
 
@@ -101,22 +124,13 @@ def lost_since_sealed(folder: Path, home: Path, present: Collection[str]) -> Ite
     lost = {name: digest for name, digest in listed.items() if Path(name).name == RESULT and digest not in present}
     if not lost or FLEET not in listed:
         return
-    try:
-        nodes = read_fleet(folder / FLEET).nodes
-    except BadInput:
-        nodes = []
-    reported = {attempt.record: (node, attempt) for node in nodes for attempt in node.attempts}
+    reported = _reported_attempts(folder)
     old_runs = [Path(name).parent for name in listed if Path(name).name == JOURNAL]
     for name, digest in lost.items():
         remains = Record(node=NodeIdentity(printable(place_of(home.absolute() / name).parent.name)), verdict="rejected")
         remains.started = utc((folder / SUMS).lstat().st_mtime)
         if name in reported:
-            node, attempt = reported[name]
-            remains.node.hostname, remains.simulated = node.hostname, node.simulated
-            remains.started, remains.verdict = attempt.started, attempt.verdict
-            if node.record == name:
-                remains.plan, remains.sku = node.plan or "none", _sku(node.sku, node.sku_sha256)
-                remains.checks = node.findings
+            _complete_by_the_report(remains, *reported[name])
         why = printable(f"it is missing or was replaced since {folder / SUMS} listed it")
         is_history = any(Path(name).is_relative_to(run) and MOVED_ASIDE.fullmatch(run.name) for run in old_runs)
         yield digest, Run(home / name, remains, damage=why, is_history=is_history)

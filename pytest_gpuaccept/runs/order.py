@@ -77,6 +77,12 @@ def _sorted(runs: Sequence[Run], known: Iterable[tuple[Run, Run]]) -> Iterator[R
                 heapq.heappush(free, follower)
 
 
+def _worth_of_a_copy(run: Run) -> tuple[int, bool, list[tuple[bool, str, str]]]:
+    """Of a run's copies, the one counts that its fleet holds and has entered most in."""
+    times_amended, is_in_a_fleet = len(run.record.replaces), NODES in run.path.parts
+    return times_amended, is_in_a_fleet, as_moved_aside(run.path)
+
+
 def in_order(runs: Sequence[Run], *, by_place: bool = True) -> list[Run]:
     """Oldest first, and a copy only once. A pass that is dated in the future cannot be shown to be the later one.
 
@@ -84,10 +90,8 @@ def in_order(runs: Sequence[Run], *, by_place: bool = True) -> list[Run]:
     """
     if len(runs) < 2:
         return list(runs)
-    if by_place:  # Of a run's copies, the one that its fleet holds and has entered most in.
-        runs = sorted(
-            runs, key=lambda run: (len(run.record.replaces), NODES in run.path.parts, as_moved_aside(run.path))
-        )
+    if by_place:
+        runs = sorted(runs, key=_worth_of_a_copy)
     unique = {next(iter(run.record.replaces), run.sha256) or id(run): run for run in runs}
     by_clock = sorted(unique.values(), key=lambda run: (run.record.started, -VERDICTS.index(run.record.verdict)))
     if not by_clock[-1].record.exit_code and is_in_the_future(by_clock[-1].record.started):

@@ -14,7 +14,11 @@ def kind_of(record: Record) -> str:
     """Nodes are alike if this is. An unlisted SKU says nothing, so the hardware counts too."""
     node = record.node
     products = Counter(gpu.product for gpu in node.gpus if gpu.product)
-    gpus = f"{len(node.gpus)} x {products.most_common(1)[0][0]}" if products else node.cpu and "no GPU"
+    gpus = None
+    if products:
+        gpus = f"{len(node.gpus)} x {products.most_common(1)[0][0]}"
+    elif node.cpu:
+        gpus = "no GPU"
     return ", ".join(filter(None, (record.label, record.sku.name, gpus, node.cpu)))
 
 
@@ -78,7 +82,7 @@ def returned_serials(every_attempt: Iterable[Record], latest: Mapping[str, Recor
     now, found = _places(latest.values()), {}
     for record in every_attempt:
         at_fault = {check.component for check in record.findings if check.is_bad and check.cause == "hardware"}
-        for gpu in record.node.gpus if at_fault else ():
+        for gpu in record.node.gpus:
             if gpu.name in at_fault and (serial := serial_of(gpu)):
                 for host, name in now.get((record.label, serial), ()):
                     if host != record.node.hostname and latest[host].started >= record.started:

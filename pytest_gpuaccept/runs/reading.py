@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -139,6 +139,23 @@ def _may_hide_a_run(path: Path, top: Path) -> bool:
     return not os.path.isdir(path) or not path.resolve().is_relative_to(top.resolve())  # noqa: PTH112
 
 
+def _mark_lost_attempts(runs: Iterable[Run], present: Collection[str]) -> None:
+    """A pass counts as damaged if an attempt before it is gone, since that may have failed."""
+    for run in runs:
+        gone = [name for digest, name in run.follows.items() if name and digest not in present]
+        if gone and not run.record.exit_code:
+            run.damage = printable(f"its seal lists an earlier attempt that is missing or damaged, {gone[0]}")
+
+
+def _before_killed_retests(runs: Sequence[Run], cut_down: CutDown | None) -> list[Run]:
+    """A retest that was killed has a copy of the record before it, which may lie elsewhere."""
+    killed = (run for run in runs if run.record.unfinished and run.record.attempts and not run.damage)
+    copies = [(run.path.parent, f"{EVIDENCE}/{ATTEMPT_COPY.format(len(run.record.attempts))}") for run in killed]
+    read = (read_run(folder / name, cut_down) for folder, name in copies if is_within(folder, name))
+    present = {run.sha256 for run in runs}
+    return [run for run in read if not run.damage and run.sha256 not in present]
+
+
 @dataclass
 class Found:
     """What lies below a folder."""
@@ -166,6 +183,15 @@ class Found:
                 present.add(digest)
                 yield run
 
+    def _lost_from_their_places(self, whole: Iterable[Run], taken: set[Path]) -> Iterator[Run]:
+        """An attempt that was moved aside shows that a later one has taken its place."""
+        for run in whole:
+            place = self.top / place_of(run.path.relative_to(self.top))
+            if place not in taken and not self._is_history(run.path):
+                taken.add(place)
+                remains = replace(run.record, verdict="incomplete", checks=[], owed=[])
+                yield Run(place, remains, damage="it is missing, and only an attempt that it moved aside is left")
+
     def _lost(self, runs: list[Run]) -> list[Run]:
         """A record that is gone counts as a damaged one, so that its host stays, and no older run stands for it."""
         whole = {run.path: run for run in runs if not run.damage}
@@ -173,21 +199,11 @@ class Found:
         present.update(self.archived)
         known = {(run.host, run.record.started) for run in whole.values()}
         lost = [run for file in self.emptied if (run := losses.unless_a_copy(file, present, known))]
-        for run in whole.values():
-            gone = [name for digest, name in run.follows.items() if name and digest not in present]
-            if gone and not run.record.exit_code:
-                run.damage = printable(f"its seal lists an earlier attempt that is missing or damaged, {gone[0]}")
+        _mark_lost_attempts(whole.values(), present)
         damaged = {run.path for run in (*runs, *lost) if run.damage}
         present.update(listed_digests(file.parent, RESULT).get(RESULT, "") for file in damaged)  # Those are counted.
         lost += self._lost_since_sealed(whole, damaged, present)
-        places = {run.path for run in (*runs, *lost)}
-        for run in (run for run in whole.values() if not self._is_history(run.path)):
-            if (place := self.top / place_of(run.path.relative_to(self.top))) not in places:
-                places.add(place)
-                remains = replace(run.record, verdict="incomplete", checks=[], owed=[])
-                lost.append(
-                    Run(place, remains, damage="it is missing, and only an attempt that it moved aside is left")
-                )
+        lost += self._lost_from_their_places(whole.values(), {run.path for run in (*runs, *lost)})
         return lost
 
     def _is_history(self, file: Path) -> bool:
@@ -201,12 +217,7 @@ class Found:
             run.is_history = run.is_history or self._is_history(run.path)
             if run.damage and run.path not in in_place:
                 _complete_by_its_copies(run.record, run.path.parent)
-        # A retest that was killed has a copy of the record before it, which may lie elsewhere.
-        killed = (run for run in runs if run.record.unfinished and run.record.attempts and not run.damage)
-        copies = [(run.path.parent, f"{EVIDENCE}/{ATTEMPT_COPY.format(len(run.record.attempts))}") for run in killed]
-        read = (read_run(folder / name, cut_down) for folder, name in copies if is_within(folder, name))
-        present = {run.sha256 for run in runs}
-        return runs + [run for run in read if not run.damage and run.sha256 not in present]
+        return runs + _before_killed_retests(runs, cut_down)
 
     def by_host(self, cut_down: CutDown | None = None) -> dict[str, list[Run]]:
         """Oldest first, and real ones after others. The records are cut down: for a whole one, read its path."""
@@ -219,25 +230,29 @@ class Found:
         }
 
 
+def _enter_folder(found: Found, here: Path, names: set[str]) -> None:
+    found.links += (here / name for name in sorted(names) if _may_hide_a_run(here / name, found.top))
+    found.archives += (here / name for name in sorted(names) if name.endswith(_ARCHIVES))
+    if losses.held_a_fleet_run(here, names):
+        if here != found.top and MOVED_ASIDE.fullmatch(here.name):
+            found.moved_aside.append(here)
+        elif not any(map(here.is_relative_to, found.moved_aside)):
+            found.journals.append(here)
+    if RESULT in names:
+        found.records.append(here / RESULT)
+    elif losses.held_a_node_run(here, names):
+        found.emptied.append(here / RESULT)
+    elif SUMS in names:
+        found.seals.append(here)
+
+
 def search(folder: Path, *, only_its_own: bool = False, on_error: Callable[[OSError], None] = _refuse) -> Found:
     """With `only_its_own`, no further down than the runs that were moved aside."""
     if not folder.is_dir():
         raise BadInput(f"{folder} is not a folder.")
     found = Found(folder)
     for here, names in _walk(folder, only_its_own, on_error):
-        found.links += (here / name for name in sorted(names) if _may_hide_a_run(here / name, folder))
-        found.archives += (here / name for name in sorted(names) if name.endswith(_ARCHIVES))
-        if losses.held_a_fleet_run(here, names):
-            if here != folder and MOVED_ASIDE.fullmatch(here.name):
-                found.moved_aside.append(here)
-            elif not any(map(here.is_relative_to, found.moved_aside)):
-                found.journals.append(here)
-        if RESULT in names:
-            found.records.append(here / RESULT)
-        elif losses.held_a_node_run(here, names):
-            found.emptied.append(here / RESULT)
-        elif SUMS in names:
-            found.seals.append(here)
+        _enter_folder(found, here, names)
     found.journals.sort(key=lambda each: (each / JOURNAL).lstat().st_mtime if os.path.lexists(each / JOURNAL) else 0)
     lost = (run for each in found.seals for run in losses.lost_journals(each))
     found.moved_aside = sorted({*found.moved_aside, *lost}, key=as_moved_aside)

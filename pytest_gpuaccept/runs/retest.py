@@ -57,14 +57,19 @@ class Retest:
         }
         return {check_id for check_id, how in planned.items() if how.load and how.load not in repeated}
 
+    def _saw_more(self, before: Check, now: Check | None) -> bool:
+        """Whether an earlier look back, which saw all the loads, found more than this one, and still holds."""
+        if now is None or before.name not in LOOKING_BACK or before.consequence_of:
+            return False
+        return SEVERITY[before.outcome] > SEVERITY[now.outcome] and self._stands(before.id)
+
     def merged(self, checks: list[Check], carried: Collection[str]) -> list[Check]:
         """This run's checks with the carried ones. What the carried loads were seen to do is kept with them."""
         merged = {check.id: check for check in checks}
-        for check_id, before in self.earlier.items() if carried else ():
-            now = merged.get(check_id)
-            warned = now and before.name in LOOKING_BACK and SEVERITY[before.outcome] > SEVERITY[now.outcome]
-            if check_id in carried or (warned and self._stands(check_id) and not before.consequence_of):
-                merged[check_id] = before
+        if carried:
+            for check_id, before in self.earlier.items():
+                if check_id in carried or self._saw_more(before, merged.get(check_id)):
+                    merged[check_id] = before
         order = {check_id: n for n, check_id in enumerate(self.earlier)}
         return sorted(merged.values(), key=lambda check: order.get(check.id, len(order)))
 
@@ -118,15 +123,24 @@ def _forgotten_length(then: Terms, plan: Plan) -> str | None:
 def require_same_options(earlier: Run, now: Run, plan: Plan) -> None:
     """Or the retest would take its time, and settle nothing. `plan` is the retest's."""
     then, terms = earlier.terms, now.terms
-    missing = [f"--gpuaccept-plan with plan {then.plan}"] if then.plan != terms.plan else []
-    missing += filter(None, [_forgotten_length(then, plan) if then.plan == terms.plan else None])
-    missing += filter(None, [forgotten_sku(then, terms)])
+    missing = []
+    if then.plan != terms.plan:
+        missing.append(f"--gpuaccept-plan with plan {then.plan}")
+    elif length := _forgotten_length(then, plan):
+        missing.append(length)
+    if sku := forgotten_sku(then, terms):
+        missing.append(sku)
     if then.sku == terms.sku and then.sku in (UNLISTED, *GPU_MODELS.files) and 0 < (terms.gpus or 0) < (then.gpus or 0):
         missing.append(f"--gpuaccept-gpus {then.gpus}")
-    missing += ["--gpuaccept-strict"] if then.strict > terms.strict else []
+    if then.strict and not terms.strict:
+        missing.append("--gpuaccept-strict")
     if missing:
         options = " and ".join(missing)
         raise BadInput(f"a retest must use the same SKU, plan and settings as the earlier run. Add {options}.")
+
+
+def _is_another_dcgm_level(earlier: Record, now: Record) -> bool:
+    return bool(earlier.effort and now.effort and earlier.effort.dcgm_level != now.effort.dcgm_level)
 
 
 def plan_retest(earlier: Record, now: Record, evidence: str) -> Retest:
@@ -141,9 +155,7 @@ def plan_retest(earlier: Record, now: Record, evidence: str) -> Retest:
         "the earlier record is a rejudgement": earlier.rejudged,
         "only one of the runs is strict": earlier.strict != now.strict,
         "another release made the earlier record": earlier.version != now.version or not earlier.plan_sha256,
-        "the level of DCGM is not the same": earlier.effort
-        and now.effort
-        and earlier.effort.dcgm_level != now.effort.dcgm_level,
+        "the level of DCGM is not the same": _is_another_dcgm_level(earlier, now),
     }
     checks = {
         check.id: replace(check, carried_from=check.carried_from or earlier.started, evidence=[evidence])

@@ -45,8 +45,9 @@ class Slimmer:
     _id_sets: dict[frozenset[str], frozenset[str]] = field(default_factory=dict)
 
     def _slim_check(self, check: Check, known: dict[str, Check]) -> Check:
-        for entry in () if self.keep_samples else check.measurements:
-            entry.samples = []
+        if not self.keep_samples:
+            for entry in check.measurements:
+                entry.samples = []
         if check.outcome != "passed" or check.repaired:
             return check
         check.message, check.part, check.duration_s = "", "", 0.0

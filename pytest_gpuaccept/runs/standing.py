@@ -5,7 +5,7 @@ A failure stands until a later run has measured that check again at least as har
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -88,21 +88,31 @@ def _failures(runs: Sequence[Run]) -> Iterator[tuple[Failure, Sequence[Run]]]:
                 yield _debt(run, SWAP, gpu, f"{swap}. It has not been through plan {plan}."), with_the_new_one
 
 
+def _has_gone_wrong(check: Check) -> bool:
+    """In this run, or in one before it."""
+    return bool(is_failure(check) or check.flaky or check.repaired)
+
+
+def _last_gone_wrong(runs: Sequence[Run]) -> Iterable[tuple[Check, Run, Sequence[Run]]]:
+    """Each check as it last went wrong before the latest run, the run that tells of that, and the runs since."""
+    last: dict[str, tuple[Check, Run, Sequence[Run]]] = {}
+    for n, run in enumerate(runs):
+        last |= {each.check.id: (each.check, run, runs[n:]) for each in run.record.owed}
+        if run is not runs[-1]:
+            last |= {check.id: (check, run, runs[n + 1 :]) for check in run.checks if _has_gone_wrong(check)}
+    return last.values()
+
+
 def _late_passes(runs: Sequence[Run]) -> Iterator[tuple[str, Check, str | None]]:
     """The latest run's passes that had gone wrong: each id, what it found then, and the repair. Flaky without one."""
     latest = runs[-1]
-    last: dict[str, tuple[Check, int, Sequence[Run]]] = {}
-    for n, run in enumerate(runs):
-        last |= {each.check.id: (each.check, n, runs[n:]) for each in run.record.owed}
-        if run is not latest:
-            last |= {c.id: (c, n, runs[n + 1 :]) for c in run.checks if is_failure(c) or c.flaky or c.repaired}
-    for before, n, since in last.values():
-        now = latest.result(check_id := id_in(latest, before, runs[n].terms))
-        if not latest.has_measured(check_id) or (now and (is_failure(now) or now.flaky or now.repaired)):
+    for before, then, since in _last_gone_wrong(runs):
+        now = latest.result(check_id := id_in(latest, before, then.terms))
+        if not latest.has_measured(check_id) or (now and _has_gone_wrong(now)):
             continue
         if note := before.repaired or next(filter(None, (each.record.repaired for each in since)), None):
             yield check_id, before, note
-        elif not any(is_explained(before, runs[n].record, each.record, now) for each in since):
+        elif not any(is_explained(before, then.record, each.record, now) for each in since):
             yield check_id, before, None
 
 
@@ -137,26 +147,22 @@ def _not_measured_again(runs: Sequence[Run]) -> tuple[list[tuple[Failure, str]],
     return list(owed.values()), lifted
 
 
-def standing(runs: Sequence[Run], waivers: Sequence[Waiver] | None, day: date) -> Standing:
-    """`runs` are of one machine, oldest first. Without a file of waivers, those of the latest run are in force."""
-    latest = runs[-1]
-    if waivers is None:
-        waivers = granted((*latest.record.checks, *latest.with_others), latest.host)
-    found = Standing(unambiguous(waivers, latest.record.ids))
-    # An import judges the files that it was given, and certifies nothing.
-    owed, lifted = ([], []) if latest.record.imported else _not_measured_again(runs)
-    found.owed = [failure for failure, _ in owed]
-
-    checks, still_wrong = {check.id: check for check in latest.checks}, {each.check.id for each in found.owed}
+def _with_late_passes(runs: Sequence[Run], still_wrong: Collection[str]) -> tuple[list[Check], dict[str, Check]]:
+    """The latest run's checks, with the repaired ones marked. And by the id of each flaky one, its failure."""
+    checks, flaky = {check.id: check for check in runs[-1].checks}, {}
     for check_id, before, repair in _late_passes(runs):
         if check_id in still_wrong:
             continue
         if not repair:
-            found.flaky[check_id] = before
+            flaky[check_id] = before
         elif check_id in checks:
             checks[check_id] = marked_repaired(before, checks[check_id], repair)
+    return list(checks.values()), flaky
 
-    found.checks = [c if c.outcome == "passed" else waived(c, found.waivers, latest.host, day) for c in checks.values()]
+
+def _apply_waivers(found: Standing, owed: Sequence[tuple[Failure, str]], latest: Run, day: date) -> None:
+    """To the latest run's checks, and to the earlier failures. What no waiver covers of those is unsettled."""
+    found.checks = [c if c.outcome == "passed" else waived(c, found.waivers, latest.host, day) for c in found.checks]
     for check in found.checks:
         if check.waiver and check.cut_short:
             found.unsettled.append((latest.failure(check), "its waiver came too late, since the rest of it never ran"))
@@ -166,6 +172,20 @@ def standing(runs: Sequence[Run], waivers: Sequence[Waiver] | None, day: date) -
             found.checks.append(replace(check, carried_from=failure.started))
         else:
             found.unsettled.append((failure, why))
+
+
+def standing(runs: Sequence[Run], waivers: Sequence[Waiver] | None, day: date) -> Standing:
+    """`runs` are of one machine, oldest first. Without a file of waivers, those of the latest run are in force."""
+    latest = runs[-1]
+    if waivers is None:
+        waivers = granted((*latest.record.checks, *latest.with_others), latest.host)
+    found = Standing(unambiguous(waivers, latest.record.ids))
+    # An import judges the files that it was given, and certifies nothing.
+    owed, lifted = ([], []) if latest.record.imported else _not_measured_again(runs)
+    found.owed = [failure for failure, _ in owed]
+    still_wrong = {each.check.id for each in found.owed}
+    found.checks, found.flaky = _with_late_passes(runs, still_wrong)
+    _apply_waivers(found, owed, latest, day)
 
     if not (found.unsettled and found.unsettled[0][0].check.name == REBOOT):  # Or else `to_settle` says it.
         found.notes += cut_off.notes(runs)
