@@ -19,13 +19,13 @@ from pytest_gpuaccept.record.model import read_record
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES
 from pytest_gpuaccept.record.seal import inspect, seal
 from pytest_gpuaccept.runs.writing import Publisher
+from tests.helpers.accidents import damage
 from tests.helpers.cloned_runs import answering_with_clones, clone, simulated_run
 from tests.helpers.services import program
 
 NODE, OF_FABRIC = "aws-g5-xlarge", "fabric.allreduce[node]"
 SKU = f"extends: {NODE}\nname: ours\nlimits: {{pcie.h2d: {{min: 10}}, fabric.allreduce.busbw: {{min: 1.5}}}}"
 SIMULATED = "it is simulated, so it certifies no hardware"
-DECISIVE = ("result.json", "fleet.json", "fleet-run.json", "SHA256SUMS")
 
 
 def sealed_clone(original, folder, host, day, *, fails=False, brief=False):
@@ -99,32 +99,6 @@ def passes(cli, home, folder):
         assert done.code in (0, 1, 4, 10), done.output
         found += [] if done.code else [command]
     return found + [each.name for each in (folder, rejudged, elsewhere) if verifies(cli, each)]
-
-
-def damage(folder, outside, chance):
-    """One accident, mostly to a file that bears on the verdict. Returns what it was."""
-    files = sorted(Path(top, name) for top, _, names in os.walk(folder) for name in names)
-    files = [path for path in files if not path.is_symlink()]
-    path = chance.choice(chance.choice([files, *[[each for each in files if each.name in DECISIVE] or files] * 3]))
-    other = chance.choice([each for each in files if each.name == path.name and each != path] or files)
-    content = path.read_bytes()
-    how = chance.choice(["remove", "remove", "cut", "cut at a line", "swap", "overwrite", "link", "link its folder"])
-    if how == "cut":
-        path.write_bytes(content[: chance.randint(0, len(content))])
-    elif how == "cut at a line":
-        path.write_bytes(b"".join((lines := content.splitlines(True))[: chance.randint(0, len(lines))]))
-    elif how in ("swap", "overwrite"):
-        path.write_bytes(other.read_bytes())
-        if how == "swap":
-            other.write_bytes(content)
-    elif how == "link its folder" and path.parent != folder:
-        shutil.rmtree(path.parent)
-        path.parent.symlink_to(outside)
-    else:
-        path.unlink()
-        if how == "link":
-            path.symlink_to(chance.choice([other, outside / path.name]))
-    return how, str(path.relative_to(folder)), str(other.relative_to(folder))
 
 
 def test_the_commands_do_pass_an_accepted_folder(cli, home, copy):
