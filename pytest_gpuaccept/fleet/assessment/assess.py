@@ -1,7 +1,7 @@
 """From the records and journals below a folder to the verdict on a fleet."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.text import brief, natural_order, printable, sentence, some
+from pytest_gpuaccept.core.text import brief, natural_order, printable, some
 from pytest_gpuaccept.fleet.assessment import (
     compare,
     curves,
@@ -24,6 +24,7 @@ from pytest_gpuaccept.fleet.assessment import (
     verdict_line,
 )
 from pytest_gpuaccept.fleet.assessment.hosts import GO_ON, Comparison, Host, conclusions
+from pytest_gpuaccept.fleet.assessment.unused_limits import name_unused_limits
 from pytest_gpuaccept.fleet.assessment.without_sku import possible_skus
 from pytest_gpuaccept.fleet.transport.input_files import located
 from pytest_gpuaccept.judge import waivers
@@ -34,13 +35,13 @@ from pytest_gpuaccept.record.fleet import Attempt, Fleet, FleetNode, Task
 from pytest_gpuaccept.record.folder import REPORT
 from pytest_gpuaccept.record.model import Check, Record, utc
 from pytest_gpuaccept.record.upgrade import is_before
-from pytest_gpuaccept.record.verdict import VERDICTS, exit_code_of, unmeasured, why_partial
+from pytest_gpuaccept.record.verdict import VERDICTS, exit_code_of, why_partial
 from pytest_gpuaccept.runs import parts
 from pytest_gpuaccept.runs.amend import OF_REJECTED_FLEET, Amendment, of_rejected_fleet
 from pytest_gpuaccept.runs.between_nodes import WHOLE, Account, checks_of, journals_of
 from pytest_gpuaccept.runs.journal import OF_FABRIC, OF_SOAK, Journal
 from pytest_gpuaccept.runs.reading import search
-from pytest_gpuaccept.runs.run import FLAKY, Run, is_failure
+from pytest_gpuaccept.runs.run import FLAKY, Run
 from pytest_gpuaccept.runs.slim import Slimmer
 from pytest_gpuaccept.runs.standing import Standing, standing
 from pytest_gpuaccept.spec.hosts import fold
@@ -79,6 +80,18 @@ def _found_a_fault(journal: Journal) -> bool:
     return any(check.is_bad for check in (*checks_of(journal), *journal.earlier_findings.get("", ())))
 
 
+def _add_tests_with_others(node: FleetNode, host: Host, record: Record) -> None:
+    passed = {check.id for check in record.checks if check.outcome == "passed"}
+    if OF_FABRIC in passed:
+        node.passed["fabric"] = 1
+    if OF_SOAK in passed:
+        node.passed["soak"] = 1
+    if host.journal and bool(host.journal.settings.simulate) == record.simulated:
+        node.rails = host.journal.rails.get(host.name, [])
+        if soaked := host.journal.soaked.get(host.name):
+            node.soaked_s, node.soak_partners = round(soaked.load_s, 1), len(soaked.partners)
+
+
 @dataclass
 class _Assessor:
     out: Path
@@ -93,21 +106,32 @@ class _Assessor:
         self.attempts = {host: runs for host, runs in self.account.by_host.items() if not runs[-1].is_history}
         self.settings = [journal.settings for journal in self.journals.values()]
         self.strict = any(each.strict for each in self.settings)
-        stored = [located(folder, j.settings.waivers) for folder, j in self.journals.items() if j.settings.waivers]
-        self.waivers = self.options.waivers
-        if self.waivers is None and stored:
-            self.waivers = [waiver for file in stored for waiver in load_waivers(Path(file))]
+        self.waivers = self._waivers()
         self.today = waivers.today()
-        names = {*self.options.hosts, *(host for each in self.settings for host in each.hosts), *self.attempts}
-        self.hosts = {name: Host(name, self._runs_of(name), None, None) for name in natural_order(names)}
-        for folder, journal in self.journals.items():
-            for host in (self.hosts[name] for name in journal.settings.hosts):
-                if not host.is_in_place:  # The age of files does not survive a copy.
-                    host.folder, host.journal = folder, journal
+        self.hosts = self._hosts()
         self.whole = {name: host.runs[-1].record for name, host in self.hosts.items() if host.is_whole}
         self.of_imports: list[Check] = []
-        if self.options.checks or any(run.record.imported for runs in self.attempts.values() for run in runs):
+        if self.options.checks or any(run.record.imported for run in self._every_run()):
             self.of_imports = imported_jobs.checks_below(self.account.found, self.options.checks)
+
+    def _waivers(self) -> Sequence[Waiver] | None:
+        """A journal that names a file outside its folder is refused, even if the options give other waivers."""
+        files = [located(folder, j.settings.waivers) for folder, j in self.journals.items() if j.settings.waivers]
+        if self.options.waivers is None and files:
+            return [waiver for file in files for waiver in load_waivers(Path(file))]
+        return self.options.waivers
+
+    def _hosts(self) -> dict[str, Host]:
+        names = {*self.options.hosts, *(host for each in self.settings for host in each.hosts), *self.attempts}
+        hosts = {name: Host(name, self._runs_of(name), None, None) for name in natural_order(names)}
+        for folder, journal in self.journals.items():
+            for host in (hosts[name] for name in journal.settings.hosts):
+                if not host.is_in_place:  # The age of files does not survive a copy.
+                    host.folder, host.journal = folder, journal
+        return hosts
+
+    def _every_run(self) -> list[Run]:
+        return [run for runs in self.attempts.values() for run in runs]
 
     def _runs_of(self, host: str) -> list[Run]:
         return parts.of_one_machine(self.attempts[host]) if host in self.attempts else []
@@ -118,20 +142,20 @@ class _Assessor:
     def _of_run(self, folder: Path, check: Check) -> Check:
         return replace(_without_samples(check), evidence=[self._link(folder / each) for each in check.evidence])
 
-    def _compare(self, readings: compare.Readings) -> dict[str, dict[str, list[Finding]]]:
-        """What that shows, by host and check."""
+    def _compare(self, readings: compare.Readings) -> None:
         fleet = self.fleet
         rule = self.options.siblings or next((each.siblings for each in self.settings if each.siblings), "robust")
         fleet.siblings, fleet.distributions = rule, compare.distributions(readings, rule)
         fleet.outliers = [outlier for each in fleet.distributions for outlier in each.outliers]
         fleet.odd_ones_out = compare.odd_ones_out(self.whole)
-        every = (run.record for runs in self.attempts.values() for run in runs)
-        fleet.returned_serials = parts.returned_serials(every, self.whole)
+        fleet.returned_serials = parts.returned_serials((run.record for run in self._every_run()), self.whole)
         returned = {each.serial for each in fleet.returned_serials}
         duplicates = parts.duplicate_serials(self.whole.values())
         fleet.duplicate_serials = [each for each in duplicates if each.serial not in returned]
 
-        journals = {name: self.hosts[name].journal for name in self.whole}
+    def _differences(self, readings: compare.Readings) -> dict[str, dict[str, list[Finding]]]:
+        """What comparing the nodes has shown, by host and check."""
+        fleet, journals = self.fleet, {name: self.hosts[name].journal for name in self.whole}
         tested_together = {
             name: self.whole[name] for name, journal in journals.items() if journal and journal.tests_fabric
         }
@@ -149,7 +173,9 @@ class _Assessor:
         return found
 
     def _records(self) -> Iterator[tuple[str, Record]]:
-        found = self._compare(readings := compare.readings_of(self.whole))
+        readings = compare.readings_of(self.whole)
+        self._compare(readings)
+        found = self._differences(readings)
         comparison = Comparison(len(self.whole), readings, self.fleet.siblings, self.strict)
         for name, host in self.hosts.items():
             if not host.is_whole:
@@ -170,11 +196,11 @@ class _Assessor:
                 marked.append(host.name)
             elif not host.journal and not latest.record.imported and is_before(latest.record.version, 0, 2):
                 unmarked.append(host.name)
-        said = (
-            [f"{brief(fold(marked), 300)} took part in a fleet run that was rejected, and that run is not here."]
-            if marked
-            else []
-        )
+        said = []
+        if marked:
+            said.append(
+                f"{brief(fold(marked), 300)} took part in a fleet run that was rejected, and that run is not here."
+            )
         if unmarked:
             said.append(
                 f"The records of {brief(fold(unmarked), 300)} cannot show that the fabric passed: release 0.1 kept "
@@ -209,14 +235,7 @@ class _Assessor:
             swaps = (f"{swap}." for run in host.runs for swap in parts.swaps(run.record, record).values())
             node.notes = [*dict.fromkeys(swaps), *why_partial(record)]
             node.certificate = self._link(page) if (page := latest.path.with_name(REPORT)).exists() else None
-            if any(check.id == OF_FABRIC and check.outcome == "passed" for check in record.checks):
-                node.passed["fabric"] = 1
-            if any(check.id == OF_SOAK and check.outcome == "passed" for check in record.checks):
-                node.passed["soak"] = 1
-            if host.journal and bool(host.journal.settings.simulate) == record.simulated:
-                node.rails = host.journal.rails.get(host.name, [])
-                if soaked := host.journal.soaked.get(host.name):
-                    node.soaked_s, node.soak_partners = round(soaked.load_s, 1), len(soaked.partners)
+            _add_tests_with_others(node, host, record)
         return node
 
     def _checks_of_run(self, folder: Path, journal: Journal) -> Iterator[Check]:
@@ -224,7 +243,8 @@ class _Assessor:
             yield check_of("fleet.complete[fleet]", error("setup", "The run did not finish.", GO_ON))
         stands = standing(parts.of_one_machine(self.account.of_the_whole(folder)), self.waivers or (), self.today)
         self.fleet.notes += stands.notes
-        self.fleet.standing += stands.earlier_failures if journal.finished else []
+        if journal.finished:
+            self.fleet.standing += stands.earlier_failures
         yield from (self._of_run(folder, check) for check in stands.checks if check.repaired or not check.of_fleet)
         for task in (task for task in journal.tasks.values() if task.kind not in ("node", "pair", "rail", "preflight")):
             if task.state == "stopped" and journal.finished and not task.check:
@@ -237,63 +257,46 @@ class _Assessor:
         check = task.check and self._of_run(folder, task.check)
         return replace(task, check=check, folder=task.folder and self._link(folder / task.folder))
 
-    def _name_unused_limits(self) -> None:
-        fleet, records = self.fleet, self.whole.values()
-        measured = set()  # A job on the nodes of one SKU does not measure another SKU's limit.
-        for task in fleet.tasks:
-            skus = {self.whole[host].sku.name for host in task.hosts if host in self.whole}
-            entries = task.check.measurements if task.check else ()
-            measured |= {(sku, entry.metric) for sku in skus for entry in entries}
-        of_nodes = {(record.sku.name, each.metric): each for record in records for each in record.unused_limits}
-        of_fleet = {(record.sku.name, each.metric): each for record in records for each in record.limits_for_the_fleet}
-        of_fleet = {key: each for key, each in of_fleet.items() if key not in measured}
-        fleet.notes += map(sentence, unmeasured(dict.fromkeys((of_nodes | of_fleet).values())))
-        if of_fleet and (self.strict or any(record.strict for record in records)):
-            [said] = unmeasured(dict.fromkeys(of_fleet.values()))
-            found = error("setup", sentence(said), "Run the fleet so that it measures them, or remove those limits.")
-            fleet.checks.append(check_of("fleet.limits[fleet]", found))
-
     def _has_imported_jobs(self) -> bool:
         of_nodes = (check for record in self.whole.values() if record.imported for check in record.checks)
         return any(check.id.startswith("fabric.") for check in (*self.of_imports, *of_nodes))
 
-    def _whole_fleet(self, records: dict[str, Record]) -> None:
+    def _take_journals(self) -> None:
         fleet = self.fleet
         for folder, journal in self.journals.items():
             fleet.checks += self._checks_of_run(folder, journal)
             fleet.tasks += (self._task(folder, task) for task in journal.tasks.values())
             fleet.notes += journal.notes
             fleet.soaks += filter(None, [journal.soak])
-        fleet.checks += [*self.of_imports, *self.unread, *self._without_their_run()]
-        fleet.notes += self.options.notes
-        if not self.journals and len(fleet.nodes) > 1 and not self._has_imported_jobs():
-            fleet.notes.append("This folder holds no fleet run, so the report says nothing of the fabric.")
-        simulated = [node.hostname for node in fleet.nodes if node.simulated]
+
+    def _simulated_among_real(self) -> Iterator[Check]:
+        simulated = [node.hostname for node in self.fleet.nodes if node.simulated]
         if simulated and any(not record.simulated for record in self.whole.values()):
             said = f"Simulated records are among real ones: {brief(fold(simulated), 300)}."
-            fleet.checks.append(check_of("fleet.real[fleet]", error("setup", said, "Report on them separately.")))
-        self._name_unused_limits()
-        fleet.notes += noted.of_checks(records, fleet.checks)
-        fleet.notes += noted.of_hosts({name: stands.notes for name, stands in self.stands.items()})
-        gone = (runs[-1] for name, runs in self.account.by_host.items() if name not in self.hosts)
-        if failed := [run.host for run in gone if run.damage or any(map(is_failure, run.checks))]:
-            fleet.notes.append(
-                f"{brief(fold(failed), 300)} did not pass an earlier run in this folder, and took no part in this one."
-            )
-        repaired = [
-            c for checks in (*(each.checks for each in records.values()), fleet.checks) for c in checks if c.repaired
-        ]
-        every = (run for runs in self.attempts.values() for run in runs)
-        fleet.notes += noted.of_repairs(every, self.journals.values(), repaired)
+            yield check_of("fleet.real[fleet]", error("setup", said, "Report on them separately."))
+
+    def _waive(self, records: dict[str, Record]) -> None:
+        fleet = self.fleet
         fleet.checks = [waivers.waived(check, self.waivers or (), WHOLE, self.today) for check in fleet.checks]
         checks = {host: record.checks for host, record in records.items()} | {WHOLE: fleet.checks}
         fleet.notes += waivers.remarks(self.waivers or (), checks, self.today)
-        limits = {(record.sku.name, record.sku.sha256) for record in self.whole.values() if record.sku.sha256}
-        for name, count in Counter(name for name, _ in limits).items():
-            if count > 1:
-                fleet.notes.append(f"Nodes were held to {count} different versions of SKU {name}.")
-        if len(plans := Counter(node.plan_title for node in fleet.nodes if node.plan)) > 1:
-            fleet.notes.append(f"Nodes ran different plans: {', '.join(f'{p} ({n})' for p, n in plans.items())}.")
+
+    def _whole_fleet(self, records: dict[str, Record]) -> None:
+        fleet = self.fleet
+        self._take_journals()
+        fleet.checks += [*self.of_imports, *self.unread, *self._without_their_run(), *self._simulated_among_real()]
+        fleet.notes += self.options.notes
+        if not self.journals and len(fleet.nodes) > 1 and not self._has_imported_jobs():
+            fleet.notes.append("This folder holds no fleet run, so the report says nothing of the fabric.")
+        name_unused_limits(fleet, self.whole, strict=self.strict)
+        fleet.notes += noted.of_checks(records, fleet.checks)
+        fleet.notes += noted.of_hosts({name: stands.notes for name, stands in self.stands.items()})
+        fleet.notes += noted.of_gone(runs[-1] for name, runs in self.account.by_host.items() if name not in self.hosts)
+        of_nodes = (check for record in records.values() for check in record.checks)
+        repaired = [check for check in (*of_nodes, *fleet.checks) if check.repaired]
+        fleet.notes += noted.of_repairs(self._every_run(), self.journals.values(), repaired)
+        self._waive(records)
+        fleet.notes += noted.of_unlike_terms(self.whole.values(), fleet.nodes)
 
     def _conclude(self) -> None:
         fleet = self.fleet

@@ -98,8 +98,10 @@ def stages(records: Mapping[str, Record], outliers: Sequence[Outlier]) -> list[S
                 odd = any((host, check.component, entry.metric) in standing_out for entry in check.measurements)
                 if status := _status(check, odd):
                     parts[stage, status][host if check.component == "node" else f"{host}/{check.component}"] = None
+    if hosts.keys() <= {"MatMul"}:
+        return []
     results = []
-    for stage in hosts if hosts.keys() - {"MatMul"} else ():
+    for stage in hosts:
         suspected, not_run = list(parts[stage, "suspected"]), list(parts[stage, "not_run"])
         warned = [part for part in parts[stage, "warning"] if part not in suspected]
         results.append(StageResult(stage, len(hosts[stage]), bool(suspected or warned), suspected, warned, not_run))

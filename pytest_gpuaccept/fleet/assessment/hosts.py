@@ -94,8 +94,16 @@ class Host:
         conclude(record := Record(node=NodeIdentity(self.name), simulated=simulated, unfinished=None, checks=checks))
         return record
 
-    def _compared(self, found: Mapping[str, list[Finding]], fleet: Comparison) -> list[Check]:
-        """What its fleet has found of it, with this report's comparisons in place of those that it repeats."""
+    def _repeated(self, fleet: Comparison) -> set[str]:
+        """The names of the comparisons that this report makes anew."""
+        if fleet.nodes <= 1:
+            return set()
+        if fleet.rule == "cnp" and self.runs[-1].terms.effort.siblings != "cnp":
+            return set(_COMPARISONS) - {OUTLIER}  # It may miss what the run's own rule found.
+        return set(_COMPARISONS)
+
+    def _compared_anew(self, found: Mapping[str, list[Finding]], fleet: Comparison) -> dict[str, Check]:
+        """By id. A comparison that had failed, and now finds nothing, has passed."""
         latest = self.runs[-1]
         failing = latest.record.fail_on_warnings
         checks = {
@@ -103,16 +111,20 @@ class Host:
         }
         if slow_nodes.SPEED not in checks and (speed := slow_nodes.since_it_failed(self.runs, fleet.readings)):
             checks[slow_nodes.SPEED] = speed
-        repeated = set(_COMPARISONS) if fleet.nodes > 1 else set()
-        if fleet.rule == "cnp" and latest.terms.effort.siblings != "cnp":  # It may miss what the run's own rule found.
-            repeated.discard(OUTLIER)
+        repeated = self._repeated(fleet)
         before = [*(c for run in self.runs for c in run.with_others), *(each.check for each in latest.record.owed)]
         for check in (check for check in before if check.name in repeated and is_failure(check)):
             checks.setdefault(check.id, check_of(check.id, passed("It is like the others.")))
-        stored = {c.id: c for c in latest.with_others if c.id != OF_REJECTED_FLEET and c.name != FLEET_RETEST}
+        return checks
+
+    def _compared(self, found: Mapping[str, list[Finding]], fleet: Comparison) -> list[Check]:
+        """What its fleet has found of it, with this report's comparisons in place of those that it repeats."""
+        checks = self._compared_anew(found, fleet)
+        stored = {c.id: c for c in self.runs[-1].with_others if c.id != OF_REJECTED_FLEET and c.name != FLEET_RETEST}
         if not self.journal:  # Other nodes than those of its fleet do not clear it.
             return list((checks | stored).values())
-        kept = {key: c for key, c in stored.items() if c.name not in (*repeated, FLAKY, "fleet.record")}
+        replaced = {*self._repeated(fleet), FLAKY, "fleet.record"}
+        kept = {key: check for key, check in stored.items() if check.name not in replaced}
         for key in self.journal.awaited(self.name):
             if key in kept and kept[key].name in OF_THE_SOAK and not is_failure(kept[key]):
                 del kept[key]  # An earlier report has entered it.
@@ -127,13 +139,17 @@ class Host:
             return
         if task and self.is_in_place and task.state not in ("completed", "failed"):
             yield check_of("fleet.record[node]", _unfinished("Its record is that of an earlier attempt", task))
+            return
+        missing = self.journal.awaited(self.name)
         # A node that failed stayed out of the fabric's tests, and a later waiver does not make up for them.
-        elif (missing := self.journal.awaited(self.name)) and not (own.exit_code and any(c.is_bad for c in checks)):
-            action = _WITH_WAIVERS if own.exit_code else GO_ON
-            if missing[0] not in (OF_SOAK, OF_SOAK_COUNTERS):
-                yield check_of(missing[0], error("setup", "It has not been tested with other nodes.", action))
-            elif not any(check.is_bad and check.of_fleet and check.id not in missing for check in checks):
-                yield self._unsoaked(self.journal, missing[0], _WITH_WAIVERS if self.journal.finished else action)
+        still_fails = own.exit_code and any(check.is_bad for check in checks)
+        if not missing or still_fails:
+            return
+        action = _WITH_WAIVERS if own.exit_code else GO_ON
+        if missing[0] not in (OF_SOAK, OF_SOAK_COUNTERS):
+            yield check_of(missing[0], error("setup", "It has not been tested with other nodes.", action))
+        elif not any(check.is_bad and check.of_fleet and check.id not in missing for check in checks):
+            yield self._unsoaked(self.journal, missing[0], _WITH_WAIVERS if self.journal.finished else action)
 
     def _unsoaked(self, journal: Journal, check_id: str, action: str) -> Check:
         message = "It has not been soaked with other nodes."

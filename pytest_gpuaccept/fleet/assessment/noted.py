@@ -1,13 +1,14 @@
 """What a fleet's report says beside the verdict."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from pytest_gpuaccept.core.text import brief
+from pytest_gpuaccept.record.fleet import FleetNode
 from pytest_gpuaccept.record.model import Check, Record
 from pytest_gpuaccept.reports import wording
 from pytest_gpuaccept.runs.journal import Journal
-from pytest_gpuaccept.runs.run import Run
+from pytest_gpuaccept.runs.run import Run, is_failure
 from pytest_gpuaccept.spec.hosts import fold
 
 
@@ -43,3 +44,19 @@ def of_hosts(notes: Mapping[str, Sequence[str]]) -> Iterator[str]:
         for note in own:
             hosts[note].append(host)
     return (f"{brief(fold(names), 200)}: {note}" for note, names in hosts.items())
+
+
+def of_gone(latest_runs: Iterable[Run]) -> Iterator[str]:
+    """Of the hosts that only an earlier run in the folder had."""
+    if failed := [run.host for run in latest_runs if run.damage or any(map(is_failure, run.checks))]:
+        yield f"{brief(fold(failed), 300)} did not pass an earlier run in this folder, and took no part in this one."
+
+
+def of_unlike_terms(records: Iterable[Record], nodes: Iterable[FleetNode]) -> Iterator[str]:
+    versions = {(record.sku.name, record.sku.sha256) for record in records if record.sku.sha256}
+    for name, count in Counter(name for name, _ in versions).items():
+        if count > 1:
+            yield f"Nodes were held to {count} different versions of SKU {name}."
+    plans = Counter(node.plan_title for node in nodes if node.plan)
+    if len(plans) > 1:
+        yield f"Nodes ran different plans: {', '.join(f'{plan} ({count})' for plan, count in plans.items())}."

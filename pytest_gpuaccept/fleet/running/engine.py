@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_gpuaccept import __version__
 from pytest_gpuaccept.core.secrets import redact
 from pytest_gpuaccept.core.signals import handle_stop_signals
 from pytest_gpuaccept.core.text import brief, duration, printable
@@ -15,8 +14,9 @@ from pytest_gpuaccept.fleet.launchers.base import Launch, Launcher, Problem, Ref
 from pytest_gpuaccept.fleet.launchers.batch import BatchJob, slack_s
 from pytest_gpuaccept.fleet.running import progress
 from pytest_gpuaccept.fleet.running.control import EVERYTHING, Request, save_journal, take_requests
+from pytest_gpuaccept.fleet.running.no_answer import problem_with
 from pytest_gpuaccept.fleet.transport.order import LOG, MpiOrder, Order
-from pytest_gpuaccept.fleet.transport.wire import End, Hello, HostOutput, Listener
+from pytest_gpuaccept.fleet.transport.wire import End, Hello, Listener
 from pytest_gpuaccept.record.fleet import Task
 from pytest_gpuaccept.record.folder import new_folder
 from pytest_gpuaccept.record.model import Record
@@ -31,8 +31,6 @@ _PARTNER_S = 5  # For the other ranks to say what they saw.
 _SURVEY_EVERY_S = 15
 _LATE_OUTPUT_S = 3  # A network file system shows a job's output a little after its end.
 _PASS_ON = "Pass what the site requires, such as a queue or an account, with --site-arg."
-_OTHER_PYTHON = "name another Python with --python, or load one with --setup"
-_INSTALL = f"Install pytest-gpuaccept {__version__} there, or {_OTHER_PYTHON}."
 
 
 class Interrupted(Exception):
@@ -86,45 +84,18 @@ class _Active:
         if self.launch:
             self.launch.ask_to_end()
 
+    def end_after_its_partner(self, now: float) -> None:
+        """The job has failed on one of its nodes."""
+        self.partner_failed = self.partner_failed or now
+        if now - self.partner_failed > _PARTNER_S and not self.given_up:
+            self.given_up = "it was ended, because the job had failed on another node"
+            self.end(_ENDING_S)  # In good order, so that the others' logs arrive.
+
 
 def _ran_to_its_end(listener: Listener) -> bool:
     """A scheduler signals all of a job's processes, so the work may end before its agent has heard of that."""
     ends = [said.end for said in listener.outputs.values()]
     return all(end and not end.cut_short and end.code >= 0 and end.code != EXIT_INTERRUPTED for end in ends)
-
-
-def _of_start(said: str, last_words: str) -> Problem:
-    word, _, detail = said.partition(" ")
-    return {
-        "no-python": Problem(f"it has no Python ({detail} was not found)", f"Install Python, or {_OTHER_PYTHON}."),
-        "old-python": Problem(f"its Python is too old ({detail})", f"Install 3.10 or newer, or {_OTHER_PYTHON}."),
-        "no-package": Problem(f"the package is missing ({detail})", _INSTALL),
-        "busy": Problem("another gpuaccept run is loading it", "Run `gpuaccept fleet retest` when that has ended."),
-        "version": Problem(f"it has another version ({detail}, and this is {__version__})", _INSTALL),
-    }.get(word, Problem(f"set-up {detail} failed.{last_words}", "Try that line in a shell on the node."))
-
-
-def _problem_with(host: str, said: HostOutput, output: str, launcher: Launcher, given_up: str | None) -> Problem:
-    """Why a host gave no answer. `output` is all but the agent's own lines, `given_up` why the controller ended it."""
-    last_words = f" It printed: {brief(output[-300:])}" if output.strip() else ""
-    if said.trouble:
-        return _of_start(said.trouble, last_words)
-    if said.end:
-        return Problem(
-            "its files arrived damaged", "Check that nothing else prints to the job's output, and try again."
-        )
-    if problem := launcher.why_not_started(host):
-        return problem
-    if given_up:
-        return Problem(given_up, "Look at the node's console and kernel log. If it is only slow, raise the time limit.")
-    if said.hello:
-        return Problem(
-            f"it went away in the middle of its task.{last_words}",
-            "See whether it crashed, rebooted or ran out of memory, and try again.",
-        )
-    return launcher.explain(host, output) or Problem(
-        f"it could not be reached.{last_words}", "Try the launcher by hand, with the same arguments."
-    )
 
 
 @dataclass(repr=False)  # `signal` makes the repr of a handler that it replaces, which would spell the whole journal.
@@ -207,30 +178,35 @@ class Engine:
                     return f"it hangs: {host} has been silent for {duration(_SILENCE_S)}"
         return None
 
+    def _give_up_if_overdue(self, active: _Active) -> None:
+        if why := self._overdue(active):
+            lost = self._lost_nodes([active]) if active.work.task.job_id else {}
+            active.given_up = "; ".join([why, *(problem.what for problem in lost.values())])
+            active.end(0)
+
+    def _follow(self, active: _Active, now: float, *, is_running: bool) -> None:
+        if active.is_running != is_running:  # PBS queues a job again that a node could not start.
+            active.is_running, active.since = is_running, now
+        if is_running:
+            self._note(active.work.task, "")
+            return
+        if isinstance(active.launch, BatchJob) and not active.refusal:
+            self._follow_in_queue(active, active.launch)
+        self._note(active.work.task, f"queued, {active.queued_for}" if active.queued_for else "queued")
+
     def _has_ended(self, active: _Active) -> bool:
         state = active.launch.progress() if active.launch else "ended"
         active.listener.catch_up()
         now, outputs = time.monotonic(), active.listener.outputs.values()
-        if active.is_running != (state != "queued"):  # PBS queues a job again that a node could not start.
-            active.is_running, active.since = not active.is_running, now
-        if state == "queued" and isinstance(active.launch, BatchJob) and not active.refusal:
-            self._follow_in_queue(active, active.launch)
-        self._note(
-            active.work.task, "" if active.is_running else ", ".join(filter(None, ("queued", active.queued_for)))
-        )
+        self._follow(active, now, is_running=state != "queued")
         if all(said.end or said.trouble for said in outputs):
             return True
         if state == "ended":
             active.ends = min(active.ends, now + _LATE_OUTPUT_S if active.work.task.job_id else now)
         elif any(said.trouble or (said.end and said.end.code) for said in outputs):
-            active.partner_failed = active.partner_failed or now
-            if now - active.partner_failed > _PARTNER_S and not active.given_up:
-                active.given_up = "it was ended, because the job had failed on another node"
-                active.end(_ENDING_S)  # In good order, so that the others' logs arrive.
-        elif not active.request and not active.given_up and (why := self._overdue(active)):
-            lost = self._lost_nodes([active]) if active.work.task.job_id else {}
-            active.given_up = "; ".join([why, *(problem.what for problem in lost.values())])
-            active.end(0)
+            active.end_after_its_partner(now)
+        elif not active.request and not active.given_up:
+            self._give_up_if_overdue(active)
         return now >= active.ends
 
     def _tidy(self, folder: Path, listener: Listener) -> str:
@@ -242,6 +218,19 @@ class Engine:
             (folder / "launcher.txt").write_text(output + "\n", "utf-8")
         return output
 
+    def _unpack(self, active: _Active) -> tuple[dict[str, Reply], str]:
+        """The replies by host, and the launcher's own output."""
+        hosts, outputs = active.work.task.hosts, active.listener.outputs
+        missing = [host for host in hosts if not outputs[host].unpack(active.folder / host)]
+        output = self._tidy(active.folder, active.listener)
+        replies = {host: Reply(active.folder / host, said.hello, said.end) for host, said in outputs.items()}
+        for host in missing:
+            reply, said = replies[host], outputs[host]
+            reply.problem = active.refusal or problem_with(host, said, output, self.launcher, active.given_up)
+            reply.so_far = said.so_far.record()
+            reply.never_started = bool(said.trouble or (active.refusal and not active.request))
+        return replies, output
+
     def _collect(self, active: _Active) -> Iterable[Work]:
         task, listener = active.work.task, active.listener
         whole = all(said.end for said in listener.outputs.values())
@@ -250,14 +239,7 @@ class Engine:
         listener.catch_up(to_the_end=True)
         self._cut_off -= set(task.hosts)
         self._cut_off |= {host for host, said in listener.outputs.items() if not (said.end or said.trouble)}
-        arrived = [host for host in task.hosts if listener.outputs[host].unpack(active.folder / host)]
-        output = self._tidy(active.folder, listener)
-        replies = {host: Reply(active.folder / host, v.hello, v.end) for host, v in listener.outputs.items()}
-        for host in set(task.hosts) - set(arrived):
-            said = listener.outputs[host]
-            replies[host].problem = active.refusal or _problem_with(host, said, output, self.launcher, active.given_up)
-            replies[host].so_far = said.so_far.record()
-            replies[host].never_started = bool(said.trouble or (active.refusal and not active.request))
+        replies, output = self._unpack(active)
         was_stopped = bool(active.request) and not _ran_to_its_end(listener)
         for reply in replies.values():
             reply.was_stopped = was_stopped
@@ -281,8 +263,9 @@ class Engine:
     def _apply_requests(self) -> None:
         requests = take_requests(self.folder)
         self.stopping |= requests.pop(EVERYTHING, None) is not None
-        for name in self._active if self.stopping else ():
-            requests.setdefault(name, "stopped")
+        if self.stopping:
+            for name in self._active:
+                requests.setdefault(name, "stopped")
         for name, state in requests.items():
             if (active := self._active.get(name)) and active.request != state:
                 active.request = state
@@ -338,6 +321,10 @@ class Engine:
             if time.monotonic() - youngest > patience_s():
                 self.left_behind.update(host for active in self._active.values() for host in active.work.task.hosts)
 
+    def _states(self) -> list[tuple[str, bool, str | None]]:
+        """What the journal shows of the active tasks."""
+        return [(name, each.is_running, each.queued_for) for name, each in self._active.items()]
+
     def run(
         self, works: Iterable[Work], patience_s: Callable[[], float] = lambda: math.inf, *, all_at_once: bool = False
     ) -> None:
@@ -351,14 +338,12 @@ class Engine:
         while any(map(self._is_awaited, [*self._waiting, *(active.work for active in self._active.values())])):
             self._apply_requests()
             self._drop_jobs_for_lost_nodes()
-            before = [(name, each.is_running, each.queued_for) for name, each in self._active.items()]
+            before = self._states()
             self._start_what_fits(fanout)
             ended = [name for name, active in self._active.items() if self._has_ended(active)]
             for name in ended:
                 self._waiting[:0] = self._collect(self._active.pop(name))
-            unsaved |= bool(ended) or before != [
-                (name, each.is_running, each.queued_for) for name, each in self._active.items()
-            ]
+            unsaved |= bool(ended) or before != self._states()
             if unsaved and time.monotonic() - saved > _SAVE_EVERY_S:
                 save_journal(self.journal, self.folder)
                 saved, unsaved = time.monotonic(), False

@@ -129,15 +129,18 @@ class FleetRun:
         waivers = load_waivers(Path(located(self.folder, settings.waivers))) if settings.waivers else ()
         soak.run_soak(self._groups(), self._suspects(), waivers, today())
 
-    def _estimate(self, node: Estimate, gpus: int) -> None:
+    def _fabric_s(self, nodes: int, gpus: int, at_once: int) -> float:
+        rounds = nodes - 1 + nodes % 2 if self.fabric == "all-pairs" else _USUAL_ROUNDS
+        jobs = rounds * math.ceil(nodes / 2 / at_once) + len(fabric.sweep_sizes(nodes, gpus or 1))
+        return jobs * fabric.usual_s(self.plan, on_gpus=bool(gpus))
+
+    def _seconds_by_stage(self, node: Estimate, gpus: int) -> dict[str, float]:
         settings, nodes = self.journal.settings, len(self.journal.settings.hosts)
         left = sum(task.kind == "node" and task.state in OPEN for task in self.journal.tasks.values())
         at_once = settings.fanout or self.launcher.fanout_for_estimate
         parts = {"the nodes": node.usual_s * math.ceil(left / at_once)}
         if self.fabric != "off":
-            rounds = nodes - 1 + nodes % 2 if self.fabric == "all-pairs" else _USUAL_ROUNDS
-            jobs = rounds * math.ceil(nodes / 2 / at_once) + len(fabric.sweep_sizes(nodes, gpus or 1))
-            parts["the fabric"] = jobs * fabric.usual_s(self.plan, on_gpus=bool(gpus))
+            parts["the fabric"] = self._fabric_s(nodes, gpus, at_once)
             if node.in_rack and nodes > 1:
                 parts["the racks"] = racks.usual_s(self.plan, nodes, at_once)
         if self.rails == "all":  # Most nodes have a rail for each GPU.
@@ -150,8 +153,12 @@ class FleetRun:
             soaked = [own.load_s for own in self.journal.soaked.values() if not own.has_left]
             done_s = min(soaked, default=0)
             parts["the soak"] = soak.usual_s(self.plan, nodes, done_s, settings.fanout, on_gpus=bool(gpus))
+        return parts
+
+    def _estimate(self, node: Estimate, gpus: int) -> None:
+        parts = self._seconds_by_stage(node, gpus)
         self.progress.estimate_s = sum(parts.values())
-        line = "estimated duration on real nodes" if settings.simulate else "estimated duration"
+        line = "estimated duration on real nodes" if self.journal.settings.simulate else "estimated duration"
         line += f" {duration(self.progress.estimate_s)}"
         if len(parts) > 1:
             line += f" ({', '.join(f'{duration(s)} for {name}' for name, s in parts.items())})"
@@ -178,7 +185,8 @@ class FleetRun:
         journals = [self.journal]
         for earlier in (path for path in self.folder.iterdir() if MOVED_ASIDE.fullmatch(path.name)):
             with contextlib.suppress(BadInput):
-                journals += [] if earlier.is_symlink() else [read_journal(earlier)]
+                if not earlier.is_symlink():
+                    journals.append(read_journal(earlier))
         return list(ever_failed(journals))
 
     def _test_together(self, groups: list[NodeGroup]) -> None:

@@ -23,6 +23,15 @@ def states(journal: Journal) -> str:
     return ", ".join(f"{counts[state]} {state}" for state in order if counts[state])  # type: ignore[index]
 
 
+def _outcome_of(task: Task) -> str:
+    note = brief(task.note, 400)
+    if task.state != "completed":
+        return f"{task.state}: {note}"
+    if task.check and task.check.outcome != "passed":
+        return f"{task.check.outcome}: {note}"
+    return note
+
+
 @dataclass
 class FleetProgress:
     journal: Journal
@@ -40,9 +49,7 @@ class FleetProgress:
                 whole = f" of about {duration(self.estimate_s)}" if self.estimate_s else ""
                 self.say(f"{duration(time.monotonic() - self._started)}{whole}: tasks {states(self.journal)}")
             return
-        outcome = brief(task.note, 400) if task.state == "completed" else f"{task.state}: {brief(task.note, 400)}"
-        if task.state == "completed" and task.check and task.check.outcome != "passed":
-            outcome = f"{task.check.outcome}: {outcome}"
+        outcome = _outcome_of(task)
         if task.kind == "node":
             nodes = [each for each in self.journal.tasks.values() if each.kind == "node"]
             done = sum(each.state not in OPEN for each in nodes)

@@ -113,6 +113,14 @@ def _soak_again(journal: Journal, link: Repair) -> None:
                 del journal.findings[host][OF_SOAK]
 
 
+def _is_involved(task: Task, hosts: Collection[str], repairs: Sequence[Repair]) -> bool:
+    return any(host in hosts for host in task.hosts) or any(repair.bears_on(task.hosts) for repair in repairs)
+
+
+def _has_passed(task: Task, inefficient_series: Collection[str]) -> bool:
+    return task.check is not None and not task.check.is_bad and task.series not in inefficient_series
+
+
 def retest(
     journal: Journal, hosts: Collection[str], *, whole: bool, repairs: Sequence[Repair] = (), anew: Collection[str] = ()
 ) -> None:
@@ -128,15 +136,13 @@ def retest(
     journal.checks, journal.notes = {}, []  # The stages find them again.
     _pairs_again(journal, hosts, links)
     _rails_again(journal, hosts, links, any(check.name in (RAIL_ROUTE, WHOLE_RAIL) for check in bad))
-    for task in list(journal.tasks.values()):
-        involved = any(host in hosts for host in task.hosts) or any(each.bears_on(task.hosts) for each in repairs)
+    for task in [task for task in journal.tasks.values() if task.kind not in ("pair", "rail")]:
+        is_involved = _is_involved(task, hosts, repairs)
         if task.kind == "node":
-            if involved:
+            if is_involved:
                 _node_again(journal, task, repairs, whole=whole, is_anew=task.hosts[0] in anew)
-        elif task.kind not in ("pair", "rail") and task.state != "dropped":
-            failed = task.series in inefficient or not task.check or task.check.is_bad
-            if involved or failed:
-                _archive(journal, task)
+        elif task.state != "dropped" and (is_involved or not _has_passed(task, inefficient)):
+            _archive(journal, task)
     for repair in repairs:
         note_on_earlier_findings(journal, repair)
         if repair.is_link:

@@ -134,9 +134,10 @@ def run_pairs(group: NodeGroup, every_pair: bool, suspects: Sequence[tuple[Check
         return []
     try:
         pairs.run([])  # Those that an earlier controller left.
-        for numbers in disjoint_rounds(len(pairs.hosts))[::2] if every_pair else ():
-            named, tried = [(pairs.hosts[a], pairs.hosts[b]) for a, b in numbers], pairs.findings().results.by_host
-            pairs.run([(a, b) for a, b in named if b not in tried[a]])
+        if every_pair:
+            for numbers in disjoint_rounds(len(pairs.hosts))[::2]:
+                named, tried = [(pairs.hosts[a], pairs.hosts[b]) for a, b in numbers], pairs.findings().results.by_host
+                pairs.run([(a, b) for a, b in named if b not in tried[a]])
         links = sorted({(ends[0], ends[1]) for check, ends in suspects if check.link_ends})
         for _ in range(_MOST_ROUNDS):
             results = pairs.findings().results

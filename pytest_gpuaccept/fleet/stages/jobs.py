@@ -203,17 +203,26 @@ def not_started(replies: Mapping[str, Reply]) -> Finding | None:
     return error("setup", f"The job did not start. {hosts}: {first.sentence}", first.fix)
 
 
-def _failure(load: str, replies: Mapping[str, Reply], reports: Mapping[str, list[RankReport]]) -> Finding | None:
-    """Healthy ranks fail along with the bad one, so the most specific failure is reported, and nobody is blamed."""
+def _failures(replies: Mapping[str, Reply], reports: Mapping[str, list[RankReport]]) -> list[tuple[str, Failure]]:
+    """Each with its host. First what the ranks report, then the crashes, the hangs, and what NCCL logged of them."""
     failures = [(host, each.failure) for host, own in reports.items() for each in own if each.failure]
-    for host, reply in sorted(replies.items(), key=lambda each: bool(each[1].end and each[1].end.cut_short)):
+    for host, reply in replies.items():
+        if reply.end and reply.end.code and not reply.end.cut_short:
+            failures.append((host, Failure("crashed", brief(last_words(reply.log), 600))))
+    for host, reply in replies.items():
         if reply.end and reply.end.cut_short:
             failures.append((host, Failure("hung", reply.end.cut_short)))
-        elif reply.end and reply.end.code:
-            failures.append((host, Failure("crashed", brief(last_words(reply.log), 600))))
-    for host, reply in replies.items() if failures else ():
+    if not failures:
+        return []
+    for host, reply in replies.items():
         if said := nccl_causes.failure_in([reply.log]):
             failures.append((host, said))
+    return failures
+
+
+def _failure(load: str, replies: Mapping[str, Reply], reports: Mapping[str, list[RankReport]]) -> Finding | None:
+    """Healthy ranks fail along with the bad one, so the most specific failure is reported, and nobody is blamed."""
+    failures = _failures(replies, reports)
     known = [(host, failure) for host, failure in failures if error_messages.is_known(failure)]
     problems = [(host, reply.problem) for host, reply in replies.items() if reply.problem]
     if problems and not known:
@@ -241,6 +250,13 @@ def _mismatch(members: Sequence[Member], replies: Mapping[str, Reply]) -> NoResu
     return _fallback(fallen, members[0].vendor.collectives) if fallen and not all(on_tcp.values()) else None
 
 
+def _require_ranks(reports: Sequence[RankReport], asked: int) -> None:
+    if [(report.rank, report.ranks) for report in reports] != [(rank, asked) for rank in range(asked)]:
+        sizes = " or ".join(sorted({str(report.ranks) for report in reports})) or "no"
+        message = f"{asked} ranks were asked for, but {len(reports)} answered, from a group of {sizes} ranks."
+        raise NoResult(error("setup", message, "Read the task's logs, and check that no wrapper changes torchrun."))
+
+
 def results_of(load: str, members: Sequence[Member], replies: Mapping[str, Reply]) -> dict[str, Result]:
     """By HOST/SLOT, in the order of the ranks. Raises NoResult."""
     if found := not_started(replies):
@@ -251,10 +267,7 @@ def results_of(load: str, members: Sequence[Member], replies: Mapping[str, Reply
         raise _mismatch(members, replies) or NoResult(found)
     names = [f"{member.host}/{slot}" for member in members for slot in member.slots]
     every = [report for own in reports.values() for report in own]
-    if [(report.rank, report.ranks) for report in every] != [(rank, len(names)) for rank in range(len(names))]:
-        sizes = " or ".join(sorted({str(report.ranks) for report in every})) or "no"
-        message = f"{len(names)} ranks were asked for, but {len(every)} answered, from a group of {sizes} ranks."
-        raise NoResult(error("setup", message, "Read the task's logs, and check that no wrapper changes torchrun."))
+    _require_ranks(every, len(names))
     if members[0].on_gpus and len({report.gpu for report in every}) < len(every):
         raise NoResult(_one_machine(list(replies)))
     if members[0].on_gpus and (same := _sharing_a_kernel(replies)):
@@ -283,15 +296,19 @@ def without_gpudirect(replies: Mapping[str, Reply]) -> list[str]:
     return [host for host, reply in replies.items() if hosts_without_gpudirect(reply.log)]
 
 
+def _transports_in(log: str) -> list[str]:
+    names = parse_transports(log)
+    if any("Libfabric" in name for name in names) and _TCP_PROVIDER.search(log):
+        names.append("NET/Socket")
+    return names
+
+
 def transport(members: Sequence[Member], replies: Mapping[str, Reply]) -> tuple[str, NoResult | None]:
     """What carried the data, and what is wrong with that. Each process picks its own network, so each log counts."""
     if not members[0].on_gpus:
         return "gloo", None
     logs = {member.host: replies[member.host].log for member in members}
-    seen = {host: parse_transports(log) for host, log in logs.items()}
-    for host, own in seen.items():
-        if any("Libfabric" in name for name in own) and _TCP_PROVIDER.search(logs[host]):
-            own.append("NET/Socket")
+    seen = {host: _transports_in(log) for host, log in logs.items()}
     every = sorted({name for own in seen.values() for name in own})
     collectives = members[0].vendor.collectives
     problem, over_nvlink = None, any(map(used_mnnvl, logs.values()))

@@ -17,6 +17,7 @@ from pytest_gpuaccept.fleet.running.engine import Engine, Reply, Work
 from pytest_gpuaccept.fleet.transport.estimate import ESTIMATE_FILE, ESTIMATE_VARIABLE, Estimate
 from pytest_gpuaccept.fleet.transport.input_files import SKU_FOLDER
 from pytest_gpuaccept.fleet.transport.order import OUT, OUT_FOLDER, Order
+from pytest_gpuaccept.fleet.transport.wire import End
 from pytest_gpuaccept.judge.check_builder import check_of
 from pytest_gpuaccept.judge.finding import error
 from pytest_gpuaccept.record.fleet import Task
@@ -147,13 +148,17 @@ class NodeStage:
             how = reply.end.cut_short or f"pytest exited with {reply.end.code}"
             what = f"{how}, and left no record: {brief(reply.log[-400:])}"
             return self._without_a_record(task, Problem(what, f"Read the log in {task.folder}."))
-        (reply.folder / OUT).rename(self._home(host := task.hosts[0]))
+        (reply.folder / OUT).rename(self._home(task.hosts[0]))
+        return self._with_a_record(task, record, reply.end)
+
+    def _with_a_record(self, task: Task, record: Record, end: End) -> None:
+        host = task.hosts[0]
         first = next((check for check in record.findings if check.is_bad), None)
         why = f"{first.id} ({first.cause})" if first else record.unfinished
         task.state, task.note = "completed", ": ".join(filter(None, (record.verdict, why)))
-        cut_short = reply.end.cut_short or ("it was interrupted" if reply.end.code == EXIT_INTERRUPTED else None)
-        if cut_short or reply.end.code != record.exit_code:
-            how = cut_short or f"pytest ended with {reply.end.code}, where its record says {record.exit_code}"
+        cut_short = end.cut_short or ("it was interrupted" if end.code == EXIT_INTERRUPTED else None)
+        if cut_short or end.code != record.exit_code:
+            how = cut_short or f"pytest ended with {end.code}, where its record says {record.exit_code}"
             task.state, task.note = "failed", how
             found = error(
                 "setup", f"Its run did not end well: {how}.", f"Read the log in {task.folder}, and try again."
@@ -164,7 +169,6 @@ class NodeStage:
                 task.note = f"incomplete: {short.what}"
             found = error("setup", f"It cannot be accepted: {short.sentence}", short.fix)
             self.engine.journal.find(host, check_of(LAUNCH, found))
-        return None
 
     def _node_work(self, task: Task) -> Work:
         longest_s = self._own_longest_s.get(task.hosts[0]) if self._is_mixed else self._longest_s

@@ -59,7 +59,9 @@ class RailTrials:
         """By rail: the upper quartile of the NICs with that line rate, each at its best. Slow ones do not lower it."""
         best: dict[float | None, dict[tuple[str, int], float]] = defaultdict(lambda: defaultdict(float))
         for task, write in self._writes():
-            for host in task.hosts if write.gbit_per_s else ():
+            if not write.gbit_per_s:
+                continue
+            for host in task.hosts:
                 own = best[self.line_rates[write.rail]]
                 own[host, write.rail] = max(own[host, write.rail], min(write.gbit_per_s))
         ranked = {rate: sorted(own.values()) for rate, own in best.items()}

@@ -170,6 +170,22 @@ class _Rails:
         found = not_examined("perftest", f"the rails were not tested: {why}", action)
         return self.group.check(OF_RAILS, found) if self.is_asked else check_of(OF_RAILS, found)
 
+    def _gap(self, host: str, rail: int, trials: RailTrials) -> Check | None:
+        """Why this rail of the host was not tested, if it was not."""
+        if len(trials.hosts[rail]) < 2:
+            return self._not_tested("it had no partner with perftest and ports that are up.", _INSTALL)
+        results, nic = trials.results[rail], self._ends[host][rail].nic
+        own = [each.found for each in results if host in each.task.hosts]
+        never_ran = bool(own) and all(found.fault == NOT_STARTED for found in own)
+        if results and not never_ran and not any(each.entry for each in results):
+            why = f"no pair gave a figure on the rail of {nic}. {(own or [results[0].found])[0].message}"
+            return self._not_tested(why, "Run ib_write_bw between two nodes by hand, as in the task's logs.")
+        if not own:
+            return check_of(OF_RAILS, error("setup", "Its rails have not been tested.", "Go on with --resume."))
+        if all(found.fault in (JOB_FAILED, NOT_STARTED) for found in own):
+            return check_of(OF_RAILS, error("setup", own[-1].message, own[-1].action))
+        return None
+
     def _coverage(self, host: str, trials: RailTrials) -> Check:
         """Whether all its rails were tested, whatever they showed."""
         if not self.group.members[host].rails:
@@ -178,27 +194,12 @@ class _Rails:
             return self._not_tested("its ports differ from those of the other nodes.", "Declare `nics` in the SKU.")
         if host in self.without_perftest:
             return self._not_tested("perftest is not installed.", _INSTALL)
-        tested, gaps = 0, []
-        for rail in (rail for rail in self.rails if host in trials.hosts[rail]):
-            results, nic = trials.results[rail], self._ends[host][rail].nic
-            own = [each.found for each in results if host in each.task.hosts]
-            never_ran = bool(own) and all(found.fault == NOT_STARTED for found in own)
-            if len(trials.hosts[rail]) < 2:
-                gaps.append(self._not_tested("it had no partner with perftest and ports that are up.", _INSTALL))
-            elif results and not never_ran and not any(each.entry for each in results):
-                why = f"no pair gave a figure on the rail of {nic}. {(own or [results[0].found])[0].message}"
-                gaps.append(self._not_tested(why, "Run ib_write_bw between two nodes by hand, as in the task's logs."))
-            elif not own:
-                gaps.append(
-                    check_of(OF_RAILS, error("setup", "Its rails have not been tested.", "Go on with --resume."))
-                )
-            elif all(found.fault in (JOB_FAILED, NOT_STARTED) for found in own):
-                gaps.append(check_of(OF_RAILS, error("setup", own[-1].message, own[-1].action)))
-            else:
-                tested += 1
-        if gaps:
+        up = [rail for rail in self.rails if host in trials.hosts[rail]]
+        if not up:
+            return check_of(OF_RAILS, skipped("No port is up."))
+        if gaps := [gap for rail in up if (gap := self._gap(host, rail, trials))]:
             return max(gaps, key=lambda check: check.is_bad)
-        return check_of(OF_RAILS, passed(f"{counted(tested, 'rail')} tested.") if tested else skipped("No port is up."))
+        return check_of(OF_RAILS, passed(f"{counted(len(up), 'rail')} tested."))
 
     def _check_cabling(self) -> None:
         known = {host: ends for host, ends in self._ends.items() if any(end.switch_id for end in ends)}
@@ -253,7 +254,10 @@ class _Rails:
         self._check_cabling()
         for note in rail_replies.refusal_notes(self.group.engine.folder, self.tasks):
             journal.note(note)
-        untested = defaultdict(list)
+        self._conclude_hosts(trials)
+
+    def _conclude_hosts(self, trials: RailTrials) -> None:
+        journal, untested = self.journal, defaultdict(list)
         for host in (host for host in self.group.members if host in self.wanted):
             self._explain_allreduce(host)
             coverage = self._coverage(host, trials)

@@ -57,6 +57,17 @@ def usual_s(plan: Plan, nodes: int, done_s: float, at_once: int | None, *, on_gp
     return rounds * waves * (round_s + fabric.usual_s(plan, on_gpus)) + 2 * _READING_S
 
 
+def _both_ways(task: Task) -> list[Pair]:
+    """Each node of a pair, with its partner."""
+    a, b = task.hosts
+    return [(a, b), (b, a)]
+
+
+def _ran_its_course(task: Task, replies: dict[str, Reply], order: Order) -> bool:
+    """It ended by itself, or at its own time limit."""
+    return any(reply.end and not reply.end.cut_short for reply in replies.values()) or task.duration_s >= order.limit_s
+
+
 class _Soak:
     def __init__(self, engine: Engine, groups: dict[str, NodeGroup], asked_s: float) -> None:
         self._has_said_so = False
@@ -111,7 +122,8 @@ class _Soak:
     def _went_away(self, host: str, problem: Problem, task: Task, at: str) -> Finding:
         """A batch job needs no connection. And without an earlier reading, what its counters showed is lost."""
         own = self.soaked[host]
-        if not (task.job_id or own.has_left or own.faults or own.came_back_at) and host in self._first:
+        is_first_trouble = not (own.has_left or own.faults or own.came_back_at)
+        if is_first_trouble and not task.job_id and host in self._first:
             self._may_return.add(host)
         return self._gone(host, f"No result: {problem.sentence}", at, task.round, task.folder)
 
@@ -127,12 +139,14 @@ class _Soak:
             self.found.leave(host, found, [folder])
 
     def _credit(self, task: Task, ending: soak_job.Ending) -> None:
-        for host, partner in (task.hosts, task.hosts[::-1]):
-            own, self._lost[host] = self.soaked[host], 0
+        for host, partner in _both_ways(task):
+            self._lost[host] = 0
+            own = self.soaked[host]
             own.load_s += ending.load_s
             if ending.gb_per_s:
                 own.jobs.append(SoakJob(task.round, partner, round(ending.gb_per_s, 6)))
-            own.partners[partner], own.failed_in_a_row = own.partners.get(partner, 0) + 1, 0
+            own.partners[partner] = own.partners.get(partner, 0) + 1
+            own.failed_in_a_row = 0
             own.to_meet = [each for each in own.to_meet if each != partner]
         self.soak.rounds[task.round - 1].add(ending.gb_per_s)
 
@@ -143,7 +157,7 @@ class _Soak:
         self.found.event(at, task.round, task.hosts, found)
         # A link checks its packets, so its errors do not explain a wrong element.
         explained = {} if found.wrong_answers else {host: ids for host, ids in broken.items() if ids}
-        for host, partner in (task.hosts, task.hosts[::-1]):
+        for host, partner in _both_ways(task):
             if host in explained:
                 cause = self.journal.findings[host][explained[host][0]]
                 following = error(cause.cause or "hardware", told, RETEST, cause.fault).blocking()
@@ -157,35 +171,42 @@ class _Soak:
                 own.failed_in_a_row += 1
                 own.to_meet = [each for each in own.to_meet if each != partner]
 
+    def _ended_from_outside(self, task: Task, fault: Finding, at: str) -> None:
+        found = warning("setup", f"The job was ended from outside. {fault.message}")
+        self.found.event(at, task.round, task.hosts, found)
+        for host, partner in _both_ways(task):
+            self.soaked[host].interrupted.setdefault(partner, at)
+            self._gave_nothing(host, error("setup", found.message, RETEST), task.folder)
+
+    def _note_times(self, task: Task, replies: dict[str, Reply]) -> str:
+        """The first job to end gives its round a start. Returns when this one ended."""
+        taken = [reading.at for reply in replies.values() for reading in readings_in(reply.folder / OUT).taken]
+        its_round, ended = self.soak.rounds[task.round - 1], utc(max(taken, default=None))
+        its_round.started = its_round.started or utc(min(taken, default=None))
+        return ended
+
     def _judge(self, task: Task, replies: dict[str, Reply], order: Order) -> Finding | None:
         """What went wrong with the job, if anything."""
-        group, number = self.groups[task.hosts[0]], task.round
-        taken = [reading.at for reply in replies.values() for reading in readings_in(reply.folder / OUT).taken]
-        this, at = self.soak.rounds[number - 1], utc(max(taken, default=None))
-        this.started = this.started or utc(min(taken, default=None))
-        broken = {host: self._take_counters(host, reply, number, task.folder) for host, reply in replies.items()}
+        group, at = self.groups[task.hosts[0]], self._note_times(task, replies)
+        broken = {host: self._take_counters(host, reply, task.round, task.folder) for host, reply in replies.items()}
         ending = soak_job.ending_of(group, [group.members[host] for host in task.hosts], replies)
         if not ending.fault:
             self._credit(task, ending)
             return None
         silent = {host: reply.problem for host, reply in replies.items() if reply.problem}
-        ended_by_itself = any(reply.end and not reply.end.cut_short for reply in replies.values())
         if ending.at:  # The ranks have seen it, whatever became of the job afterwards.
             self._debit(task, ending, utc(ending.at), broken)
         elif any(reply.was_stopped for reply in replies.values()):
             return warning("setup", "It was stopped.")
         elif refused := jobs.not_started(replies):
-            for host in (host for host, reply in replies.items() if reply.never_started):
-                self._gave_nothing(host, refused, task.folder)
+            for host, reply in replies.items():
+                if reply.never_started:
+                    self._gave_nothing(host, refused, task.folder)
         elif len(silent) == 1:
             [(host, problem)] = silent.items()
             return self._went_away(host, problem, task, at)
-        elif silent or not (ended_by_itself or task.duration_s >= order.limit_s):
-            found = warning("setup", f"The job was ended from outside. {ending.fault.message}")
-            self.found.event(at, number, task.hosts, found)
-            for host, partner in (task.hosts, task.hosts[::-1]):
-                self.soaked[host].interrupted.setdefault(partner, at)
-                self._gave_nothing(host, error("setup", found.message, RETEST), task.folder)
+        elif silent or not _ran_its_course(task, replies, order):
+            self._ended_from_outside(task, ending.fault, at)
         else:
             self._debit(task, ending, at, broken)
         return ending.fault
@@ -213,7 +234,9 @@ class _Soak:
 
     def _reading(self, host: str, when: Literal["first", "between", "last"]) -> Work:
         task = self.engine.add_task(Task(f"counters-{host}", "counters", [host]))
-        task.state, own = task.state if task.state in OPEN else "pending", self.soaked[host]
+        if task.state not in OPEN:
+            task.state = "pending"
+        own = self.soaked[host]
 
         def on_end(replies: dict[str, Reply], _: str) -> None:
             reply, number = replies[host], len(self.soak.rounds)
@@ -246,7 +269,7 @@ class _Soak:
     def _counted(self, host: str, last: Reading) -> None:
         own, member = self.soaked[host], self.groups[host].members[host]
         own.is_counted = True
-        *_, (_, of_node, _) = soak_counters.growth(member, last, last)
+        of_node = list(soak_counters.growth(member, last, last))[-1].finding
         before = self.journal.findings.get(host, {}).get(OF_SOAK_COUNTERS)
         if of_node.outcome == "passed" and (before is None or before.outcome in ("passed", "skipped")):
             read = passed(f"Its ports, GPUs and kernel log were read again at {utc(last.at)}.")
@@ -263,19 +286,23 @@ class _Soak:
             self.found.locate()
         for task in tasks:
             self.journal.tasks.pop(task.id, None)
-        asked, self._to_ask = self._to_ask.intersection(self._present()) | self._may_return, set()
+        asked = self._to_ask.intersection(self._present()) | self._may_return
+        self._to_ask = set()
         self.engine.run(self._reading(host, "between") for host in sorted(asked))
+
+    def _bad_links(self) -> set[frozenset[str]]:
+        return set(map(frozenset, self.journal.bad_links()))
 
     def _due_pairs(self) -> list[Pair]:
         fit = {host for host in self._present() if self.soaked[host].failed_in_a_row < _MOST_IN_A_ROW}
-        number, bad_links, pairs = len(self.soak.rounds) + 1, set(map(frozenset, self.journal.bad_links())), []
+        number, bad_links, pairs = len(self.soak.rounds) + 1, self._bad_links(), []
         for kind in self.found.by_kind():
             hosts = [host for host in kind if host in fit]
             pairs += soak_rounds.next_pairs(hosts, self.soaked, self.soak.asked_s, number, bad_links)
         return pairs
 
     def _deciding_pairs(self) -> list[Pair]:
-        broken, bad_links, pairs = self.found.broken(), set(map(frozenset, self.journal.bad_links())), []
+        broken, bad_links, pairs = self.found.broken(), self._bad_links(), []
         for kind in self.found.by_kind():
             pairs += soak_rates.deciding_pairs({host: self.soaked[host].jobs for host in kind}, broken, bad_links)
         return pairs

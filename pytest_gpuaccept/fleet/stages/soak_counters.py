@@ -107,7 +107,8 @@ def _of_gpus(member: Member, before: Reading, after: Reading, log: KernelLog, wh
         status = _listed(before.counters, known.uuid) or GpuStatus(index, uuid=known.uuid, vendor=member.gpu_vendor)
         gpu = parts.Gpu(index, known.pci_address, replace(status, serial=known.serial))
         findings = [kernel_events.of_gpu(log, known.name, known.pci_address, broken)]
-        findings += _of_gpu(known.name, gpu, before, after, whole_s) if is_readable else []
+        if is_readable:
+            findings += _of_gpu(known.name, gpu, before, after, whole_s)
         yield OfPart(str(CheckId(SOAK_COUNTERS, known.name)), worst(findings), gpu.label)
 
 

@@ -40,6 +40,14 @@ def _gravest(faults: Iterable[SoakFault]) -> SoakFault:
     return max(faults, key=lambda fault: (fault.check.wrong_answers, SEVERITY[fault.check.outcome]))
 
 
+def _with_cable(message: str, label: str, cable: RailEnd) -> tuple[str, str]:
+    if cable.cable_serial or cable.switch:
+        message += f" This is {where(cable)}."
+    if cable.cable_serial:
+        label = ", ".join(filter(None, (label, f"cable {cable.cable_serial}")))
+    return message, label
+
+
 @dataclass
 class SoakFindings:
     journal: Journal
@@ -81,9 +89,7 @@ class SoakFindings:
         since = own.first_signs.setdefault(check_id, f"{at}, in round {number}")
         message = f"First seen at {since} of the soak: {found.message}"
         if name == SOAK_PORT:
-            cable = self._cable(host, part)
-            message += f" This is {where(cable)}." if cable.cable_serial or cable.switch else ""
-            label = ", ".join(filter(None, (label, cable.cable_serial and f"cable {cable.cable_serial}")))
+            message, label = _with_cable(message, label, self._cable(host, part))
         evidence = before.evidence if before and before.is_bad and before.evidence else [folder]
         found = replace(found, message=message, fault=Fault("soak", detail=part))
         self.find(host, check_id, found, evidence=evidence).part = label
@@ -212,6 +218,18 @@ class SoakFindings:
             findings |= soak_rates.findings_of({host: self.journal.soaked[host].jobs for host in hosts}, broken)
         return findings
 
+    def _lift(self, check_id: str, host: str) -> None:
+        """A part had failed in an earlier soak. A whole soak in which it shows nothing new lifts that."""
+        if host not in self.groups:
+            return
+        own, now = self.journal.soaked[host], self.journal.findings.get(host, {}).get(check_id)
+        if own.load_s < self.soak.asked_s or not own.is_counted:
+            return
+        if now is None:
+            self.find(host, check_id, passed("Nothing new in this soak."))
+        elif now.outcome == "skipped":  # What had failed is watched on every port.
+            self.find(host, check_id, replace(passed("Nothing new in this soak."), note=now.message))
+
     def conclude(self, failed_before: Iterable[tuple[Check, list[str]]]) -> None:
         """Of the nodes that have stayed to the end. A part that is found well has a check only if it was not before."""
         soaked, of_rates = self.journal.soaked, self._of_rates()
@@ -219,10 +237,6 @@ class SoakFindings:
             self.find(host, OF_SOAK, *of_rates[host], *self._of_traffic(host))
             # Only its own retest lifts that, and until then it is nobody's partner.
             soaked[host].has_left = any(found.outcome == "failed" for found in of_rates[host])
-        for check, [host, *_] in (each for each in failed_before if each[0].name in (SOAK_PORT, SOAK_COUNTERS)):
-            own = self.journal.findings.get(host, {})
-            is_soaked = host in self.groups and soaked[host].load_s >= self.soak.asked_s and soaked[host].is_counted
-            if is_soaked and check.id not in own:
-                self.find(host, check.id, passed("Nothing new in this soak."))
-            elif is_soaked and own[check.id].outcome == "skipped":  # What had failed is watched on every port.
-                self.find(host, check.id, replace(passed("Nothing new in this soak."), note=own[check.id].message))
+        for check, hosts in failed_before:
+            if check.name in (SOAK_PORT, SOAK_COUNTERS):
+                self._lift(check.id, hosts[0])

@@ -37,11 +37,13 @@ def _usual_gb_per_s(jobs: Jobs) -> float:
 def _slow_by_itself(host: str, jobs: Jobs, least_gb_per_s: float, partners: int) -> list[SoakJob]:
     """Its slow jobs in a row, if that many of their partners were not slow with others meanwhile."""
     for is_slow, in_a_row in groupby(jobs[host], key=lambda job: job.gb_per_s < least_gb_per_s):
+        if not is_slow:
+            continue
         slow = list(in_a_row)
         meanwhile = range(slow[0].round, slow[-1].round + 1)
         fine = {
             partner
-            for partner in (job.partner for job in slow if is_slow)
+            for partner in (job.partner for job in slow)
             if any(job.round in meanwhile and job.gb_per_s >= least_gb_per_s for job in jobs.get(partner, ()))
         }
         if len(fine) >= partners:
@@ -92,16 +94,20 @@ def findings_of(jobs: Jobs, broken: Collection[str]) -> dict[str, list[Finding]]
     return findings
 
 
+def _another_partner(host: str, latest: str, free: Sequence[str], avoided: Collection[frozenset[str]]) -> str | None:
+    return next((each for each in free if each not in (host, latest) and frozenset((host, each)) not in avoided), None)
+
+
 def deciding_pairs(jobs: Jobs, broken: Collection[str], avoided: Collection[frozenset[str]]) -> list[Pair]:
     """Another partner for each node that has ended slow. The least suspect choose first, and so clear each other."""
     least_gb_per_s, found = _CRAWLING * _usual_gb_per_s(jobs), findings_of(jobs, broken)
     outcomes = {host: {each.outcome for each in own} for host, own in found.items()}
     free = [host for host in jobs if host not in broken and "failed" not in outcomes[host]]
     free.sort(key=lambda host: sum(job.gb_per_s < least_gb_per_s for job in jobs[host]))
-    pairs = []
-    for host in [host for host in free if "error" in outcomes[host]]:
-        others = (each for each in free if each not in (host, jobs[host][-1].partner))
-        if host in free and (other := next((each for each in others if frozenset((host, each)) not in avoided), None)):
+    undecided, pairs = [host for host in free if "error" in outcomes[host]], []
+    for host in undecided:
+        if host in free and (other := _another_partner(host, jobs[host][-1].partner, free, avoided)):
             pairs.append((host, other))
-            free = [each for each in free if each not in (host, other)]
+            free.remove(host)
+            free.remove(other)
     return pairs

@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from pytest_gpuaccept.fleet.stages.locate import Pair, PairResults, Trial
 from pytest_gpuaccept.runs.journal import Soaked
@@ -28,20 +29,60 @@ def _stands_out(own: Soaked) -> bool:
     return len(in_a_row) >= 2 or len(at_any_time) >= _PARTNERS_AT_ANY_TIME
 
 
+def _failed_pairs(host: str, soaked: Mapping[str, Soaked]) -> list[Trial]:
+    """Those that the partner remembers too. Each counts once, for the first of its two names."""
+    return [
+        Trial((host, fault.partner), False)
+        for fault in soaked[host].faults
+        if host < fault.partner and fault.partner in soaked
+        if any(theirs.round == fault.round for theirs in soaked[fault.partner].faults)
+    ]
+
+
 def search(soaked: Mapping[str, Soaked]) -> PairResults:
     """The search for the bad node, among the nodes that have had a failed job. A retest forgets a node's jobs."""
     hosts = [host for host, own in soaked.items() if own.faults]
-    rounds = {host: {fault.round for fault in soaked[host].faults} for host in hosts}
     # A partner is good only if it has passed since its own last failure.
     suspects = {host for host in hosts if _stands_out(soaked[host]) or soaked[host].failed_in_a_row}
     trials = []
     for host in hosts:
-        own = soaked[host]
-        shared = (f for f in own.faults if host < f.partner and f.round in rounds.get(f.partner, ()))
-        trials += [Trial((host, fault.partner), False) for fault in shared]
+        trials += _failed_pairs(host, soaked)
         if host not in suspects:
-            trials += [Trial((host, partner), True) for partner in own.partners if partner not in suspects]
+            trials += [Trial((host, partner), True) for partner in soaked[host].partners if partner not in suspects]
     return PairResults([host for host in hosts if host not in suspects or _stands_out(soaked[host])], trials)
+
+
+class _Drawbacks(NamedTuple):
+    """Of a partner, the gravest first."""
+
+    failed_together: bool
+    both_in_doubt: bool
+    has_had_its_time: bool
+    jobs_together: int
+
+
+def _best_partner(host: str, others: Iterable[str], soaked: Mapping[str, Soaked], asked_s: float) -> str | None:
+    """The first of those with the least drawbacks."""
+    own, drawbacks = soaked[host], {}
+    for other in others:
+        drawbacks[other] = _Drawbacks(
+            failed_together=any(fault.partner == other for fault in own.faults),
+            both_in_doubt=own.is_in_doubt and soaked[other].is_in_doubt,
+            has_had_its_time=soaked[other].load_s >= asked_s,
+            jobs_together=own.partners.get(other, 0),
+        )
+        if not any(drawbacks[other]):  # A large fleet need not be gone through.
+            return other
+    return min(drawbacks, key=drawbacks.__getitem__, default=None)
+
+
+def _to_meet_again(
+    hosts: Sequence[str], soaked: Mapping[str, Soaked], avoided: Collection[frozenset[str]]
+) -> list[Pair]:
+    """The links that are in doubt, and those that a retest owes. None with a node that has just failed."""
+    owed = [(a, b) for a in hosts for b in soaked[a].to_meet if frozenset((a, b)) not in avoided]
+    steady = {host for host in hosts if not soaked[host].failed_in_a_row}
+    return [(a, b) for a, b in (*search(soaked).doubtful_links, *owed) if a in steady and b in steady]
 
 
 def next_pairs(
@@ -50,30 +91,15 @@ def next_pairs(
     """A partner for each of `hosts` that is short of its time, or has just failed. The others serve as partners."""
     free = random.Random(number).sample(hosts, len(hosts))
     free.sort(key=lambda host: round(soaked[host].load_s / asked_s * rounds_of(asked_s)))  # The fewest rounds first.
-    to_meet = [(a, b) for a in hosts for b in soaked[a].to_meet if frozenset((a, b)) not in avoided]
-    again = [*search(soaked).doubtful_links, *to_meet]
     pairs: list[Pair] = []
-    for a, b in again:
-        if a in free and b in free and not (soaked[a].failed_in_a_row or soaked[b].failed_in_a_row):
+    for a, b in _to_meet_again(hosts, soaked, avoided):
+        if a in free and b in free:
             pairs.append((a, b))
             free = [host for host in free if host not in (a, b)]
-
-    def drawbacks(host: str, other: str) -> tuple[bool, bool, bool, int]:
-        """The gravest first."""
-        own, theirs = soaked[host], soaked[other]
-        failed_together = any(fault.partner == other for fault in own.faults)
-        both_in_doubt = own.is_in_doubt and theirs.is_in_doubt
-        return failed_together, both_in_doubt, theirs.load_s >= asked_s, own.partners.get(other, 0)
-
     while due := next((host for host in free if soaked[host].load_s < asked_s or soaked[host].failed_in_a_row), None):
         free.remove(due)
-        best = None
-        for other in (other for other in free if frozenset((due, other)) not in avoided):
-            if best is None or drawbacks(due, other) < drawbacks(due, best):
-                best = other
-            if not any(drawbacks(due, best)):
-                break
-        if best:
-            free.remove(best)
-            pairs.append((due, best))
+        others = (other for other in free if frozenset((due, other)) not in avoided)
+        if partner := _best_partner(due, others, soaked, asked_s):
+            free.remove(partner)
+            pairs.append((due, partner))
     return pairs
