@@ -159,8 +159,10 @@ class Entry:
         """With what its fleet found."""
         outcomes = {check.outcome for check in self.run.with_others}
         verdicts = ["incomplete" if self.run.damage else self.run.record.verdict]
-        verdicts += ["rejected"] if "failed" in outcomes else []
-        verdicts += ["incomplete"] if "error" in outcomes else []
+        if "failed" in outcomes:
+            verdicts.append("rejected")
+        if "error" in outcomes:
+            verdicts.append("incomplete")
         return next(verdict for verdict in VERDICTS if verdict in verdicts)
 
     @property

@@ -120,9 +120,11 @@ class Conduct:
     @cached_property
     def spells(self) -> list[Spell]:
         """Since it has been this machine."""
+        if not self.failed:
+            return []
         spells: list[Spell] = []
         still_open: set[str] = set()
-        for each in self.node.runs if self.failed else ():
+        for each in self.node.runs:
             checks = self.failed.get(each, [])
             ids = {check.id for check in checks}
             if ids and ids.isdisjoint(still_open):

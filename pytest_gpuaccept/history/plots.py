@@ -76,6 +76,19 @@ class Plots:
         times = self.figures.times_s[series.runs[row, known]].tolist()
         return Trace(f"{name} (removed)" if stay.is_over else name, times, series.values[row, known].tolist())
 
+    def _periods(self, nodes: Sequence[Node], stays: Sequence[Stay]) -> list[tuple[Node, int, int]]:
+        """Each node with the numbers of its first and last run to show. A part that was moved has several."""
+        end = len(self.past.runs)
+        if not (stays and stays[0].before):
+            return [(node, 0, end) for node in nodes[:1]]
+        periods = []
+        stay: Stay | None = stays[0]
+        while stay:
+            periods.append((stay.node, stay.first.number, end))
+            end = stay.first.number - 1
+            stay = stay.before
+        return periods
+
     def _timeline(self, nodes: Sequence[Node], stays: Sequence[Stay]) -> Timeline:
         """For a part, of each node while it was there. For several nodes, only the first one's updates."""
         if len(nodes) > 1 and not stays:
@@ -84,15 +97,8 @@ class Plots:
             )
             marks = [Mark(run.time_s, e.kind, e.text) for run, e in events if e.kind in ("driver", "software")]
             return Timeline(self.past.end_s, marks=marks)
-        periods = [(node, 0, len(self.past.runs)) for node in nodes[:1]]
-        stay = stays[0] if stays else None
-        if stay and stay.before:
-            periods, end = [], len(self.past.runs)
-            while stay:
-                periods.append((stay.node, stay.first.number, end))
-                stay, end = stay.before, stay.first.number - 1
         timeline = Timeline(self.past.end_s)
-        for node, first, last in periods:
+        for node, first, last in self._periods(nodes, stays):
             runs = [run for run in node.runs if first <= run.number <= last and self.past.is_within(YEAR_DAYS, run)]
             timeline.ticks += (Tick(run.time_s, run.verdict) for run in runs)
             shown = set(runs)

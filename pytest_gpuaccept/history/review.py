@@ -49,17 +49,18 @@ class Choice:
         return not item.nodes or not self._nodes.isdisjoint(item.nodes)
 
 
+def _nodes_named(past: Past, host: str) -> list[Node]:
+    if exactly := [node for node in past.nodes if node.host == host]:
+        return exactly
+    if alike := [node for node in past.nodes if without_domain(node.host).lower() == without_domain(host).lower()]:
+        return alike
+    raise BadInput(f"there is no run of {host}. There are runs of {brief(fold(n.host for n in past.nodes), 200)}.")
+
+
 def _chosen(past: Past, stays: Stays, host: str | None, serial: str | None) -> Choice:
     nodes, own = past.nodes, stays.every
     if host is not None:
-        nodes = [node for node in nodes if node.host == host]
-        nodes = nodes or [
-            node for node in past.nodes if without_domain(node.host).lower() == without_domain(host).lower()
-        ]
-        if not nodes:
-            raise BadInput(
-                f"there is no run of {host}. There are runs of {brief(fold(n.host for n in past.nodes), 200)}."
-            )
+        nodes = _nodes_named(past, host)
         own = [stay for stay in own if stay.node in nodes]
     if serial is None:
         return Choice(nodes, own, host or "")
@@ -118,6 +119,34 @@ def _in_order(items: list[Item]) -> list[Item]:
     return sorted(items, key=lambda item: (not item.attention.worse, kinds.index(item.attention.kind), -item.weight))
 
 
+def _unconfirmed(declines: Declines, choice: Choice, items: list[Item]) -> list[Item]:
+    """Without the nodes that one of the `items` already calls worse."""
+    named = {item.nodes[0] for item in items if item.attention.worse and len(item.nodes) == 1}
+    return _in_order([item for item in declines.unconfirmed() if choice.shows(item) and item.nodes[0] not in named])
+
+
+def _history_of(
+    choice: Choice, items: list[Item], unconfirmed: list[Item], problems: list[Problem], nodes: list[NodeSummary]
+) -> History:
+    """It names only the chosen hosts."""
+    hosts, runs = {node.host for node in choice.nodes}, choice.runs
+    for item in items:
+        item.attention.hosts = [host for host in item.attention.hosts if host in hosts]
+    return History(
+        written=utc(),
+        simulated=any(node.origin == "simulated" for node in choice.nodes),
+        imported=all(node.origin == "imported" for node in choice.nodes),
+        runs=len(runs),
+        first_run=min(runs, key=lambda run: run.number).on,
+        last_run=max(runs, key=lambda run: run.number).on,
+        attention=[item.attention for item in items],
+        unconfirmed=[item.attention for item in unconfirmed],
+        problems=[each for each in problems if not choice.subject or each.hostname in (None, *hosts)],
+        nodes=nodes,
+        parts=[stay.as_an_asset() for stay in choice.stays],
+    )
+
+
 def review(database: Database, problems: list[Problem], host: str | None, serial: str | None) -> Review:
     """`problems` are those that the database does not hold."""
     past = read_past(database)
@@ -138,24 +167,7 @@ def review(database: Database, problems: list[Problem], host: str | None, serial
         *untested(past, stays, conducts, time.time()),
     ]
     items = _in_order(list(filter(choice.shows, items)))
-    named = {node for item in items if item.attention.worse and len(item.nodes) == 1 for node in item.nodes}
-    hosts = {node.host for node in choice.nodes}
-    for item in items:
-        item.attention.hosts = [host for host in item.attention.hosts if host in hosts]
-    unconfirmed = [item for item in declines.unconfirmed() if choice.shows(item) and item.nodes[0] not in named]
-    runs = choice.runs
-    history = History(
-        written=utc(),
-        simulated=any(node.origin == "simulated" for node in choice.nodes),
-        imported=all(node.origin == "imported" for node in choice.nodes),
-        runs=len(runs),
-        first_run=min(runs, key=lambda run: run.number).on,
-        last_run=max(runs, key=lambda run: run.number).on,
-        attention=[item.attention for item in items],
-        unconfirmed=[item.attention for item in _in_order(unconfirmed)],
-        problems=[each for each in problems if not choice.subject or each.hostname in (None, *hosts)],
-        nodes=[_summary_of(conducts[node], events[node]) for node in choice.nodes],
-        parts=[stay.as_an_asset() for stay in choice.stays],
-    )
+    summaries = [_summary_of(conducts[node], events[node]) for node in choice.nodes]
+    history = _history_of(choice, items, _unconfirmed(declines, choice, items), problems, summaries)
     _conclude(history, choice.subject)
     return Review(history, items, choice, figures, events)

@@ -110,9 +110,10 @@ class Frame:
         head, bottom = 18.0, height - 5.0
         scale = (bottom - head) / top
         parts = [self._box(band, head, bottom - head, WASH) for band in bands[::2]]
-        for tick in ticks(top, 5) if values or limits else ():
-            y = bottom - tick * scale
-            parts += [self._rule(y, GRID), text(figure(tick), self.left - 5, y + 3.5, "end")]
+        if values or limits:
+            for tick in ticks(top, 5):
+                y = bottom - tick * scale
+                parts += [self._rule(y, GRID), text(figure(tick), self.left - 5, y + 3.5, "end")]
         parts += [self._rule(bottom - limit.value * scale, RED, stroke_dasharray="5 3") for limit in limits]
         parts += [self._path(line, bottom, scale) for line in lines]
         parts += [self._box(mark, head, bottom - head, mark.colour, 1.5) for mark in marks]

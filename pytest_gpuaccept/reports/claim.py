@@ -12,7 +12,7 @@ from pytest_gpuaccept.core.text import binary_size, brief, figure, some
 from pytest_gpuaccept.judge.contract import clause_of, hosts_of
 from pytest_gpuaccept.judge.measurement import misses
 from pytest_gpuaccept.record.contract import requirement
-from pytest_gpuaccept.record.fleet import Fleet
+from pytest_gpuaccept.record.fleet import Fleet, FleetNode
 from pytest_gpuaccept.record.folder import EVIDENCE
 from pytest_gpuaccept.record.identity import NodeIdentity
 from pytest_gpuaccept.record.model import Check, Measurement, Record, SkuIdentity
@@ -93,22 +93,25 @@ def _siblings(record: Record, check: Check, entry: Measurement) -> str:
     return f"{figure(median(values))} {entry.unit}, the median of {len(values)} ({span})"
 
 
+def _disks(node: NodeIdentity, check: Check) -> dict[str, str | None]:
+    if check.name == "health.nvme":
+        for disk in node.disks:
+            if disk.serial in check.part.split():  # By its serial: the controller nvme0 need not be that of nvme0n1.
+                return {"Model": disk.model, "Serial": disk.serial, "Firmware": disk.firmware}
+    if check.name.startswith(("disk.", "inventory.nvme", "inventory.disk")):
+        return {"Disks found": ", ".join(f"{each.name} {each.serial or ''}".strip() for each in node.disks)}
+    return {}
+
+
 def _part(node: NodeIdentity, check: Check) -> dict[str, str | None]:
     gpu = next((gpu for gpu in node.gpus if gpu.name == check.component), None)
     nic = next((nic for nic in (*node.nics, *node.other_nics) if nic.name == check.component), None)
-    # By its serial: the controller nvme0 need not be that of nvme0n1.
-    disk = next(
-        (disk for disk in node.disks if check.name == "health.nvme" and disk.serial in check.part.split()), None
-    )
     facts: dict[str, str | None] = {"Part": check.part if check.component == "fleet" else check.component}
     if gpu:
         facts |= {"Model": gpu.product, "Serial": gpu.serial or "not readable", "UUID": gpu.uuid, "VBIOS": gpu.vbios}
     if nic:
         facts |= {"Kind": nic.kind, "GUID": nic.guid, "Firmware": nic.firmware, "Cable": nic.cable_serial}
-    if disk:
-        facts |= {"Model": disk.model, "Serial": disk.serial, "Firmware": disk.firmware}
-    elif check.name.startswith(("disk.", "inventory.nvme", "inventory.disk")):
-        facts["Disks found"] = ", ".join(f"{each.name} {each.serial or ''}".strip() for each in node.disks)
+    facts |= _disks(node, check)
     if part := gpu or nic:
         home = "" if part.numa_node is None else f", NUMA node {part.numa_node}"
         facts |= {"Slot": part.slot, "Address": f"PCI {part.pci_address or 'unknown'}{home}"}
@@ -122,10 +125,22 @@ def _job(entry: Measurement) -> str:
     return f"messages of {binary_size(size)}, {entry.details['ranks']} ranks{over}"
 
 
-def _facts(record: Record, alike: list[Check], lead: _Lead) -> dict[str, str]:
-    check, parts = alike[0], [_part(record.node, each) for each in alike]
+def _parts(node: NodeIdentity, alike: list[Check]) -> dict[str, str]:
+    parts = [_part(node, check) for check in alike]
     names = dict.fromkeys(name for part in parts for name in part)
-    facts = {name: ", ".join(dict.fromkeys(filter(None, (part.get(name) for part in parts)))) for name in names}
+    return {name: ", ".join(dict.fromkeys(filter(None, (part.get(name) for part in parts)))) for name in names}
+
+
+def _siblings_that_pass(record: Record, alike: list[Check]) -> str:
+    check, own = alike[0], {each.component for each in alike}
+    others = [other for other in record.checks if other.name == check.name and other.component not in own]
+    siblings = {other.component for other in others}
+    healthy = siblings - {other.component for other in others if other.is_bad or other.consequence_of == check.id}
+    return f"{len(healthy)} of {len(siblings)} pass" if siblings else ""
+
+
+def _facts(record: Record, alike: list[Check], lead: _Lead) -> dict[str, str]:
+    check, facts = alike[0], _parts(record.node, alike)
     if entry := lead.entry:
         facts["Measured"], facts["Size"] = f"{entry.metric} {entry}", _job(entry)
         facts["Siblings"] = _siblings(record, lead.check, entry)
@@ -134,11 +149,7 @@ def _facts(record: Record, alike: list[Check], lead: _Lead) -> dict[str, str]:
             whose = "Limit" if record.sku.clauses is None and not entry.derived else "Test's limit"
             facts[whose] = f"{requirement(entry)} ({brief(entry.source or '', 110)})"
     elif check.component not in ("node", "fleet"):
-        own = {each.component for each in alike}
-        others = [other for other in record.checks if other.name == check.name and other.component not in own]
-        siblings = {other.component for other in others}
-        healthy = siblings - {other.component for other in others if other.is_bad or other.consequence_of == check.id}
-        facts["Siblings"] = f"{len(healthy)} of {len(siblings)} pass" if siblings else ""
+        facts["Siblings"] = _siblings_that_pass(record, alike)
     facts["Also fails"] = some((other.id for other in record.consequences(check) if not other.blocked), 2)
     return {name: text for name, text in facts.items() if text}
 
@@ -166,6 +177,19 @@ def claims(record: Record) -> list[Claim]:
     return sorted(found, key=lambda c: (not c.check.is_bad, not c.breach, c.check.cause != "hardware", c.basis))
 
 
+def _with_chassis(node: FleetNode) -> str:
+    return f"{node.hostname} (chassis {node.chassis_serial})" if node.chassis_serial else node.hostname
+
+
+def _sku_of(fleet: Fleet, nodes: list[FleetNode]) -> SkuIdentity:
+    sku = some(dict.fromkeys(node.sku for node in nodes if node.sku)) or "none"
+    for contract in fleet.contracts:
+        if contract.sku == sku and contract.lists_inventory:
+            clauses = [result.clause for result in contract.results]
+            return SkuIdentity(sku, description=contract.description, source=contract.source, clauses=clauses)
+    return SkuIdentity(sku)
+
+
 def record_between_nodes(fleet: Fleet, checks: list[Check], name: str = "between the nodes") -> Record:
     """The findings that are no one node's, with the plan, the SKU and the chassis of the nodes that they concern."""
     by_host = {node.hostname: node for node in fleet.nodes}
@@ -173,17 +197,11 @@ def record_between_nodes(fleet: Fleet, checks: list[Check], name: str = "between
     for check in checks:
         nodes = [by_host[host] for host in hosts_of(check, fleet) if host in by_host]
         hosts |= {node.hostname for node in nodes}
-        parts = (f"{n.hostname} (chassis {n.chassis_serial})" if n.chassis_serial else n.hostname for n in nodes)
-        named.append(replace(check, part=some(parts, 4)))
+        named.append(replace(check, part=some(map(_with_chassis, nodes), 4)))
     nodes = [node for node in fleet.nodes if node.hostname in hosts or not hosts]
     plan = some(dict.fromkeys(node.plan for node in nodes if node.plan)) or "none"
-    sku = some(dict.fromkeys(node.sku for node in nodes if node.sku)) or "none"
-    identity = SkuIdentity(sku)
-    if contract := next((each for each in fleet.contracts if each.sku == sku and each.lists_inventory), None):
-        clauses = [result.clause for result in contract.results]
-        identity = SkuIdentity(sku, description=contract.description, source=contract.source, clauses=clauses)
     blank = Record(node=NodeIdentity(name), simulated=fleet.simulated, started=fleet.written, unfinished=None)
-    return replace(blank, plan=plan, sku=identity, checks=named)
+    return replace(blank, plan=plan, sku=_sku_of(fleet, nodes), checks=named)
 
 
 def render_claims(record: Record, contents: list[str]) -> bytes:
@@ -202,7 +220,8 @@ def render_claims_text(record: Record, contents: list[str]) -> bytes:
     for claim in claims(record):
         check = claim.check
         lines += ("", f"{check.status.upper()} {claim.heading} (cause: {check.cause})")
-        lines += [f"  Contract: {claim.breach}"] if claim.breach else []
+        if claim.breach:
+            lines.append(f"  Contract: {claim.breach}")
         lines += (f"  {name}: {text}" for name, text in claim.facts.items())
         lines += (f"  Found: {check.message}", *(f"  Evidence: {path}" for path in claim.evidence))
         lines += (f"  {'          ' if n else 'Reproduce:'} {command}" for n, command in enumerate(claim.commands))

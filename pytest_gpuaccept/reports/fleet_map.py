@@ -65,6 +65,12 @@ def _short_names(names: list[str]) -> list[str]:
     return [(name[start:].partition(".")[0] or name)[-20:] for name in names]
 
 
+def _density(nodes: int) -> str:
+    if nodes <= _FEW:
+        return "few"
+    return "some" if nodes <= _SOME else "many"
+
+
 def fleet_map(fleet: Fleet) -> FleetMap:
     failed = (check for check in (*fleet.checks, *fleet.standing) if check.outcome == "failed")
     links = {check.id: ends for check in failed if (ends := ends_of(check))}
@@ -75,5 +81,4 @@ def fleet_map(fleet: Fleet) -> FleetMap:
             links_of[host].append(numbers[check_id])
     names = _short_names([node.hostname for node in fleet.nodes])
     cells = {node.hostname: Cell(node, n, names[n], links_of[node.hostname]) for n, node in enumerate(fleet.nodes)}
-    density = "few" if len(cells) <= _FEW else "some" if len(cells) <= _SOME else "many"
-    return FleetMap(density, cells, numbers)
+    return FleetMap(_density(len(cells)), cells, numbers)

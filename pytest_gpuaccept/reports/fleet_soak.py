@@ -30,6 +30,13 @@ def sentence(fleet: Fleet) -> str | None:
     return f"{said}."
 
 
+def _unit_for(span_s: float) -> tuple[str, int]:
+    """Its name and its seconds."""
+    if span_s >= 7200:
+        return "hours", 3600
+    return ("minutes", 60) if span_s >= 180 else ("seconds", 1)
+
+
 def chart(soak: Soak) -> Markup:
     """The rounds stand side by side, without the pauses between them."""
     edges = [0.0, *accumulate(each.load_s for each in soak.rounds)]
@@ -49,7 +56,7 @@ def chart(soak: Soak) -> Markup:
         name = " ".join(filter(None, ("+".join(event.hosts), event.part)))[-24:]
         rows.setdefault(name, []).append(Span(f"{event.at}: {event.message}", band.start, band.end, colour))
     frame = Frame(edges[-1], left=150 if rows else 52)
-    unit, per_unit = ("hours", 3600) if edges[-1] >= 7200 else ("minutes", 60) if edges[-1] >= 180 else ("seconds", 1)
+    unit, per_unit = _unit_for(edges[-1])
     parts = [frame.chart("Allreduce bus bandwidth in GB/s", lines, bands=bands, height=150)]
     if rows:
         parts.append(frame.strips("What was seen", list(rows.items())[:_MOST_ROWS]))

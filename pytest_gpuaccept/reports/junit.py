@@ -57,14 +57,15 @@ def _case(suite: Element, record: Record, check: Check) -> None:
     case = add_element(suite, "testcase", classname=record.node.hostname, name=check.id, time=f"{check.duration_s:.3f}")
     part = f"{check.component} ({check.part})" if check.part else check.component
     message = f"{record.label} {record.node.hostname} {part}: {check.message}".strip()
-    lines = [
-        message,
-        *(f"{entry.metric}: {entry}; {wording.limits(entry)}" for entry in check.performance),
-        *([f"A consequence of {check.consequence_of}."] if check.consequence_of else []),
-        *([wording.waiver(check) or f"Cause: {check.cause}. Next: {check.action}"] if check.cause else []),
-        *([f"Carried forward from the run of {check.carried_from}."] if check.carried_from else []),
-        *([f"Repair: {check.repaired}", f"Before it: {check.earlier_message}"] if check.repaired else []),
-    ]
+    lines = [message, *(f"{entry.metric}: {entry}; {wording.limits(entry)}" for entry in check.performance)]
+    if check.consequence_of:
+        lines.append(f"A consequence of {check.consequence_of}.")
+    if check.cause:
+        lines.append(wording.waiver(check) or f"Cause: {check.cause}. Next: {check.action}")
+    if check.carried_from:
+        lines.append(f"Carried forward from the run of {check.carried_from}.")
+    if check.repaired:
+        lines += [f"Repair: {check.repaired}", f"Before it: {check.earlier_message}"]
     if check.is_bad and (again := rerun.command(record, [check])):
         lines.append(f"Run again: {again}")
     if check.outcome in TAGS:

@@ -118,12 +118,13 @@ class _Drawing:
 
     def _generation(self, part: Part) -> str:
         """As it was under load. If that check found fault, the best that the link allows would mislead."""
-        check = self.under_load.get(part.name)
-        for judged in check.clauses if check else ():
-            if judged.key == "gpus.pcie_generation":
-                return f"Gen{judged.found}"
-        is_in_doubt = check and check.outcome not in ("passed", "skipped")
-        return f"Gen{part.pcie_generation}" if part.pcie_generation and not is_in_doubt else ""
+        if check := self.under_load.get(part.name):
+            for judged in check.clauses:
+                if judged.key == "gpus.pcie_generation":
+                    return f"Gen{judged.found}"
+            if check.outcome not in ("passed", "skipped"):
+                return ""
+        return f"Gen{part.pcie_generation}" if part.pcie_generation else ""
 
     def _host_link(self, part: Part) -> Shape:
         name = f"{self._generation(part)} x{part.pcie_width}".strip() if part.pcie_width else ""

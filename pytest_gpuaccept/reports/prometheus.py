@@ -56,7 +56,8 @@ def _quoted(text: str) -> str:
 def render_textfile(record: Record) -> bytes:
     """What is unknown has no line. Of a series that occurs twice the last counts, since the collector refuses both."""
     run = {"host": record.node.hostname, "sku": record.sku.name, "plan": record.plan}
-    run |= {"simulated": "true"} if record.simulated else {}
+    if record.simulated:
+        run["simulated"] = "true"
     families: dict[str, dict[str, float]] = {}
     for name, labels, value in _samples(record):
         if value is not None:

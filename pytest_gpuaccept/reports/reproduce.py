@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Mapping
 
 from pytest_gpuaccept.core.vendor import Vendor
+from pytest_gpuaccept.record.identity import GpuIdentity, NodeIdentity
 from pytest_gpuaccept.record.model import Check, Record
 
 NCCL_TEST = "{nccl_test} -b {size} -e {size} -c 1"
@@ -18,6 +19,7 @@ _MLXLINK, _COUNTERS = "sudo mlxlink -d {nic} -c -m", "rdma statistic show link {
 _WITHOUT_MLXLINK = ("bnxt_re", "ionic")  # How the drivers of other makers name their NICs.
 LINK = "sudo lspci -vv{slot}"
 KERNEL_LOG = "sudo dmesg -T | grep -E '{log_pattern}|AER|DPC|EDAC|Hardware Error|DMAR|AMD-Vi|mlx5|bnxt|ionic'"
+_OF_A_LINK = re.compile(r"fabric\.link\[(.+)\+(.+)\]")
 
 # By the start of a check's id. The first that fits counts: of these, then of the vendor's, and then of `_OTHERWISE`.
 _COMMANDS: dict[str, tuple[str, ...]] = {
@@ -68,45 +70,78 @@ def _showing(vendor: Vendor, uuid: str | None) -> str:
     return "".join(f"{name}={shlex.quote(value)} " for name, value in vendor.showing([uuid]).items()) if uuid else ""
 
 
-def commands(record: Record, check: Check) -> list[str]:
-    """A GPU is named by its UUID or address where the tool allows: its number shifts when another is lost."""
-    node, details = record.node, {key: each for entry in check.measurements for key, each in entry.details.items()}
-    gpu = next((gpu for gpu in node.gpus if gpu.name == check.component), None)
-    nic = next((nic for nic in node.nics if nic.name == check.component), None)
-    nearest = next((gpu.uuid for gpu in node.gpus if gpu.name == details.get("gpu")), None)
+def _present(node: NodeIdentity) -> list[GpuIdentity]:
+    return [gpu for gpu in node.gpus if gpu.state == "present"]
+
+
+def _naming_the_gpu(node: NodeIdentity, gpu: GpuIdentity | None) -> dict[str, str]:
+    """By its UUID or address where the tool allows: its number shifts when another is lost."""
+    vendor, words = node.vendor, {"visible": "", "only": "", "number": ""}
+    if gpu is None:
+        return words
+    words["visible"] = _showing(vendor, gpu.uuid)
+    if handle := vendor.handle(gpu.uuid, gpu.pci_address):
+        words["only"] = f" {vendor.gpu_option} {shlex.quote(handle)}"
+    if _present(node) == list(node.gpus):
+        words["number"] = f" {vendor.gpu_option} {node.gpus.index(gpu)}"
+    return words
+
+
+def _words_of_part(node: NodeIdentity, component: str) -> dict[str, str]:
+    gpu = next((gpu for gpu in node.gpus if gpu.name == component), None)
+    nic = next((nic for nic in node.nics if nic.name == component), None)
     address = (gpu and gpu.pci_address) or (nic and nic.pci_address)
-    handle = gpu and node.vendor.handle(gpu.uuid, gpu.pci_address)
-    present = [each for each in node.gpus if each.state == "present"]
-    vendor, is_numbered = node.vendor, gpu in present and len(present) == len(node.gpus)
-    numa = re.fullmatch(r"numa(\d+)", check.component)
-    device, _, port = check.component.partition(":")
-    link = re.fullmatch(r"fabric\.link\[(.+)\+(.+)\]", check.id)
-    collective = next((program for name, program in _NCCL_TESTS.items() if name in check.id), "all_reduce")
-    words = {
-        "visible": _showing(vendor, gpu.uuid if gpu else None),
-        "nearest": _showing(vendor, nearest),
-        "only": f" {vendor.gpu_option} {shlex.quote(handle)}" if handle else "",
-        "number": f" {vendor.gpu_option} {present.index(gpu)}" if gpu and is_numbered else "",
-        "perftest_option": vendor.perftest_option,
-        "over_nics": " ".join(("NCCL_P2P_DISABLE=1", "NCCL_SHM_DISABLE=1", *vendor.links_off)),
-        "model": shlex.quote(next((each.model.split()[-1] for each in node.gpus if each.model), "MODEL")),
-        "log_pattern": vendor.log_pattern,
+    numa = re.fullmatch(r"numa(\d+)", component)
+    device, _, port = component.partition(":")
+    return {
+        **_naming_the_gpu(node, gpu),
         "slot": f" -s {shlex.quote(address)}" if address else "",
         "nic": shlex.quote(device),
         "port": shlex.quote(port or "1"),
         "numactl": f"numactl -N {numa[1]} -m {numa[1]} " if numa else "",
-        "hosts": shlex.quote(",".join(link.groups() if link else (node.hostname, "OTHER_NODE"))),
+    }
+
+
+def _words_of_node(node: NodeIdentity) -> dict[str, str]:
+    vendor = node.vendor
+    return {
+        "perftest_option": vendor.perftest_option,
+        "over_nics": " ".join(("NCCL_P2P_DISABLE=1", "NCCL_SHM_DISABLE=1", *vendor.links_off)),
+        "model": shlex.quote(next((each.model.split()[-1] for each in node.gpus if each.model), "MODEL")),
+        "log_pattern": vendor.log_pattern,
         "hostname": shlex.quote(node.hostname),
         "mnnvl": " -x NCCL_MNNVL_ENABLE=0" if node.rack else "",  # As the pairs ran.
-        "gpus": len(present) or _ranks_per_node(details) or "GPUS_PER_NODE",
+    }
+
+
+def _words_of_load(node: NodeIdentity, check: Check) -> dict[str, str]:
+    details = {key: each for entry in check.measurements for key, each in entry.details.items()}
+    nearest = next((gpu.uuid for gpu in node.gpus if gpu.name == details.get("gpu")), None)
+    link = _OF_A_LINK.fullmatch(check.id)
+    collective = next((program for name, program in _NCCL_TESTS.items() if name in check.id), "all_reduce")
+    return {
+        "nearest": _showing(node.vendor, nearest),
+        "hosts": shlex.quote(",".join(link.groups() if link else (node.hostname, "OTHER_NODE"))),
+        "gpus": str(len(_present(node)) or _ranks_per_node(details) or "GPUS_PER_NODE"),
         "nccl_test": f"{collective}_perf",
         "size": shlex.quote(str(details.get("size_bytes", 1 << 30))),
         "folder": shlex.quote(str(details.get("folder", "."))),
         "direction": "write" if "write" in check.id else "read",
     }
+
+
+def _templates(vendor: Vendor, check: Check) -> tuple[str, ...]:
     rows = (*_COMMANDS.items(), *vendor.commands.items(), *_OTHERWISE.items())
     templates = next((own for start, own in rows if re.match(start, check.id)), ())
-    if device.startswith(_WITHOUT_MLXLINK):
-        templates = tuple(_COUNTERS if template == _MLXLINK else template for template in templates)
-    lines = [template.format(**words) for template in templates]
-    return [line for line in lines if node.gpus or link or not re.search(f"{vendor.programs}|_perf ", line)]
+    if check.component.startswith(_WITHOUT_MLXLINK):
+        return tuple(_COUNTERS if template == _MLXLINK else template for template in templates)
+    return templates
+
+
+def commands(record: Record, check: Check) -> list[str]:
+    node = record.node
+    words = _words_of_node(node) | _words_of_part(node, check.component) | _words_of_load(node, check)
+    lines = [template.format(**words) for template in _templates(node.vendor, check)]
+    if node.gpus or _OF_A_LINK.fullmatch(check.id):
+        return lines
+    return [line for line in lines if not re.search(f"{node.vendor.programs}|_perf ", line)]

@@ -39,7 +39,9 @@ def _cell(entry: Measurement | None) -> Cell:
     if entry is None or entry.value is None:
         return Cell()
     fails, warns = misses(entry)
-    return Cell(figure(entry.value), "failed" if fails else "warning" if warns else "")
+    if fails:
+        return Cell(figure(entry.value), "failed")
+    return Cell(figure(entry.value), "warning" if warns else "")
 
 
 def tables(record: Record) -> list[Table]:

@@ -7,7 +7,7 @@ import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -50,6 +50,17 @@ def _safe(name: str) -> str:
     return re.sub(r"^[.-]|[^A-Za-z0-9._-]", "_", name)[:100] or "_"
 
 
+def _is_no_bug_report(name: str) -> bool:
+    return all(Path(name).name != vendor.bug_report.file for vendor in vendors())
+
+
+def _changed(folder: Path, names: list[str], sealed: Mapping[str, str]) -> list[str]:
+    """Of a run's files, those that differ from its seal, and then those that are gone."""
+    to_compare = (name for name in names if _is_no_bug_report(name) and not name.startswith(files.SUMS))
+    altered = [name for name in to_compare if sealed.get(name) != sha256_of(folder / name)]
+    return altered + [name for name in sealed if name.partition("/")[0] in files.RUN_FILES and name not in names]
+
+
 @dataclass
 class _NodeFolder:
     """One node's part of the archive."""
@@ -70,33 +81,48 @@ class _NodeFolder:
             return scrubbed_file(content, self.secrets)
         return content if name.startswith(files.SUMS) else redact_bytes(content, self.secrets)
 
+    def _page(self, name: str, content: bytes, record: Record, *, is_outdated: bool) -> bytes:
+        """If it must change, anew from the record, and so without pytest-html's table of captured output."""
+        text = content.decode(errors="replace")
+        return _RENDERERS[name](record) if is_outdated or hide(text, self.secrets) != text else content
+
+    def _copy_run(self, file: Path, names: list[str], record: Record) -> bool:
+        """Returns whether a copy differs from its original."""
+        is_outdated, differs = record != read_record(file), False
+        for name in filter(_is_no_bug_report, names):
+            content = read_plain(file.parent / name)
+            if name in _RENDERERS:
+                clean = self._page(name, content, record, is_outdated=is_outdated)
+            elif name == file.name:
+                clean = scrubbed_file(content, self.secrets)
+            else:
+                clean = self._cleaned(name, content)
+            self._put(f"results/{name}", clean)
+            differs = differs or clean != content
+        return differs
+
     def take_run(self, file: Path) -> Record:
         """Only the run's own files: whatever else its folder holds is not the vendor's business."""
         folder, record = file.parent, as_it_stands(file)
-        sealed, redacted, changed = sealed_digests(folder), False, []
+        sealed = sealed_digests(folder)
         scrub(record, self.secrets)
-        differs = record != read_record(file)
         names = plain_files(folder, files.RUN_FILES if file.name == files.RESULT else [file.name])
-        bug_reports = [vendor.bug_report.file for vendor in vendors()]
-        for name in (name for name in names if Path(name).name not in bug_reports):
-            content = read_plain(folder / name)
-            if name in _RENDERERS:  # Anew from the record, and so without pytest-html's table of captured output.
-                shows = differs or hide(page := content.decode(errors="replace"), self.secrets) != page
-                clean = _RENDERERS[name](record) if shows else content
-            else:
-                clean = scrubbed_file(content, self.secrets) if name == file.name else self._cleaned(name, content)
-            self._put(f"results/{name}", clean)
-            redacted = redacted or clean != content
-            if sealed is not None and not name.startswith(files.SUMS) and sealed.get(name) != sha256_of(folder / name):
-                changed.append(name)
-        changed += (name for name in sealed or () if name.partition("/")[0] in files.RUN_FILES and name not in names)
+        redacted = self._copy_run(file, names, record)
         self.contents.append("results/ holds the record, the certificate and the raw evidence.")
         if record.verdict != read_record(file).verdict:
             self.contents.append("The certificate has findings from outside the run, so its own seal no longer fits.")
         elif redacted and sealed:
             self.contents.append("Secrets were taken out of them, so their own seal no longer fits.")
-        if changed:
+        if sealed is not None and (changed := _changed(folder, names, sealed)):
             self.contents.append(printable(f"CHANGED since the run was sealed: {some(changed, 3)}."))
+        return record
+
+    def take_run_in_fleet(self, file: Path, node: FleetNode, bug_report: Path | None) -> Record:
+        record = self.take_run(file)
+        if sha256_of(file) != node.record_sha256:
+            raise BadInput(f"{file} is not the record that {FLEET} was made from. Run `gpuaccept fleet report`.")
+        wanted = record.node.vendor.bug_report
+        self.take_bug_report(wanted, bug_report or _found_beside(file, wanted))
         return record
 
     def take_fleet_evidence(self, folder: Path, node: FleetNode, own: Record) -> None:
@@ -197,11 +223,7 @@ def _of_fleet(folder: Path, home: Path, bug_reports: list[str], collect: bool) -
         if node is whole:
             own = replace(links, checks=[])
         elif node.record:
-            own = stage.take_run(file := node_record_file(folder, node.record))
-            if sha256_of(file) != node.record_sha256:
-                raise BadInput(f"{file} is not the record that {FLEET} was made from. Run `gpuaccept fleet report`.")
-            wanted = own.node.vendor.bug_report
-            stage.take_bug_report(wanted, reports.get(node.hostname) or _found_beside(file, wanted))
+            own = stage.take_run_in_fleet(node_record_file(folder, node.record), node, reports.get(node.hostname))
         stage.take_fleet_evidence(folder, node, own)
         stage.summarise(record := _as_the_fleet_judged(own, node, secrets))
         worst = (_in_the_index(claim, record) for claim in claims(record) if claim.check.is_bad)

@@ -1,7 +1,7 @@
 """Compares two runs, tells noise from change, and describes what changed and what may explain it."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -71,14 +71,16 @@ def has_valid_figures(check: Check) -> bool:
     return check.outcome != "error" or check.fault == NO_LIMITS
 
 
-def _values(check: Check) -> Iterator[tuple[tuple[str, str, int], Measurement]]:
-    seen: dict[str, int] = {}
-    for entry in check.measurements if has_valid_figures(check) else ():
-        if entry.metric in WEAR:
-            continue
-        seen[entry.metric] = seen.get(entry.metric, 0) + 1
-        if entry.value is not None:
-            yield (entry.metric, entry.unit, seen[entry.metric]), entry
+def _values(check: Check | None) -> dict[tuple[str, str, int], Measurement]:
+    """By metric, unit, and number among the check's figures of that metric."""
+    if check is None or not has_valid_figures(check):
+        return {}
+    values, seen = {}, Counter[str]()
+    for entry in check.measurements:
+        seen[entry.metric] += 1
+        if entry.metric not in WEAR and entry.value is not None:
+            values[entry.metric, entry.unit, seen[entry.metric]] = entry
+    return values
 
 
 def _severity(check: Check | None) -> int:
@@ -100,42 +102,75 @@ def _is_measured_alike(before: Measurement, after: Measurement) -> bool:
     return all(before.details.get(key) == after.details.get(key) for key in CONDITIONS)
 
 
+@dataclass
+class _Comparer:
+    """Enters into `found` what has become of each check: `was` is the first run's, and `now` the second's."""
+
+    found: Comparison
+    new: dict[str, Check]  # By id.
+    unplanned: set[str]
+    tolerance: float
+    common: bool
+
+    def figures(self, was: Check, now: Check) -> None:
+        found, values = self.found, _values(now)
+        both = [(entry, values[key]) for key, entry in _values(was).items() if key in values]
+        if self.common and found.other_plan and not all(_is_measured_alike(a, b) for a, b in both):
+            found.not_compared.append(now.id)
+            return
+        root = self.new.get(now.consequence_of or "")
+        for a, b in both:
+            shift = Shift(now, a, b, judged(a, b, self.tolerance), root.component if root else "")
+            if shift.judgement == "noise":
+                found.within_noise += 1
+            else:
+                found.shifts.append(shift)
+
+    def outcome(self, was: Check | None, now: Check) -> None:
+        was_as_bad = was and SEVERITY[was.outcome] >= SEVERITY[now.outcome]
+        if now.is_bad and not was_as_bad:
+            self.found.newly_bad.append(now)
+        elif _severity(now) > _severity(was):
+            self.found.newly_warned.append(now)
+        elif was and _was_done(now) and _severity(now) < _severity(was) and not was.consequence_of:
+            self.found.better.append(now.id)
+
+    def coverage(self, check_id: str, was: Check | None, now: Check | None) -> None:
+        found = self.found
+        has_lost_figures = _values(was).keys() - _values(now).keys()
+        if has_lost_figures or (_was_done(was) and not _was_done(now)):
+            if check_id in self.unplanned:
+                found.not_compared.append(check_id)
+            elif now not in found.newly_bad:
+                found.lost.append(check_id)
+        elif _was_done(now) and not was and now not in found.newly_bad:
+            (found.not_compared if self.common else found.gained).append(check_id)
+
+
+def _not_said_as_wear(shifts: list[Shift], wear: list[Growth]) -> list[Shift]:
+    said = {("gpu.temperature", each.component) for each in wear if each.metric == GPU_TEMPERATURE}
+    return [shift for shift in shifts if (shift.after.metric, shift.check.component) not in said]
+
+
 def compare(before: Record, after: Record, tolerance: float = TOLERANCE, *, common: bool = False) -> Comparison:
     """With `common`, only what both runs were meant to measure, and in the same way. Any new failure still counts."""
     if before.simulated != after.simulated:
         raise BadInput("one run is simulated and the other is real. Their figures cannot be compared.")
     found = Comparison(unfinished=after.unfinished, other_plan=is_another_plan(before, after))
-    unplanned = _beyond_its_plan(before, after) if common else set()
+    unplanned = {check.id for check in before.checks if check.of_fleet}  # A fleet enters only what is wrong.
+    if common:
+        unplanned |= _beyond_its_plan(before, after)
     old, new = ({check.id: check for check in record.checks} for record in (before, after))
-    unplanned |= {check.id for check in before.checks if check.of_fleet}  # A fleet enters only what is wrong.
+    comparer = _Comparer(found, new, unplanned, tolerance, common)
     for check_id in old | new:
         was, now = old.get(check_id), new.get(check_id)
-        values = dict(_values(now)) if now else {}
-        earlier = dict(_values(was)) if was else {}
-        both = [(entry, values[key]) for key, entry in earlier.items() if key in values]
-        if common and found.other_plan and not all(_is_measured_alike(a, b) for a, b in both):
-            found.not_compared.append(check_id)
-        elif now:
-            root = new.get(now.consequence_of or "")
-            shifts = [Shift(now, a, b, judged(a, b, tolerance), root.component if root else "") for a, b in both]
-            found.shifts += (shift for shift in shifts if shift.judgement != "noise")
-            found.within_noise += sum(shift.judgement == "noise" for shift in shifts)
-        if now and now.is_bad and not (was and SEVERITY[was.outcome] >= SEVERITY[now.outcome]):
-            found.newly_bad.append(now)
-        elif now and _severity(now) > _severity(was):
-            found.newly_warned.append(now)
-        elif was and _was_done(now) and _severity(now) < _severity(was) and not was.consequence_of:
-            found.better.append(check_id)
-        if (_was_done(was) and not _was_done(now)) or earlier.keys() - values.keys():
-            if check_id in unplanned:
-                found.not_compared.append(check_id)
-            elif now not in found.newly_bad:
-                found.lost.append(check_id)
-        elif _was_done(now) and not was and now not in found.newly_bad:
-            (found.not_compared if common else found.gained).append(check_id)
+        if was and now:
+            comparer.figures(was, now)
+        if now:
+            comparer.outcome(was, now)
+        comparer.coverage(check_id, was, now)
     found.wear = wear_growth(before, after)
-    said = {("gpu.temperature", each.component) for each in found.wear if each.metric == GPU_TEMPERATURE}
-    found.shifts = [shift for shift in found.shifts if (shift.after.metric, shift.check.component) not in said]
+    found.shifts = _not_said_as_wear(found.shifts, found.wear)
     return found
 
 

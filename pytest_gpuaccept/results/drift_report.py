@@ -48,10 +48,12 @@ def _hosts(drift: Drift, hosts: Iterable[str]) -> str:
 
 def _where(drift: Drift, places: Iterable[tuple[str, str]]) -> str:
     """From hosts, each with a part. Hosts with the same parts are named together."""
-    parts: dict[str, list[str]] = defaultdict(list)
+    parts: dict[str, list[str]] = {}
     hosts = defaultdict(list)
     for host, part in places:
-        parts[host] += [part] if host and part not in ("node", "fleet") else []
+        own = parts.setdefault(host, [])
+        if host and part not in ("node", "fleet"):
+            own.append(part)
     for host, own in parts.items():
         hosts[fold(own)].append(host)
     return "; ".join(f"{_hosts(drift, own)}: {named}".removesuffix(": ") for named, own in hosts.items())

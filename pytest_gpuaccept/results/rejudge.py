@@ -111,22 +111,33 @@ class _Rejudger:
             return is_near_enough(size_bytes, limit.size_bytes)
         return limit.size_bytes in (None, size_bytes)
 
+    def _limit_of(self, check: Check, entry: Measurement) -> Limit | None:
+        """For the way in which it was measured."""
+        if LIMIT_OF in entry.details:
+            return imported_limit(self.sku, entry.metric, entry.details)
+        limit = self._limit(check, entry.metric)
+        if limit and limit.derived and not self._has_its_size(entry, limit):
+            limit = self._limit(check, "burn_in.allreduce")  # The same links' limit for smaller messages.
+        return limit_as_measured(self.sku, self._model(check), entry.metric, limit, entry.details)
+
+    def _keeps_its_limit(self, entry: Measurement, limit: Limit | None) -> bool:
+        """What was derived from the links that were found cannot be derived again without them."""
+        if self.links is not None or not entry.derived or entry.metric not in FROM_LINKS:
+            return False
+        if entry.metric in self.sku.limits or (limit and not limit.derived):
+            return False
+        model, former_model = (
+            each.gpu_model and each.gpu_model.declared for each in (self.sku, self.former or self.sku)
+        )
+        return model in (None, former_model)
+
     def _entry(self, check: Check, entry: Measurement) -> tuple[Measurement, Finding | None]:
         """With this SKU's limit, or with the reason why that cannot be applied."""
         if entry.not_judged_because:
             return entry, missed_under(self.sku, entry)
-        entry, limit = self._with_ceiling(check, entry), self._limit(check, entry.metric)
-        if LIMIT_OF in entry.details:
-            limit = imported_limit(self.sku, entry.metric, entry.details)
-        elif limit and limit.derived and not self._has_its_size(entry, limit):
-            limit = self._limit(check, "burn_in.allreduce")  # The same links' limit for smaller messages.
-        if LIMIT_OF not in entry.details:
-            limit = limit_as_measured(self.sku, self._model(check), entry.metric, limit, entry.details)
-        models = [each.gpu_model and each.gpu_model.declared for each in (self.sku, self.former) if each]
-        # What was derived from the links that were found cannot be derived again without them.
-        is_stated = entry.metric in self.sku.limits or (limit and not limit.derived)
-        from_links = entry.derived and entry.metric in FROM_LINKS and not is_stated and self.links is None
-        if from_links and models[0] in (None, models[-1]):
+        entry = self._with_ceiling(check, entry)
+        limit = self._limit_of(check, entry)
+        if self._keeps_its_limit(entry, limit):
             return entry, None
         if limit and limit.size_bytes and not self._has_its_size(entry, limit):
             message = f"{entry.metric} has its limit at {binary_size(limit.size_bytes)}, and was not measured there."
@@ -156,12 +167,7 @@ class _Rejudger:
                 message = f"This SKU has no {family[:-1]} limit, so the GPU's speed cannot be judged."
                 yield error("setup", message, "Give it one, as `gpuaccept sku draft` does.", NO_LIMITS)
 
-    def check(self, check: Check) -> Check:
-        if check.of_fleet:  # What the tests between nodes found stands.
-            return check
-        again = [self._entry(check, entry) for entry in check.measurements]
-        if [entry for entry, problem in again if not problem] == check.measurements:
-            return check
+    def _built_anew(self, check: Check, again: list[tuple[Measurement, Finding | None]]) -> Check:
         action = _SLOW if check.fault == NO_LIMITS else check.action or _SLOW
         builder = CheckBuilder(check.id, check.component, check.title, action, check.part, self.record.strict)
         builder.fail_on_warnings = self.record.fail_on_warnings
@@ -176,7 +182,15 @@ class _Rejudger:
         if check.cut_short and not any(found.is_bad for found in builder.findings):
             message = "It is within this limit, but the site's check ended there, and the rest of it never ran."
             builder.add(error("setup", message, AGAIN))
-        judged = replace(builder.check(), **{key: getattr(check, key) for key in _KEPT})
+        return builder.check()
+
+    def check(self, check: Check) -> Check:
+        if check.of_fleet:  # What the tests between nodes found stands.
+            return check
+        again = [self._entry(check, entry) for entry in check.measurements]
+        if [entry for entry, problem in again if not problem] == check.measurements:
+            return check
+        judged = replace(self._built_anew(check, again), **{key: getattr(check, key) for key in _KEPT})
         if judged.outcome == check.outcome:  # A limit on wear reaches checks that could not do their own work.
             judged.blocked, judged.not_examined, judged.needs = check.blocked, check.not_examined, check.needs
         return judged

@@ -34,8 +34,9 @@ def _distinct(skus: Iterable[Sku]) -> list[Sku]:
 def _overturned(tasks: Iterable[Task], sku: Sku) -> Iterator[str]:
     """The jobs across nodes that this SKU would judge differently. Whom to blame would then take new jobs."""
     for task in tasks:
-        is_held_to_sku = task.kind in ("pair", "sweep", "hpl", "rail", "rack")
-        for entry in task.check.measurements if task.check and is_held_to_sku else ():
+        if not task.check or task.kind not in ("pair", "sweep", "hpl", "rail", "rack"):
+            continue
+        for entry in task.check.measurements:
             nodes = len(task.hosts)
             limit = sku.limit_at(entry.metric, nodes) or (sku.limit(entry.metric) if nodes == 1 else None)
             if task.kind == "rail" and entry.derived and not limit:  # It came from the other NICs, not from the SKU.

@@ -114,28 +114,37 @@ class Verification:
                 problems = inspect(self.folder / home, below.get(home)).problems
                 yield from ((host, f"its own seal is broken: {problem}") for problem in problems)
 
-    def of_fleet(self, fleet: Fleet) -> None:
+    def _of_fleets_verdict(self, fleet: Fleet) -> None:
         self.unfit += _unfit(fleet)
         self.unfit += _by_reason((host, _earlier_failure(check)) for host, check in fleet.earlier_failures)
         self.unfit += _by_reason((node.hostname, why) for node in fleet.nodes for why in _lapsed(node.findings))
         self.unfit += _by_reason((node.hostname, "it has no record") for node in fleet.nodes if not node.record_sha256)
         if fleet.verdict == "accepted" and is_before(fleet.version, 0, 3) and not self.seal.problems:
             self.unfit += _by_reason(_unsettled(self.folder, fleet))
-        if not fleet.nodes:
-            self.problems.append("it holds no node")
-        wrong, is_here, skus = [*self._inner_seals(fleet.nodes)], False, []
-        for node in (node for node in fleet.nodes if node.record_sha256):
-            if isinstance(record := self._record_of(node), str):
+
+    def _of_records(self, nodes: list[FleetNode]) -> list[SkuIdentity]:
+        """Returns the SKUs of those that could be read."""
+        wrong, is_here, skus = [*self._inner_seals(nodes)], False, []
+        for node in (node for node in nodes if node.record_sha256):
+            record = self._record_of(node)
+            if isinstance(record, str):
                 wrong.append((node.hostname, record))
-            else:
-                wrong += (
-                    (node.hostname, why) for why in self.unmet(record, (self.folder / (node.record or "")).parent)
-                )
-                skus.append(record.sku)
-                is_here = is_here or bool(self.here and not any(demands.other_parts(record, self.here)))
+                continue
+            home = (self.folder / (node.record or "")).parent
+            wrong += ((node.hostname, why) for why in self.unmet(record, home))
+            skus.append(record.sku)
+            if self.here and not is_here:
+                is_here = not any(demands.other_parts(record, self.here))
         self.problems += _by_reason(wrong)
         if self.here and not is_here:
             self.problems.append("no node of this fleet has this machine's GPUs")
+        return skus
+
+    def of_fleet(self, fleet: Fleet) -> None:
+        self._of_fleets_verdict(fleet)
+        if not fleet.nodes:
+            self.problems.append("it holds no node")
+        skus = self._of_records(fleet.nodes)
         self.sections |= {
             "Verdict": [
                 fleet.summary,

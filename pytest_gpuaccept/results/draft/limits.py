@@ -175,9 +175,11 @@ class LimitDrafter:
 
     def _keep_jobs_passing(self, drafted: Sku) -> Iterator[str]:
         """A limit across nodes may also rise with the drafted values, beyond what the sample's own jobs reached."""
-        for job in (job for job in self.sample.jobs if len(job.hosts) > 1):
+        for job in self.sample.jobs:
             nodes = len(job.hosts)
-            for entry in job.check.measurements if job.check else ():
+            if nodes < 2 or not job.check:
+                continue
+            for entry in job.check.measurements:
                 was, now = (sku.limit_at(entry.metric, nodes) for sku in (self.used, drafted))
                 if severity(entry, now) > severity(entry, was):
                     self.text.section("by_scale", f"{nodes}-{nodes}")[entry.metric] = entry_of(was or as_applied(entry))

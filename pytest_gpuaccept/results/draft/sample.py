@@ -11,7 +11,7 @@ from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.judge.finding import NO_LIMITS
 from pytest_gpuaccept.judge.measurement import misses
 from pytest_gpuaccept.judge.waivers import unwaived
-from pytest_gpuaccept.record.fleet import FLEET, Task, read_fleet
+from pytest_gpuaccept.record.fleet import FLEET, Fleet, Task, read_fleet
 from pytest_gpuaccept.record.folder import RESULT
 from pytest_gpuaccept.record.model import Check, Record
 from pytest_gpuaccept.results.draft.text import Draft
@@ -98,6 +98,15 @@ def _without_the_bad(text: Draft, runs: list[Run], rejected: set[str]) -> list[R
     return fit
 
 
+def _rejected(fleet: Fleet, runs: Collection[Run]) -> set[str]:
+    by_the_report = {node.hostname for node in fleet.nodes if node.verdict == "rejected"}
+    return by_the_report | {run.host for run in runs if any(check.outcome == "failed" for check in run.with_others)}
+
+
+def _hosts(runs: Collection[Run]) -> set[str]:
+    return {run.host for run in runs}
+
+
 def _of_fleet(text: Draft, folder: Path, sku: str | None, hosts: Collection[str]) -> Sample:
     latest = {host: runs[-1] for host, runs in search(folder).by_host().items()}
     whole = [run for run in latest.values() if _has_results(run)]
@@ -107,23 +116,21 @@ def _of_fleet(text: Draft, folder: Path, sku: str | None, hosts: Collection[str]
         raise _none_asked_for(whole)
     candidates, kinds = _kinds(asked)[0], _kinds(whole)
     [of_the_kind] = [group for group in kinds if candidates[0] in group]
-    fleet = read_fleet(folder / FLEET) if (folder / FLEET).exists() else None
-    rejected = {node.hostname for node in (fleet.nodes if fleet else ()) if node.verdict == "rejected"}
-    rejected |= {run.host for run in whole if any(check.outcome == "failed" for check in run.with_others)}
-    chosen = _without_the_bad(text, candidates, rejected)
+    fleet = read_fleet(folder / FLEET) if (folder / FLEET).exists() else Fleet()
+    chosen = _without_the_bad(text, candidates, _rejected(fleet, whole))
 
     text.comment(f"Drafted from {counted(len(chosen), 'node')}: {kind_of(chosen[0].record)}")
     left_out = {
-        "as bad": {run.host for run in {*candidates} - {*chosen}},
-        "by --hosts": {run.host for run in {*of_the_kind} - {*candidates}},
-        "without results": {*latest, *hosts} - {run.host for run in whole},
+        "as bad": _hosts({*candidates} - {*chosen}),
+        "by --hosts": _hosts({*of_the_kind} - {*candidates}),
+        "without results": {*latest, *hosts} - _hosts(whole),
     }
     for why, names in left_out.items():
         if names:
             text.comment(f"Left out {why}: {fold(names)}")
     _say_other_kinds(text, [group for group in kinds if group is not of_the_kind], chosen[0].record)
-    names = {run.host for run in chosen}
-    return Sample(chosen, of_the_kind, [task for task in (fleet.tasks if fleet else ()) if names >= {*task.hosts}])
+    names = _hosts(chosen)
+    return Sample(chosen, of_the_kind, [task for task in fleet.tasks if names >= {*task.hosts}])
 
 
 def _of_run(text: Draft, results: Path, sku: str | None, hosts: Collection[str]) -> Sample:
