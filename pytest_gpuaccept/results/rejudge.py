@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
@@ -28,7 +28,7 @@ from pytest_gpuaccept.judge.measurement import (
 from pytest_gpuaccept.judge.unrecognised import UNRECOGNISED, signs_in, unrecognised
 from pytest_gpuaccept.judge.waivers import granted, today, unwaived
 from pytest_gpuaccept.record.folder import EVIDENCE, PLAN_FILE, REJUDGED_COPY, RESULT, SUMS, RunFolder
-from pytest_gpuaccept.record.model import Check, Measurement, Record, Rejudged, utc
+from pytest_gpuaccept.record.model import Check, Measurement, Record, Rejudged, Remark, utc
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, read_plain, require_plain
 from pytest_gpuaccept.record.seal import sha256_of
 from pytest_gpuaccept.record.upgrade import upgraded_facts
@@ -59,9 +59,14 @@ _OF_EARLIER_ATTEMPTS = ("flaky", "repaired", "earlier_message", "carried_from")
 _KEPT = ("duration_s", "wrong_answers", "no_result", "cut_short", "clauses", "explanation", *_OF_EARLIER_ATTEMPTS)
 
 
+def _as_a_finding(remark: Remark) -> Finding:
+    found = Finding(remark.outcome, remark.message, remark.cause, remark.action, remark.fault)
+    return replace(found, by_strictness=remark.by_strictness, by_siblings=remark.by_siblings)
+
+
 def _besides_limits(check: Check) -> list[Finding]:
     if check.besides_limits is not None:
-        return [Finding(**asdict(each)) for each in check.besides_limits]
+        return [_as_a_finding(remark) for remark in check.besides_limits]
     return [] if check.outcome == "passed" else [replace(finding_of(check), fault=check.fault)]
 
 
