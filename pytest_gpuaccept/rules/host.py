@@ -89,33 +89,51 @@ def gpu_count(node: Node, sku: Sku, gpus: Sequence[Gpu]) -> Finding:
     return worst([found, others]) if others else found
 
 
-def _own_gpus(node: Node, sku: Sku, gpus: Sequence[Gpu]) -> Finding:
-    expected, on_bus, reader = sku.declared.gpus.count, len(node.gpus_on_bus), node.vendor.reader
-    seen, granted = sum(gpu.absence is None for gpu in gpus), node.allocation.granted_gpus
-    counts = f"{len(node.driver.gpus)} in {reader}"
-    if node.pci:
-        counts = f"{on_bus} on the PCI bus, {counts}"
-    if absence := next((gpu.absence for gpu in gpus if gpu.absence and not (gpu.withheld or gpu.bystander)), None):
-        message = f"{seen} of {len(gpus)} GPUs can be used ({counts})."
-        found = Finding(absence.outcome, message, absence.cause, absence.action, absence.fault)
-        # Without its driver a GPU cannot be used, but it was delivered.
-        return found.judging("gpus.count", seen) if absence.cause == "hardware" or absence.clauses else found
-    if expected is not None and len(gpus) > expected:
-        message = f"{len(gpus)} GPUs, but the SKU has {expected} ({sku.origin('gpus.count')})."
-        return failed("setup", message, "Name the right SKU.").judging("gpus.count", len(gpus))
-    # A GPU that does not even give its address looks like one of those that are withheld.
+def _gpu_counts(node: Node) -> str:
+    in_the_driver = f"{len(node.driver.gpus)} in {node.vendor.reader}"
+    return f"{len(node.gpus_on_bus)} on the PCI bus, {in_the_driver}" if node.pci else in_the_driver
+
+
+def _unusable_gpus(node: Node, gpus: Sequence[Gpu]) -> Finding | None:
+    absence = next((gpu.absence for gpu in gpus if gpu.absence and not (gpu.withheld or gpu.bystander)), None)
+    if absence is None:
+        return None
+    usable = sum(gpu.absence is None for gpu in gpus)
+    message = f"{usable} of {len(gpus)} GPUs can be used ({_gpu_counts(node)})."
+    found = Finding(absence.outcome, message, absence.cause, absence.action, absence.fault)
+    # Without its driver a GPU cannot be used, but it was delivered.
+    return found.judging("gpus.count", usable) if absence.cause == "hardware" or absence.clauses else found
+
+
+def _fewer_than_granted(node: Node, gpus: Sequence[Gpu]) -> Finding | None:
+    """A GPU that does not even give its address looks like one of those that are withheld."""
+    grant = node.allocation
+    if not grant.device_evidence:
+        return None
     unidentified = [gpu for gpu in node.driver.gpus if not (gpu.pci_address or gpu.uuid)]
     named = len(node.driver.gpus) - len(unidentified)
     unresponsive = any(gpu.lost or gpu.gaps["uuid"].kind == "failed" for gpu in unidentified)
-    if node.allocation.device_evidence and (unresponsive or named < min(granted or 0, len(gpus))):
-        message = (
-            f"{reader} reads {counted(named, 'GPU')}, fewer than were granted ({node.allocation.device_evidence})."
-        )
-        return error("setup", message, "Run on the whole node, to see whether one is lost.")
+    if not unresponsive and named >= min(grant.granted_gpus or 0, len(gpus)):
+        return None
+    message = f"{node.vendor.reader} reads {counted(named, 'GPU')}, fewer than were granted ({grant.device_evidence})."
+    return error("setup", message, "Run on the whole node, to see whether one is lost.")
+
+
+def _own_gpus(node: Node, sku: Sku, gpus: Sequence[Gpu]) -> Finding:
+    expected = sku.declared.gpus.count
+    if unusable := _unusable_gpus(node, gpus):
+        return unusable
+    if expected is not None and len(gpus) > expected:
+        message = f"{len(gpus)} GPUs, but the SKU has {expected} ({sku.origin('gpus.count')})."
+        return failed("setup", message, "Name the right SKU.").judging("gpus.count", len(gpus))
+    if too_few := _fewer_than_granted(node, gpus):
+        return too_few
     if not node.pci and expected is None:
+        usable = sum(gpu.absence is None for gpu in gpus)
+        message = f"the PCI bus cannot be read, to confirm {node.vendor.reader}'s {usable} GPUs."
         action = "Say how many there should be with --gpuaccept-gpus, or pass --gpuaccept-sysroot."
-        return not_examined("topology", f"the PCI bus cannot be read, to confirm {reader}'s {seen} GPUs.", action)
-    found = passed(f"{counts}" + ("; count not declared." if expected is None else "."))
+        return not_examined("topology", message, action)
+    found = passed(_gpu_counts(node) + ("; count not declared." if expected is None else "."))
     if any(gpu.withheld for gpu in gpus):
         return found
     if tuple(gpu.pci_address for gpu in gpus) == sku.declared.gpus.pci:

@@ -207,6 +207,11 @@ def _is_said_of_a_gpu(log: KernelLog, event: Event) -> bool:
     return any(each.kind == event.kind or MESSAGES[each.kind].severity == "failed" for each in of_gpus)
 
 
+def _causes_first(event: Event) -> tuple[bool, int]:
+    """Xids, then the table's rows in their order, and last the requests for a reboot."""
+    return event.asks_for_reboot, _RANK.get(event.kind, -1)
+
+
 def of_node(
     log: KernelLog,
     gpus: Mapping[str | None, str],
@@ -223,7 +228,7 @@ def of_node(
     gpu_fault = lost_fault or next((found.fault for found in of_gpus if found.outcome == "failed"), None)
     elsewhere = {"gpu": gpus, "nic": nics, "device": {*gpus, *nics}}
     findings = [passed(f"{counted(log.lines, 'line')} read.")]
-    for event in sorted(log.events.values(), key=lambda event: (event.asks_for_reboot, _RANK.get(event.kind, -1))):
+    for event in sorted(log.events.values(), key=_causes_first):
         if _is_said_of_a_gpu(log, event):
             continue
         if event.part == "driver" and absence_fault:

@@ -1,6 +1,6 @@
 """Expect, then discover: the parts that the SKU declares, joined with what was found."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -277,8 +277,10 @@ def _with_bystanders(gpus: list[Gpu]) -> tuple[Gpu, ...]:
     return tuple(gpus)
 
 
-def _page_cache_bytes(node: Node) -> int:
+def _page_cache_bytes(node: Node, status: GpuStatus, model: GpuModel | None) -> int:
     """On a Grace module each GPU's memory is a NUMA node without CPUs."""
+    if not (status.c2c_links or (model and model.declared.c2c)):
+        return 0
     return max((numa.page_cache_bytes or 0 for numa in node.numa_nodes if not numa.cpus), default=0)
 
 
@@ -304,49 +306,74 @@ def expected_gpus(node: Node, sku: Sku, allocation_allowed: bool = False) -> tup
     if sku.cpu_only:
         return ()
     if sku.rented_gpus:
-        return _with_bystanders(_only_the_rented(_of_the_host(node, sku, allocation_allowed=True), node, sku))
-    return _with_bystanders(_of_the_host(node, sku, allocation_allowed))
+        return _with_bystanders(_only_the_rented(list(_of_the_host(node, sku, allocation_allowed=True)), node, sku))
+    return _with_bystanders(list(_of_the_host(node, sku, allocation_allowed)))
 
 
-def _of_the_host(node: Node, sku: Sku, allocation_allowed: bool) -> list[Gpu]:
-    addresses, certain = _addresses(node, sku)
+def _statuses(node: Node, addresses: Sequence[str | None], hidden_by: str | None) -> list[GpuStatus | None]:
+    """The driver's word on each address. A GPU that gives no address takes the first that may be its own."""
     bus: dict[str | None, PciDevice] = {device.address: device for device in node.gpus_on_bus}
     known = {gpu.pci_address: gpu for gpu in node.driver.gpus if gpu.pci_address}
-    unidentified = [gpu for gpu in node.driver.gpus if not gpu.pci_address]
-    grant, selected = node.allocation, node.vendor.selected(node)
-    selection = " ".join(f"{name}={value}" for name, value in grant.selection.items())
-    hides = grant.device_evidence if (grant.granted_gpus or 0) < len(addresses) else None
+    unidentified = (gpu for gpu in node.driver.gpus if not gpu.pci_address)
+
+    def may_be_unidentified(pci: PciDevice | None) -> bool:
+        if not bus:
+            return True
+        return pci is not None and pci.driver in (None, node.vendor.module) and not hidden_by
+
+    statuses = []
+    for address in addresses:
+        status = known.get(address or "")
+        if status is None and may_be_unidentified(bus.get(address)):
+            status = next(unidentified, None)
+        statuses.append(status)
+    return statuses
+
+
+def _not_selected(status: GpuStatus, selected: set[str | None] | None, node: Node, allowed: bool) -> Finding | None:
+    if not status.uuid or selected is None or status.uuid in selected:
+        return None
+    if status.lost and not allowed:
+        return None
+    selection = " ".join(f"{name}={value}" for name, value in node.allocation.selection.items())
+    return withheld(selection, allowed, whole_node(node))
+
+
+def _hidden(pci: PciDevice | None, node: Node, hidden_by: str | None, allocation_allowed: bool) -> Finding | None:
+    """A container cannot unbind a driver, so a GPU without one is at fault whatever was granted."""
+    is_unbound = pci and pci.driver is None and node.driver.gpus
+    if not hidden_by or (is_unbound and not allocation_allowed):
+        return None
+    return withheld(hidden_by, allocation_allowed, whole_node(node))
+
+
+def _numa_node(node: Node, pci: PciDevice | None, declared: int | None) -> int | None:
+    """A VM often hides the affinity. The SKU's word is then the best there is for binding a load."""
     with_cpus = [numa.id for numa in node.numa_nodes if numa.cpus]
-    gpus = []
-    for index, address in enumerate(addresses):
-        name, pci, status = f"gpu{index}", bus.get(address), known.get(address or "")
-        may_be_any = not bus or (pci and pci.driver in (None, node.vendor.module) and not hides)
-        if status is None and unidentified and may_be_any:
-            status = unidentified.pop(0)
-        not_selected = status and status.uuid and selected is not None and status.uuid not in selected
-        if status is None:
-            # A container cannot unbind a driver, so a GPU without one is at fault whatever was granted.
-            refused = pci and pci.driver is None and node.driver.gpus and not allocation_allowed
-            absence: Finding | None = _unseen(name, address, pci, node)
-            if hides and not refused:
-                absence = withheld(hides, allocation_allowed, whole_node(node))
-        elif not_selected and (allocation_allowed or not status.lost):
-            absence = withheld(selection, allocation_allowed, whole_node(node))
+    if pci and pci.numa_node in with_cpus:
+        return pci.numa_node
+    if declared in with_cpus:
+        return declared
+    return with_cpus[0] if len(with_cpus) == 1 else None
+
+
+def _of_the_host(node: Node, sku: Sku, allocation_allowed: bool) -> Iterator[Gpu]:
+    addresses, certain = _addresses(node, sku)
+    bus: dict[str | None, PciDevice] = {device.address: device for device in node.gpus_on_bus}
+    hidden_by = node.allocation.device_evidence if (node.allocation.granted_gpus or 0) < len(addresses) else None
+    homes = dict(enumerate(sku.declared.gpus.numa)) if certain else {}
+    selected = node.vendor.selected(node)
+    for index, (address, status) in enumerate(zip(addresses, _statuses(node, addresses, hidden_by), strict=True)):
+        name, pci, home = f"gpu{index}", bus.get(address), homes.get(index)
+        if status:
+            absence = _not_selected(status, selected, node, allocation_allowed) or _absence(name, status, node)
         else:
-            absence = _absence(name, status, node)
-        status = status or GpuStatus(index, vendor=node.driver.vendor)
-        expected = sku.declared.gpus.numa[index : index + 1] if certain else ()
-        # A VM often hides the affinity. The SKU's word is then the best there is for binding a load.
-        guesses = (pci.numa_node if pci else None, *expected, *(with_cpus if len(with_cpus) == 1 else ()))
-        numa_node = next((guess for guess in guesses if guess in with_cpus), None)
+            absence = _hidden(pci, node, hidden_by, allocation_allowed) or _unseen(name, address, pci, node)
+            status = GpuStatus(index, vendor=node.driver.vendor)
         model = sku.model_of(status.device_id or (pci.device if pci else None), status.product)
-        home, slot = expected[0] if expected else None, node.slots.get(address or "")
-        on_grace = status.c2c_links or (model and model.declared.c2c)
-        cached = _page_cache_bytes(node) if on_grace else 0
-        gpus.append(
-            Gpu(index, address, status, pci, model, numa_node, home, absence, slot=slot, page_cache_bytes=cached)
-        )
-    return gpus
+        numa_node, slot = _numa_node(node, pci, home), node.slots.get(address or "")
+        cached = _page_cache_bytes(node, status, model)
+        yield Gpu(index, address, status, pci, model, numa_node, home, absence, slot=slot, page_cache_bytes=cached)
 
 
 def neighbours(node: Node, gpus: Sequence[Gpu]) -> set[str]:

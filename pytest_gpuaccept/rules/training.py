@@ -176,7 +176,36 @@ def _details(training: Training, results: Results) -> Details:
     }
     if all("energy_j" in result.details for result in results.values()):
         details["energy_kwh"] = round(sum(float(each.details["energy_j"]) for each in results.values()) / 3.6e6, 6)
-    return details | ({"first_loss": round(losses[0], 4), "last_loss": round(losses[-1], 4)} if losses else {})
+    if losses:
+        details |= {"first_loss": round(losses[0], 4), "last_loss": round(losses[-1], 4)}
+    return details
+
+
+def _throughput(
+    training: Training, results: Results, metric: str, limit: Limit | None, mfu: float | None, why_not: str | None
+) -> Measurement:
+    """It has a ceiling only where it is impossibly high. `why_not` says why it is not judged."""
+    rates = [training.work * len(results) / seconds for seconds in step_times(results)]
+    ceiling = median(rates) * 100 / mfu if mfu and mfu > 100 * ABOVE_PEAK else None
+    entry = measurement(metric, [rates], limit, ceiling=ceiling, not_judged_because=why_not)
+    entry.details |= _details(training, results)
+    return entry
+
+
+def _limit_without_a_value(metric: str, aspect: str) -> Finding:
+    action = "Remove that limit from the SKU file"
+    if aspect == "energy":
+        action += ", or raise the stage's 'steps'"
+    return error("setup", f"{metric} has a limit, but no value: {_UNKNOWN[aspect]}.", f"{action}.")
+
+
+def _put_down_to(straggler: Finding, found: Finding) -> Finding:
+    """It is why the job is slow, so the two are one fault."""
+    return replace(found, action=straggler.action, fault=straggler.fault) if found.cause == "hardware" else found
+
+
+def _names(blame: Blame | None) -> tuple[str, ...]:
+    return blame.names if blame else ()
 
 
 def assess(
@@ -194,27 +223,22 @@ def assess(
     """
     invalid = loss_is_finite(training, results) or replicas_agree(training, results) or loss_falls(training, results)
     slow = stragglers(training, results)
-    not_judged_because = not_judged_because or (invalid and "the training went wrong")
-    rates = [training.work * len(results) / seconds for seconds in step_times(results)]
+    why_not = not_judged_because or (invalid and "the training went wrong")
     aspects = _aspects(training, results, peak_tflops)
-    mfu = aspects["mfu"]
-    ceiling = median(rates) * 100 / mfu if mfu and mfu > 100 * ABOVE_PEAK else None
-    measurements = []
-    for aspect, samples in {"": rates, **{key: [each] for key, each in aspects.items() if each is not None}}.items():
-        metric, most = training.metric(on_gpus, aspect), None if aspect else ceiling
-        entry = measurement(metric, [samples], limit(metric), ceiling=most, not_judged_because=not_judged_because)
-        measurements.append(entry)
-    measurements[0].details |= _details(training, results) | ({"stragglers": some(slow.names)} if slow else {})
-    judged = [judge(measurements[0]), *(judge(entry) for entry in measurements[1:] if entry.judged)]
-    for aspect, why in _UNKNOWN.items():
-        if aspects[aspect] is None and not not_judged_because and limit(metric := training.metric(on_gpus, aspect)):
-            action = "Remove that limit from the SKU file"
-            if aspect == "energy":
-                action += ", or raise the stage's 'steps'"
-            judged.append(error("setup", f"{metric} has a limit, but no value: {why}.", f"{action}."))
-    if slow:  # It is why the job is slow, so the two are one fault.
-        action, fault = slow.finding.action, slow.finding.fault
-        judged = [replace(each, action=action, fault=fault) if each.cause == "hardware" else each for each in judged]
+    metrics = {aspect: training.metric(on_gpus, aspect) for aspect in aspects}
+    rate = training.metric(on_gpus)
+    throughput = _throughput(training, results, rate, limit(rate), aspects["mfu"], why_not)
+    others = [
+        measurement(metrics[aspect], [[value]], limit(metrics[aspect]), not_judged_because=why_not)
+        for aspect, value in aspects.items()
+        if value is not None
+    ]
+    judged = [judge(throughput), *(judge(entry) for entry in others if entry.judged)]
+    if not why_not:
+        unknown = [aspect for aspect in _UNKNOWN if aspects[aspect] is None]
+        judged += [_limit_without_a_value(metrics[aspect], aspect) for aspect in unknown if limit(metrics[aspect])]
+    if slow:
+        throughput.details["stragglers"] = some(slow.names)
+        judged = [_put_down_to(slow.finding, found) for found in judged]
     findings = [blame.finding for blame in (invalid, slow) if blame] + judged
-    faulty = invalid.names if invalid else ()
-    return TrainingResult(measurements, findings, faulty, slow.names if slow else (), communication_share(results))
+    return TrainingResult([throughput, *others], findings, _names(invalid), _names(slow), communication_share(results))

@@ -211,6 +211,21 @@ def _to_run_anyway(run: DcgmRun, test: str) -> str:
     )
 
 
+def _why_left_out(run: DcgmRun, test: str, own: list[DcgmResult], component: str, *, skipped_it: bool) -> Finding:
+    """`own` are one GPU's results of all tests. `skipped_it` is whether DCGM says so of this one."""
+    before = (found for result in own for found in _findings(result, component))
+    if cause := next((found for found in before if found.is_bad), None):
+        return error(cause.cause or "setup", f"DCGM left out {test} after a failure.", _AFTER_A_FAILURE, cause.fault)
+    if not skipped_it and any(result.test == test for result in run.results):
+        return error("setup", f"DCGM has no result of {test} for this GPU, though for others.", "Run it again.")
+    if reasons := [line for result in own if group(result.test) == test for line in result.info]:
+        action = "Remove that reason, and run again. To do without, put `exclude: [dcgm]` in a plan file."
+        return not_examined("dcgm", f"DCGM skipped {test}: {brief(reasons[0], 200)}", action, Fault("dcgm-skipped"))
+    if skipped_it:
+        return not_examined("dcgm", f"DCGM skipped {test}.", _to_run_anyway(run, test), Fault("dcgm-skipped"))
+    return not_examined("dcgm", f"DCGM gave no result for {test}.", _ALL_PLUGINS, Fault("dcgm-skipped"))
+
+
 def of_test(run: DcgmRun, test: str, gpu: int | None, component: str) -> Finding:
     """One test on one GPU, by DCGM's id. What belongs to no GPU counts for each."""
     own = [result for result in run.results if result.gpu in (gpu, None)]
@@ -225,19 +240,7 @@ def of_test(run: DcgmRun, test: str, gpu: int | None, component: str) -> Finding
     if test == OTHER:
         return worst(findings or [skipped("DCGM ran no further test.")])
     if all(finding.outcome == "skipped" for finding in findings):
-        before = (found for result in own for found in _findings(result, component))
-        if cause := next((found for found in before if found.is_bad), None):
-            return error(
-                cause.cause or "setup", f"DCGM left out {test} after a failure.", _AFTER_A_FAILURE, cause.fault
-            )
-        if not findings and any(result.test == test for result in run.results):
-            return error("setup", f"DCGM has no result of {test} for this GPU, though for others.", "Run it again.")
-        if reasons := [line for result in own if group(result.test) == test for line in result.info]:
-            action = "Remove that reason, and run again. To do without, put `exclude: [dcgm]` in a plan file."
-            return not_examined("dcgm", f"DCGM skipped {test}: {brief(reasons[0], 200)}", action, Fault("dcgm-skipped"))
-        if findings:
-            return not_examined("dcgm", f"DCGM skipped {test}.", _to_run_anyway(run, test), Fault("dcgm-skipped"))
-        return not_examined("dcgm", f"DCGM gave no result for {test}.", _ALL_PLUGINS, Fault("dcgm-skipped"))
+        return _why_left_out(run, test, own, component, skipped_it=bool(findings))
     merged = worst(findings)
     return passed("Pass.") if merged.outcome == "passed" and not merged.note else merged
 

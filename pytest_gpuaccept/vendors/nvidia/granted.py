@@ -14,6 +14,20 @@ def by_cgroup(rules: str) -> int | None:
     return sum(int(minor) < 254 for minor in re.findall(rf"^c {_MAJOR}:(\d+) r", rules, re.MULTILINE))
 
 
+def _named_by(entry: str, gpus: list[GpuStatus]) -> GpuStatus | None:
+    """The GPU with that number, or the only one whose UUID starts that way."""
+    if entry.isdecimal():
+        return gpus[int(entry)] if int(entry) < len(gpus) else None
+    named = [gpu for gpu in gpus if entry.startswith("GPU-") and (gpu.uuid or "").startswith(entry)]
+    return named[0] if len(named) == 1 else None
+
+
+def _numbers_are_ambiguous(node: Node, gpus: list[GpuStatus]) -> bool:
+    """Among different GPUs CUDA counts the fastest first, so a number does not say which one is meant."""
+    kinds = {gpu.device_id or gpu.product for gpu in gpus}
+    return len(kinds) > 1 and node.allocation.selection.get(ORDER) != BUS_ORDER
+
+
 def by_cuda(node: Node) -> set[str | None] | None:
     """The UUIDs that CUDA_VISIBLE_DEVICES leaves, read as CUDA reads it. None if it is not set."""
     if (value := node.allocation.selection.get(VISIBLE)) is None:
@@ -21,16 +35,14 @@ def by_cuda(node: Node) -> set[str | None] | None:
     gpus = [gpu for gpu in node.driver.gpus if gpu.uuid]
     granted: list[GpuStatus] = []
     for entry in map(str.strip, value.split(",")):
-        named = [gpu for gpu in gpus if entry.startswith("GPU-") and (gpu.uuid or "").startswith(entry)]
         if entry.startswith("MIG-"):
             return {gpu.uuid for gpu in gpus if gpu.mig}
-        if not (chosen := gpus[int(entry) : int(entry) + 1] if entry.isdecimal() else named) or len(chosen) > 1:
+        if (chosen := _named_by(entry, gpus)) is None:
             break
-        if chosen[0] in granted:
+        if chosen in granted:
             return set()
-        granted += chosen
-    kinds = {gpu.device_id or gpu.product for gpu in gpus}
-    # Among different GPUs CUDA counts the fastest first, so a number does not say which one is meant.
-    ambiguous = re.match(r"\s*\d", value) and len(kinds) > 1 and len(granted) < len(gpus)
-    in_bus_order = node.allocation.selection.get(ORDER) == BUS_ORDER
-    return set() if ambiguous and not in_bus_order else {gpu.uuid for gpu in granted}
+        granted.append(chosen)
+    picks_some_by_number = re.match(r"\s*\d", value) and len(granted) < len(gpus)
+    if picks_some_by_number and _numbers_are_ambiguous(node, gpus):
+        return set()
+    return {gpu.uuid for gpu in granted}

@@ -93,36 +93,50 @@ def nvlinks(gpu: Gpu, sku: Sku, gpus: Sequence[Gpu]) -> Finding:
     return worst(findings)
 
 
+def _links_up(links: Sequence[bool]) -> str:
+    up, down = sum(links), ranges(link for link, is_up in enumerate(links) if not is_up)
+    return f"{up} NVLinks are up" + (f" (down: {down})" if down and up else "")
+
+
+def _fault_of_direct_links(gpu: Gpu, gpus: Sequence[Gpu]) -> Fault:
+    """Wired to each other, a dead GPU takes its neighbours' links along."""
+    dead = next((other.absence for other in gpus if other.absence and other.absence.outcome == "failed"), None)
+    return dead.fault if dead and dead.fault else Fault("nvlink", gpu.name)
+
+
+def _fewer_than_usual(gpu: Gpu, gpus: Sequence[Gpu], seen: str, fault: Fault) -> Finding | None:
+    """Where the SKU gives no number: against the GPU's siblings, and then against its model."""
+    best = max(other.nvlinks_up for other in gpus if other.kind == gpu.kind)
+    on_board = gpu.model.declared.nvlinks if gpu.model else None
+    if gpu.nvlinks_up < best:
+        # On one board all GPUs are wired alike. Bridges are optional.
+        message = f"{seen}, but another GPU of this model has {best}."
+        return (failed if on_board else warning)("hardware", message, _NVLINK, fault)
+    if on_board and gpu.nvlinks_up < on_board and len(gpus) > 1:
+        action = "Some boards and VMs are built this way. To have it judged, declare gpus.nvlinks in a SKU file."
+        return warning("hardware", f"{seen}, of the {on_board} that this model has.", action, FEWER_LINKS)
+    return None
+
+
 def _nvlink_count(gpu: Gpu, sku: Sku, gpus: Sequence[Gpu]) -> Finding:
-    expected, fault = sku.declared.gpus.nvlinks, Fault("nvlink", gpu.name)
+    expected = sku.declared.gpus.nvlinks
     if expected == 0:
         return skipped("The SKU uses no NVLink.")
     if any(other.status.mig for other in gpus):
         return skipped("MIG turns NVLink off.")
-    links = reading(gpu.status, "nvlinks", gpu.status.nvlinks)
-    up, down = sum(links), ranges(link for link, is_up in enumerate(links) if not is_up)
-    seen = f"{up} NVLinks are up" + (f" (down: {down})" if down and up else "")
+    up, seen = gpu.nvlinks_up, _links_up(reading(gpu.status, "nvlinks", gpu.status.nvlinks))
     switched = sku.declared.gpus.nvswitch or any(map(shows_switch, gpus))
-    none_up = not any(any(other.status.nvlinks or ()) for other in gpus)
+    none_up = not any(other.nvlinks_up for other in gpus)
     if switched and none_up and (expected or awaits_fabric(gpu)):
         untrained = _fabric_is_down(gpu, "No GPU has an NVLink up, so the links have not been trained.")
         return untrained.judging("gpus.nvlinks", up).judging("gpus.nvswitch", "no link is up")
-    if not switched:  # Wired to each other, a dead GPU takes its neighbours' links along.
-        dead = (other.absence for other in gpus if other.absence and other.absence.outcome == "failed")
-        fault = next((absence.fault or fault for absence in dead), fault)
+    fault = Fault("nvlink", gpu.name) if switched else _fault_of_direct_links(gpu, gpus)
     if expected and up < expected:
         message = f"{seen}, needs {expected} ({sku.origin('gpus.nvlinks')})."
         short = failed("hardware", message, _NVLINK, fault).unless_unsourced(sku.is_firm("gpus.nvlinks"))
         return short.judging("gpus.nvlinks", up)
-    best = max(sum(other.status.nvlinks or ()) for other in gpus if other.kind == gpu.kind)
-    on_board = gpu.model.declared.nvlinks if gpu.model else None
-    if not expected and up < best:
-        # On one board all GPUs are wired alike. Bridges are optional.
-        message = f"{seen}, but another GPU of this model has {best}."
-        return (failed if on_board else warning)("hardware", message, _NVLINK, fault)
-    if not expected and on_board and up < on_board and len(gpus) > 1:
-        action = "Some boards and VMs are built this way. To have it judged, declare gpus.nvlinks in a SKU file."
-        return warning("hardware", f"{seen}, of the {on_board} that this model has.", action, FEWER_LINKS)
+    if not expected and (fewer := _fewer_than_usual(gpu, gpus, seen, fault)):
+        return fewer
     if not up:
         return skipped("No NVLink is in use.")
     return worst([passed(f"{seen}.").judging("gpus.nvlinks", up), _far_end(gpu, sku)])

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from packaging.version import Version
 
-from pytest_gpuaccept.core.facts import CONNECTX_7, Nic, Node
+from pytest_gpuaccept.core.facts import CONNECTX_7, Image, Nic, Node
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, skipped
 from pytest_gpuaccept.rules.parts import Gpu, expected_gpus
 from pytest_gpuaccept.spec.sku import Sku
@@ -43,6 +43,12 @@ def _no_fabric(message: str) -> Finding:
     return failed("image", message, FABRIC_MANAGER, FABRIC)
 
 
+def _trouble(image: Image) -> str:
+    if image.fabric_manager_running:
+        return "has not brought the fabric up"
+    return "is not running" if image.fabric_manager else "is not installed"
+
+
 def fabric_manager(node: Node, sku: Sku, cuda_works: bool | None) -> Finding:
     """`cuda_works` is None where no GPU could be tried."""
     if not has_nvswitch(node, sku):
@@ -62,10 +68,7 @@ def fabric_manager(node: Node, sku: Sku, cuda_works: bool | None) -> Finding:
         return passed(f"Fabric Manager {installed} is installed.")
     if cuda_works is None and node.allocation.device_evidence and node.driver.gpus:
         return skipped("The host's Fabric Manager cannot be seen from here.")
-    state = "is not running" if installed else "is not installed"
-    if node.image.fabric_manager_running:
-        state = "has not brought the fabric up"
-    return _no_fabric(f"Fabric Manager {state}, and CUDA cannot start on an NVSwitch node without it.")
+    return _no_fabric(f"Fabric Manager {_trouble(node.image)}, and CUDA cannot start on an NVSwitch node without it.")
 
 
 def is_starting(node: Node, sku: Sku, gpus: Sequence[Gpu]) -> bool:
@@ -87,12 +90,16 @@ def manages_nvswitch(nic: Nic, node: Node) -> bool:
     if nic.board_id in _BRIDGE_BOARD_IDS:
         return True
     on_blackwell = any((gpu.capability or (0, 0)) >= BLACKWELL for gpu in node.driver.gpus)
+    return on_blackwell and _looks_like_the_bridge(nic, functions, node)
+
+
+def _looks_like_the_bridge(nic: Nic, functions: Sequence[Nic], node: Node) -> bool:
     connectx_7 = {device.address for device in node.pci if (device.vendor, device.device) == CONNECTX_7}
     slow = [other for other in functions if (other.rate_gbit_per_s or 0) <= _BRIDGE_GBIT_PER_S]
     alike = [other for other in slow if other.pci_address in connectx_7]
     # A machine whose fabric is EFA has no other use for InfiniBand, and may show fewer of the functions.
     beside_efa = any(other.kind == "efa" for other in node.nics)
-    return on_blackwell and nic in alike and (len(alike) == _BRIDGE_FUNCTIONS or beside_efa)
+    return nic in alike and (len(alike) == _BRIDGE_FUNCTIONS or beside_efa)
 
 
 def switch_bridge_among(nics: Sequence[Nic], cards: Mapping[str, str | None], sku: Sku) -> Sequence[Nic]:

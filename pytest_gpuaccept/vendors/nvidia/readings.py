@@ -260,10 +260,12 @@ def sample(uuids: list[str]) -> dict[str, GpuSample]:
 
 def _shares(gpu: Handle, pids: list[int]) -> dict[int, int | None]:
     """The driver's recent samples name only those that worked. If they name none of these, they say nothing."""
+    if len(pids) < 2:
+        return dict.fromkeys(pids)
     percents = dict.fromkeys(pids, 0)
     since_us = int((time.time() - _RECENT_S) * 1e6)  # The driver keeps samples that are many seconds old.
     with contextlib.suppress(pynvml.NVMLError):
-        for entry in get("ProcessUtilization", gpu, since_us) if len(pids) > 1 else ():
+        for entry in get("ProcessUtilization", gpu, since_us):
             if entry.pid in percents and entry.smUtil <= 100:
                 percents[entry.pid] = max(percents[entry.pid], entry.smUtil)
     return dict(percents) if any(percents.values()) else dict.fromkeys(pids)
