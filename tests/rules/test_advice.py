@@ -8,7 +8,7 @@ import pytest
 from pytest_gpuaccept.core.facts import GpuStatus, Node
 from pytest_gpuaccept.parsers.dcgm import DcgmResult, DcgmRun
 from pytest_gpuaccept.record.model import Check
-from pytest_gpuaccept.rules.advice import fitted
+from pytest_gpuaccept.rules.advice import fitted, is_vm
 from pytest_gpuaccept.rules.parts import Gpu
 from pytest_gpuaccept.simulation.catalogue import CATALOGUE
 from pytest_gpuaccept.simulation.catalogue.entry import oddity
@@ -46,6 +46,37 @@ def test_only_a_card_has_a_riser_and_only_a_vm_is_redeployed(model, node, words)
 def test_other_faults_keep_their_advice():
     assert advice("h100-pcie", Node(), fault="gpu0:matmul") == "Look."
     assert advice("h100-pcie", Node(platform="azure"), cause="image") == "Look."
+
+
+@pytest.mark.parametrize(
+    ("platform", "product", "expected"),
+    [("google", None, True), ("aws", None, True), ("aws", "p4d.metal", False), ("oracle", None, False)],
+)
+def test_the_platform_can_tell_a_vm(platform, product, expected):
+    assert is_vm(Node(platform=platform, product=product)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome", "cause", "needs", "virtual", "redeploy"),
+    [
+        ("health.nic_counters", "warning", "setup", "port-counters", True, True),
+        ("health.nic_counters", "warning", "setup", "port-counters", False, False),
+        ("health.nic_counters", "warning", "hardware", None, True, False),
+        ("health.kernel_log", "warning", "setup", "kernel-log", True, False),
+        ("health.kernel_log", "error", "hardware", None, True, False),
+        ("health.kernel_log", "failed", "hardware", None, True, True),
+    ],
+)
+def test_a_vm_is_redeployed_for_failed_hardware_or_a_full_counter(name, outcome, cause, needs, virtual, redeploy):
+    check = Check(f"{name}[ib0]", "ib0", outcome, cause, action="Look.", not_examined=needs)
+
+    assert ("redeploy" in fitted(check, Node(virtual=virtual), None)) == redeploy
+
+
+def test_the_mounting_is_known_only_of_a_gpu_of_a_known_model():
+    check = Check("pcie.host_to_device[gpu0]", "gpu0", "failed", "hardware", action="Look.", fault_key="gpu0:pcie")
+
+    assert fitted(check, Node(), Gpu(0, None, GpuStatus(0))) == fitted(check, Node(), None) == "Look."
 
 
 def test_no_rule_or_check_words_such_advice_itself():

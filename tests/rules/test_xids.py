@@ -113,3 +113,36 @@ def test_every_sxid_of_the_table_is_read():
 )
 def test_only_what_is_safe_to_ignore_passes(code, severity, outcome):
     assert of_sxid(code, severity).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    ("codes", "outcome", "cause"),
+    [
+        ((11012, 11021, 11023, 19071, 22013, 24003), "passed", None),
+        ((10002, 10004, 10005, 10006, 22012, 23000, 23018), "warning", "hardware"),
+        ((11001, 12032, 24004, 10003, 12020, 22003, 22011, 23001, 23017), "failed", "hardware"),
+    ],
+)
+def test_the_classes_of_sxids(codes, outcome, cause):
+    assert {(found.outcome, found.cause) for found in (of_sxid(code, "Non-fatal") for code in codes)} == {
+        (outcome, cause)
+    }
+
+
+@pytest.mark.parametrize("code", [10004, 10005])
+def test_a_switch_that_overheats_needs_its_cooling_checked(code):
+    assert "cooling" in of_sxid(code, "Non-fatal").action
+
+
+@pytest.mark.parametrize(
+    ("area", "codes"),
+    [
+        ("memory", {48, 63, 64, 92, 94, 95, 140, 160, 161, 168, 171, 172, 175}),
+        ("nvlink", {74, 136, 144, 145, 146, 147, 148, 149, 150, 155}),
+        ("lost", {79, 143}),
+        ("pcie", {167, 176}),
+        ("slow", {54}),
+    ],
+)
+def test_an_xid_is_one_fault_with_what_other_checks_see(area, codes):
+    assert {code for code, meaning in XIDS.items() if meaning.area == area} == codes
