@@ -65,6 +65,7 @@ COUNTED, MISCOUNTED = {"gpus.count": True}, {"gpus.count": False}
         ({"gpus": 1, **granted(1)}, {"count": 2}, PASSED, "1 in NVML", {}),
         ({"gpus": 0, **granted(None)}, {"count": 2}, PASSED, "0 in NVML", {}),
         ({"gpus": 1, **granted(1)}, {"count": 2, "model": "h100-sxm"}, SETUP_FAILED, "1 of 2 GPUs", MISCOUNTED),
+        ({"bus": 0, "gpus": [status_of(pci_address=None)], **granted(1)}, {"count": 1}, PASSED, "1 in NVML", COUNTED),
         (granted(3), {"count": 2}, PASSED, "2 in NVML", COUNTED),
         ({"bus": 3, "gpus": 1, **granted(2)}, {}, SETUP_ERROR, "reads 1 GPU, fewer than were granted", {}),
         (with_a_nameless_gpu("no permission"), {}, PASSED, "2 in NVML", {}),

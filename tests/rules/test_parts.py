@@ -262,3 +262,21 @@ def test_missing_numa_nodes_get_the_next_numbers(ids, count, expected):
 
     assert [(slot.position, slot.name) for slot in slots] == list(enumerate(expected))
     assert [slot.found.id for slot in slots if slot.found] == ids
+
+
+def test_the_advice_names_the_variable_that_selects_gpus():
+    node = node_with(bus=0, gpus=1)
+
+    assert "unset CUDA_VISIBLE_DEVICES" in parts.whole_node(node)
+    assert "CUDA_VISIBLE_DEVICES" in expected_gpus(node, sku_with(gpus=TWO))[1].absence.action
+
+
+def test_a_neighbour_that_is_lost_is_not_the_renters_to_judge():
+    node = node_with(**second(status_of(1, lost="lost")), allocation=FIRST_SELECTED)
+    [gpu] = expected_gpus(node, sku_with(gpus={"model": "h100-sxm", "count": 1}))
+
+    assert gpu.absence is None
+
+
+def test_only_links_that_are_up_count():
+    assert (gpu_with(nvlinks=(True, False, True)).nvlinks_up, gpu_with().nvlinks_up) == (2, 0)

@@ -204,3 +204,16 @@ def test_a_straggler_and_the_slow_job_are_one_fault():
         (SETUP_ERROR, None),
     ]
     assert result.stragglers == ("gpu2",) and result.measurements[0].details["stragglers"] == "gpu2"
+
+
+def test_the_details_are_rounded():
+    third = {"step_s": [1 / 3] * 10, "compute_s": [1 / 30] * 10, "loss": [10 / 3] + [1 / 3] * 11, "energy_j": 1.2e6}
+    details = assessed(ranks(third)).measurements[0].details
+
+    assert [details[key] for key in ("step_ms", "longest_step_ms")] == [333.33, 333.33]
+    assert [details[key] for key in ("compute_ms", "slowest_compute_ms")] == [33.33, 33.33]
+    assert [details[key] for key in ("first_loss", "last_loss", "energy_kwh")] == [3.3333, 0.3333, 0.333333]
+
+
+def test_a_loss_that_rises_is_told_from_its_first_value():
+    assert "from 1 to 3." in training.loss_falls(JOB, ranks({"loss": [1, 2, 3, 4, 5]})).finding.message
