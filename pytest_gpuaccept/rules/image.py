@@ -15,8 +15,10 @@ LEAST_SHM_BYTES, LEAST_MEMLOCK_BYTES = 256 << 20, 16 << 30
 
 def in_range(sku: Sku, key: str, what: str, version: str | None) -> Finding:
     wanted = getattr(sku.declared.software, key)
+    if wanted is None and not version:
+        return skipped(f"No {what}.")
     if wanted is None or (version and wanted.admits(version)):
-        return passed(f"{what} {version}.").judging(f"software.{key}", version) if version else skipped(f"No {what}.")
+        return passed(f"{what} {version}.").judging(f"software.{key}", version)
     message = f"{what} is {version or 'not there'}, needs {wanted} ({sku.origin(f'software.{key}')})."
     action = f"Install a {what} within that range."
     outside = failed("image", message, action).unless_unsourced(sku.is_firm(f"software.{key}"))

@@ -55,8 +55,10 @@ def health(disk: str, now: DiskHealth, earlier: DiskHealth | None = None, done: 
     if log := now.log:
         heat = "" if log.temperature_c is None else f", {log.temperature_c} C"
         state = f"{log.used_percent}% of its life used, {counted(log.media_errors, 'media error')} so far{heat}"
-        at_first = _faults(disk, before, None) if before and before.critical_warning & ~log.critical_warning else ()
-        return worst([passed(f"{disk}: {state}."), *_faults(disk, log, before), *at_first])
+        findings = [passed(f"{disk}: {state}."), *_faults(disk, log, before)]
+        if before and before.critical_warning & ~log.critical_warning:  # A warning that has gone still counts.
+            findings += _faults(disk, before, None)
+        return worst(findings)
     problem = brief(now.problem)
     if now.refusal == "error":
         return failed("hardware", f"{disk} refuses to give its health log: {problem}.", _REPLACE)

@@ -93,21 +93,29 @@ def _declaring_key(end: Endpoint, link: PciLink, sku: Sku) -> str | None:
     return next((key for key, value in keys.items() if value and sku.is_firm(key)), None)
 
 
+def _carries(link: PciLink, end: Endpoint, sku: Sku) -> bool:
+    return _gb_per_s(link) * _ROUNDING >= _needed_gb_per_s(end, sku)
+
+
+def _described(uplink: Uplink, link: PciLink, best: PciLink, fastest: PciLink) -> str:
+    message = f"{uplink} is {link}"
+    if _gb_per_s(link) < _gb_per_s(best):
+        message += f", where {best} is possible"
+    if fastest != link:
+        message += f", while others like it are {fastest}"
+    return f"{message}. Behind it: {some(end.name for end in uplink.behind)}."
+
+
 def _uplink(uplink: Uplink, link: PciLink, others: list[PciLink], sku: Sku, fault: Fault) -> Finding:
     """`others` are the links of the uplinks that were built like it."""
-    starved = [end for end in uplink.behind if _gb_per_s(link) * _ROUNDING < _needed_gb_per_s(end, sku)]
+    starved = [end for end in uplink.behind if not _carries(link, end, sku)]
     if not starved:
         return passed("")
     best, fastest = uplink.best or link, max([link, *others], key=_gb_per_s)
     degraded, stands_out = _gb_per_s(link) < _gb_per_s(best), fastest != link
     key = next(filter(None, (_declaring_key(end, link, sku) for end in starved)), None)
     too_narrow = any(end.gpu for end in starved) and link.width < (sku.declared.gpus.pcie_width or 0)
-    message = f"{uplink} is {link}"
-    if degraded:
-        message += f", where {best} is possible"
-    if stands_out:
-        message += f", while others like it are {fastest}"
-    message += f". Behind it: {some(end.name for end in uplink.behind)}."
+    message = _described(uplink, link, best, fastest)
     if key and (degraded or stands_out or too_narrow):
         message += f" That is too little for {key} ({sku.origin(key)})."
         return failed("hardware", message, _RESEAT_UPLINK, fault).judging(key, f"an uplink at {link}")
@@ -189,6 +197,32 @@ def slow_uplink(name: str, ends: Sequence[Endpoint], sku: Sku, seen: Mapping[str
     return next((found for found in findings if found.outcome == "failed"), None)
 
 
+def _has_faster_sibling(card: PciDevice, link: PciLink, ends: Sequence[Endpoint]) -> bool:
+    alike = (other.device.link for other in ends if other.nic and other.device.device == card.device)
+    return any(other and _gb_per_s(other) > _gb_per_s(link) for other in alike)
+
+
+def _sufficient_nic_link(card: PciDevice, link: PciLink) -> Finding:
+    if card.link and card.read_request_bytes not in (None, ADVISED_READ_REQUEST_BYTES):
+        return passed(f"{link}. MaxReadReq is {card.read_request_bytes}; {ADVISED_READ_REQUEST_BYTES} is advised.")
+    return passed(f"{link}.")
+
+
+def _slow_nic_link(end: Endpoint, link: PciLink, ends: Sequence[Endpoint], sku: Sku) -> Finding:
+    card, slot, fault = end.device, end.slot, Fault("pcie", end.name)
+    message = (
+        f"The PCIe link is {link}, where the adapter can do {card.best_link}. "
+        f"It carries {_gb_per_s(link) * 8:.0f} Gb/s, needs {_needed_gb_per_s(end, sku) * 8:.0f} Gb/s"
+    )
+    if key := _declaring_key(end, link, sku):
+        return failed("hardware", f"{message} ({sku.origin(key)}).", _RESEAT_NIC, fault).judging(key, f"PCIe {link}")
+    if slot and slot.best_link and link == least_link(card.best_link, slot.best_link):
+        return passed(f"{message}. Its slot allows no more. To have it judged, declare nics.rate in a SKU file.")
+    if _has_faster_sibling(card, link, ends):
+        return warning("hardware", f"{message}. Others like it have a faster link.", _RESEAT_NIC, fault)
+    return noted(f"{message}. The server may be wired that way. To have it judged, declare nics.rate in a SKU file.")
+
+
 def nic_link(name: str, ends: Sequence[Endpoint], sku: Sku) -> Finding:
     """A NIC's link keeps its speed when idle."""
     end = next((end for end in ends if end.name == name and end.nic), None)
@@ -199,23 +233,9 @@ def nic_link(name: str, ends: Sequence[Endpoint], sku: Sku) -> Finding:
         return failed("hardware", "The adapter has fallen off the PCI bus: it reads as all ones.", _RESEAT_NIC, fault)
     if fatal := _fatal_errors("The adapter's PCIe link", (card, *end.bridges[-1:]), _RESEAT_NIC, fault):
         return fatal[0]
-    slot = None if end.hidden else end.bridges[-1]
-    link = card.link or (slot.link if slot else None)
+    link = card.link or (end.slot.link if end.slot else None)
     if link is None or end.nic.kind == "efa":
         return unseen(HIDDEN if end.hidden else "the adapter does not report its PCIe link.")
-    if _gb_per_s(link) * _ROUNDING >= (needed := _needed_gb_per_s(end, sku)):
-        if card.link and card.read_request_bytes not in (None, ADVISED_READ_REQUEST_BYTES):
-            return passed(f"{link}. MaxReadReq is {card.read_request_bytes}; {ADVISED_READ_REQUEST_BYTES} is advised.")
-        return passed(f"{link}.")
-    message = (
-        f"The PCIe link is {link}, where the adapter can do {card.best_link}. "
-        f"It carries {_gb_per_s(link) * 8:.0f} Gb/s, needs {needed * 8:.0f} Gb/s"
-    )
-    if key := _declaring_key(end, link, sku):
-        return failed("hardware", f"{message} ({sku.origin(key)}).", _RESEAT_NIC, fault).judging(key, f"PCIe {link}")
-    if slot and slot.best_link and link == least_link(card.best_link, slot.best_link):
-        return passed(f"{message}. Its slot allows no more. To have it judged, declare nics.rate in a SKU file.")
-    alike = (other.device.link for other in ends if other.nic and other.device.device == card.device)
-    if any(other and _gb_per_s(other) > _gb_per_s(link) for other in alike):
-        return warning("hardware", f"{message}. Others like it have a faster link.", _RESEAT_NIC, fault)
-    return noted(f"{message}. The server may be wired that way. To have it judged, declare nics.rate in a SKU file.")
+    if _carries(link, end, sku):
+        return _sufficient_nic_link(card, link)
+    return _slow_nic_link(end, link, ends, sku)

@@ -30,6 +30,11 @@ class Endpoint:
     declared: bool = False  # A NIC that the SKU counts among the fabric's.
 
     @property
+    def slot(self) -> PciDevice | None:
+        """The bridge right above it."""
+        return None if self.hidden else self.bridges[-1]
+
+    @property
     def is_c2c(self) -> bool:
         return self.gpu is not None and is_c2c(self.gpu)
 

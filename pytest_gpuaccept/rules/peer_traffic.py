@@ -82,25 +82,31 @@ def acs_mode(ends: Sequence[Endpoint]) -> AcsMode | None:
     return "off" if bridges and all_read else None
 
 
+def _acs_harm(ends: Sequence[Endpoint]) -> Finding | None:
+    harmed = _bridges(pair for pair in _pairs(ends) if _talk_over_pcie(pair) and _share_a_switch(pair))
+    if not any(bridge.acs_redirects for bridge in harmed):
+        return None
+    return warning("setup", f"{_redirecting(harmed, ends)} That can slow or hang GPUDirect.", _ACS_OFF, Fault(ACS))
+
+
 def acs(ends: Sequence[Endpoint], sku: Sku) -> Finding:
     declared, mode = sku.declared.platform.acs, acs_mode(ends)
-    bridges = _bridges(_pairs(ends))
-    if len(ends) < 2 or not (bridges or any(end.hidden for end in ends)):
+    bridges, hidden = _bridges(_pairs(ends)), any(end.hidden for end in ends)
+    if len(ends) < 2 or not (bridges or hidden):
         return skipped("No peer traffic crosses a PCIe bridge.")
-    if mode is None and any(end.hidden for end in ends):
-        return _unread(unseen(HIDDEN), ACS, declared, sku)
     if mode is None:
-        return _unread(unseen("only root can read ACS.", "Run as root, or with CAP_SYS_ADMIN."), ACS, declared, sku)
-    message = _redirecting(bridges, ends)
-    if mode == "off":
+        why = unseen(HIDDEN) if hidden else unseen("only root can read ACS.", "Run as root, or with CAP_SYS_ADMIN.")
+        return _unread(why, ACS, declared, sku)
+    if mode == "on":
+        message = _redirecting(bridges, ends)
+    else:
         message = f"ACS redirects nothing on the {counted(len(bridges), 'bridge')} that peer traffic crosses."
     if declared and mode != declared:
         action = _ACS_OFF if declared == "off" else "Turn ACS and the IOMMU on in the BIOS."
         message += f" The SKU needs it {declared} ({sku.origin(ACS)})."
         return failed("setup", message, action, Fault(ACS)).unless_unsourced(sku.is_firm(ACS)).judging(ACS, mode)
-    harmed = _bridges(pair for pair in _pairs(ends) if _talk_over_pcie(pair) and _share_a_switch(pair))
-    if not declared and any(bridge.acs_redirects for bridge in harmed):
-        return warning("setup", f"{_redirecting(harmed, ends)} That can slow or hang GPUDirect.", _ACS_OFF, Fault(ACS))
+    if not declared and (harm := _acs_harm(ends)):
+        return harm
     return passed(message).judging(ACS, mode)
 
 
@@ -119,6 +125,15 @@ def _mode_of(mode: str, ends: Sequence[Endpoint]) -> str:
     return f"The IOMMU's mode is {mode} for {some(end.name for end in ends if _iommu(end) == mode)}."
 
 
+def _iommu_harm(ends: Sequence[Endpoint]) -> Finding | None:
+    talking = (end for pair in _pairs(ends) if _talk_over_pcie(pair) for end in pair)
+    if any(end.is_c2c for end in ends) or not any(_iommu(end) == "translated" for end in talking):
+        return None
+    message = f"{_mode_of('translated', ends)} On bare metal that can slow or hang GPUDirect."
+    action = "Boot with iommu=pt. If it translates by intent, declare `platform: {iommu: translated}` in the SKU."
+    return warning("image", message, action, Fault(IOMMU))
+
+
 def iommu(ends: Sequence[Endpoint], sku: Sku) -> Finding:
     declared = sku.declared.platform.iommu
     if not ends:
@@ -133,11 +148,8 @@ def iommu(ends: Sequence[Endpoint], sku: Sku) -> Finding:
             return _unread(unseen(HIDDEN), IOMMU, declared, sku)
         action = "Use a kernel that has /sys/kernel/iommu_groups/*/type."
         return _unread(unseen("the IOMMU's mode cannot be read.", action), IOMMU, declared, sku)
-    talking = (end for pair in _pairs(ends) if _talk_over_pcie(pair) for end in pair)
-    if not declared and not any(end.is_c2c for end in ends) and any(_iommu(end) == "translated" for end in talking):
-        message = f"{_mode_of('translated', ends)} On bare metal that can slow or hang GPUDirect."
-        action = "Boot with iommu=pt. If it translates by intent, declare `platform: {iommu: translated}` in the SKU."
-        return warning("image", message, action, Fault(IOMMU))
+    if not declared and (harm := _iommu_harm(ends)):
+        return harm
     return passed(f"The IOMMU's mode is {' and '.join(modes)}.").judging(IOMMU, ", ".join(modes))
 
 

@@ -52,8 +52,7 @@ def _address(nic: Nic, siblings: Sequence[Nic], image: Image) -> Finding:
     if nic.gid_index is None:
         message = "The port has no RoCE v2 GID with an IP address, so its traffic cannot cross a router."
         action = "Give the port's interface its address (`ip addr`), and look again with `show_gids`."
-        is_unusable = named.isdecimal() and kind is None
-        if is_unusable:
+        if named.isdecimal() and kind is None:
             return failed("setup", f"{message} {setting} names an empty slot.", action, Fault("roce-address"))
         if any(each.gid_index is not None for each in siblings):
             return warning("setup", f"{message} Other rails have one.", action, Fault("roce-address"))

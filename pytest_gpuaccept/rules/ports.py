@@ -1,5 +1,8 @@
 """Which of a node's ports are the compute fabric's, and which of those this process can use."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.facts import Nic, Node
@@ -9,6 +12,17 @@ from pytest_gpuaccept.judge.finding import Finding, failed
 from pytest_gpuaccept.rules.links import is_rdma_adapter
 from pytest_gpuaccept.rules.parts import ALLOCATION, Port, whole_node, withheld
 from pytest_gpuaccept.spec.sku import Sku
+from pytest_gpuaccept.spec.sku_file import Nics
+
+
+class _Place(NamedTuple):
+    """Where the SKU expects a port, and the port that is there."""
+
+    name: str
+    nic: Nic | None
+    address: str | None = None
+    numa_node: int | None = None
+    doubt: str | None = None
 
 
 def is_outside_fabric(nic: Nic, node: Node) -> bool:
@@ -42,14 +56,17 @@ def _without_verbs(nic: Nic, node: Node, allocation_allowed: bool) -> Finding | 
     )
 
 
+def _has_fabric_adapter(node: Node) -> bool:
+    others = {nic.pci_address for nic in node.nics if is_outside_fabric(nic, node)}
+    return any(is_rdma_adapter(device) and device.address not in others for device in node.pci)
+
+
 def _missing_port(name: str, address: str | None, node: Node, allocation_allowed: bool, none_found: bool) -> Finding:
     on_bus = any(device.address == address for device in node.pci)
-    others = {nic.pci_address for nic in node.nics if is_outside_fabric(nic, node)}
-    adapters = any(is_rdma_adapter(device) and device.address not in others for device in node.pci)
     if none_found and in_container(node):
         evidence = f"the container shows no fabric port; {node.allocation.device_evidence}"
         return withheld(evidence, allocation_allowed, whole_node(node))
-    if none_found and (on_bus or (address is None and adapters)):
+    if none_found and (on_bus or (address is None and _has_fabric_adapter(node))):
         action = "Install and load the adapters' RDMA driver (mlx5_ib, bnxt_re, ionic_rdma or efa) in the image."
         return failed(
             "image", "The adapters are on the PCI bus, but no driver presents a port.", action, Fault("nic-driver")
@@ -60,26 +77,75 @@ def _missing_port(name: str, address: str | None, node: Node, allocation_allowed
     return failed("hardware", message, action, Fault("no-nic") if none_found else Fault("lost", name))
 
 
-def _likely_fabric(node: Node, of_kind: list[Nic], count: int, rate: float | None) -> tuple[list[Nic], str | None]:
-    """Where only a count is declared: the ports that share a PCIe switch with a GPU, or else the best ones.
-
-    With them, the sign that a spare port may stand in for a dead one, if there is any.
-    """
+def _beside_gpus(node: Node, nics: list[Nic]) -> list[Nic]:
+    """Those that share a PCIe switch with a GPU."""
     switches = {bridge for device in node.gpus_on_bus for bridge in device.upstream}
-    beside_gpus = {device.address for device in node.pci if switches & set(device.upstream)}
-    near = [nic for nic in of_kind if nic.pci_address in beside_gpus]
-    candidates = near if len(near) >= count else of_kind
-    ranked = sorted(
-        candidates, key=lambda nic: (not nic.is_up, -(nic.rate_gbit_per_s or 0), nic not in near, nic.verbs != "usable")
+    addresses = {device.address for device in node.pci if switches & set(device.upstream)}
+    return [nic for nic in nics if nic.pci_address in addresses]
+
+
+def _best_first(nics: list[Nic], near: list[Nic]) -> list[Nic]:
+    return sorted(
+        nics,
+        key=lambda nic: (
+            not nic.is_up,  # Those that are up,
+            -(nic.rate_gbit_per_s or 0),  # then the fastest,
+            nic not in near,  # then those beside a GPU,
+            nic.verbs != "usable",  # then those that this process can use.
+        ),
     )
-    best, rest = ranked[:count], ranked[count:]
-    kinds = {nic.kind for nic in best}
-    weak = [
-        nic.name for nic in rest if nic.kind in kinds and (not nic.is_up or (nic.rate_gbit_per_s or 0) < (rate or 0))
-    ]
+
+
+def _is_down_or_slow(nic: Nic, rate: float | None) -> bool:
+    return not nic.is_up or (nic.rate_gbit_per_s or 0) < (rate or 0)
+
+
+def _doubt(best: list[Nic], rest: list[Nic], near: list[Nic], rate: float | None) -> str | None:
+    """The sign that a spare port may stand in for a dead one, if there is any."""
     if near and rest and (far := [nic.name for nic in best if nic not in near]):
-        return best, f"{some(far)} counted, but not on a GPU's PCIe switch as the others are"
-    return best, f"{some(weak)} left out as down or slow" if weak else None
+        return f"{some(far)} counted, but not on a GPU's PCIe switch as the others are"
+    kinds = {nic.kind for nic in best}
+    weak = [nic.name for nic in rest if nic.kind in kinds and _is_down_or_slow(nic, rate)]
+    return f"{some(weak)} left out as down or slow" if weak else None
+
+
+def _by_count(node: Node, of_kind: list[Nic], count: int, rate: float | None) -> Iterator[_Place]:
+    """The ports beside the GPUs if there are enough of them, or else the best ones."""
+    near = _beside_gpus(node, of_kind)
+    ranked = _best_first(near if len(near) >= count else of_kind, near)
+    best, rest = ranked[:count], ranked[count:]
+    doubt = _doubt(best, rest, near, rate)
+    for nic in of_kind:
+        if nic in best:
+            yield _Place(nic.name, nic, nic.pci_address, doubt=doubt)
+    for index in range(len(best), count):
+        yield _Place(f"nic{index}", None, doubt=doubt)
+
+
+def _numa_node(nics: Nics, index: int) -> int | None:
+    return nics.numa[index] if nics.numa else None
+
+
+def _by_address(of_kind: list[Nic], nics: Nics) -> Iterator[_Place]:
+    for index, address in enumerate(nics.pci):
+        nic = next((nic for nic in of_kind if nic.pci_address == address), None)
+        expected_name = nics.names[index] if nics.names else f"nic{index}"
+        yield _Place(nic.name if nic else expected_name, nic, address, _numa_node(nics, index))
+
+
+def _by_name(node: Node, nics: Nics) -> Iterator[_Place]:
+    for index, name in enumerate(nics.names):
+        nic = next((nic for nic in node.nics if nic.name == name), None)
+        yield _Place(name, nic, nic.pci_address if nic else None, _numa_node(nics, index))
+
+
+def _places(node: Node, of_kind: list[Nic], nics: Nics, count: int) -> Iterator[_Place]:
+    """Where every port is at another address than the SKU's, its addresses do not apply."""
+    if nics.pci and (not of_kind or any(nic.pci_address in nics.pci for nic in of_kind)):
+        return _by_address(of_kind, nics)
+    if nics.names:
+        return _by_name(node, nics)
+    return _by_count(node, of_kind, count, nics.rate)
 
 
 def kinds_of(declared: str | None) -> tuple[str | None, ...]:
@@ -87,44 +153,39 @@ def kinds_of(declared: str | None) -> tuple[str | None, ...]:
     return {"rdma": ("infiniband", "roce"), "ethernet": ("ethernet", "roce")}.get(declared or "", (declared,))
 
 
+def _of_declared_kind(node: Node, nics: Nics) -> list[Nic]:
+    of_kind = [nic for nic in node.nics if nic.kind in kinds_of(nics.kind)]
+    if nics.kind == "ethernet":
+        return of_kind
+    return [nic for nic in of_kind if nic.pci_address in nics.pci or not is_outside_fabric(nic, node)]
+
+
+def _undeclared_ports(node: Node, allocation_allowed: bool) -> Iterator[Port]:
+    for nic in node.nics:
+        if nic.kind != "ethernet" and not is_outside_fabric(nic, node):
+            unusable = _without_verbs(nic, node, allocation_allowed)
+            yield Port(nic.name, nic, nic.pci_address, declared=False, unusable=unusable)
+
+
+def _declared_ports(node: Node, nics: Nics, count: int, allocation_allowed: bool) -> Iterator[Port]:
+    of_kind = _of_declared_kind(node, nics)
+    for name, nic, address, numa_node, doubt in _places(node, of_kind, nics, count):
+        absence = unusable = None
+        if nic is None:
+            absence = _missing_port(name, address, node, allocation_allowed, none_found=not of_kind)
+        elif nics.kind != "ethernet":
+            unusable = _without_verbs(nic, node, allocation_allowed)
+        if unusable and unusable.fault == ALLOCATION:
+            yield Port(name, None, address, expected_numa_node=numa_node, absence=unusable, doubt=doubt)
+        else:
+            yield Port(
+                name, nic, address, expected_numa_node=numa_node, absence=absence, doubt=doubt, unusable=unusable
+            )
+
+
 def expected_ports(node: Node, sku: Sku, allocation_allowed: bool = False) -> tuple[Port, ...]:
     nics = sku.declared.nics
     node = replace(node, nics=tuple(nic for nic in node.nics if not sku.declared.storage_nics.names_port(nic)))
     if nics.count is None:
-        return tuple(
-            Port(nic.name, nic, nic.pci_address, declared=False, unusable=_without_verbs(nic, node, allocation_allowed))
-            for nic in node.nics
-            if nic.kind != "ethernet" and not is_outside_fabric(nic, node)
-        )
-    kinds = kinds_of(nics.kind)
-    uses_rdma = nics.kind != "ethernet"
-    outside = [
-        nic for nic in node.nics if uses_rdma and nic.pci_address not in nics.pci and is_outside_fabric(nic, node)
-    ]
-    of_kind = [nic for nic in node.nics if nic.kind in kinds and nic not in outside]
-    by_address = {nic.pci_address: nic for nic in reversed(of_kind)}
-    chosen: list[Nic | None]
-    doubt = None
-    by_position = bool(nics.pci) and (not of_kind or any(address in by_address for address in nics.pci))
-    if by_position:
-        chosen = [by_address.get(address) for address in nics.pci]
-    elif nics.names:
-        chosen = [next((nic for nic in node.nics if nic.name == name), None) for name in nics.names]
-    else:
-        best, doubt = _likely_fabric(node, of_kind, nics.count, nics.rate)
-        chosen = [*(nic for nic in of_kind if nic in best), *[None] * (nics.count - len(best))]
-    ports = []
-    for index, nic in enumerate(chosen):
-        if nic:
-            name, address = nic.name, nic.pci_address
-        else:
-            name = nics.names[index] if nics.names else f"nic{index}"
-            address = nics.pci[index] if by_position else None
-        numa = nics.numa[index] if nics.numa and (by_position or nics.names) else None
-        absence = None if nic else _missing_port(name, address, node, allocation_allowed, not of_kind)
-        unusable = _without_verbs(nic, node, allocation_allowed) if nic and uses_rdma else None
-        if unusable and unusable.fault == ALLOCATION:
-            ports.append(Port(name, None, address, True, numa, unusable, doubt))
-        else:
-            ports.append(Port(name, nic, address, True, numa, absence, doubt, unusable))
-    return tuple(ports)
+        return tuple(_undeclared_ports(node, allocation_allowed))
+    return tuple(_declared_ports(node, nics, nics.count, allocation_allowed))

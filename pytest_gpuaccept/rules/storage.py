@@ -88,7 +88,8 @@ def storage_nics(node: Node, sku: Sku, fabric: Sequence[Port]) -> Finding:
     found = storage_ports(node, sku, fabric)
     complete = passed(f"{counted(len(found), 'storage port')}.").judging("storage_nics.count", len(found))
     for key in ("storage_nics.kind", "storage_nics.pci", "storage_nics.names"):
-        complete = complete.judging(key, AS_REQUIRED) if sku.value(key) else complete
+        if sku.value(key):
+            complete = complete.judging(key, AS_REQUIRED)
     finding = worst([_missing(node, sku, found) or complete, *(_of_port(sku, nic) for nic in found)])
     if finding.outcome == "error":  # What the other ports meet, one that cannot be read may not.
         return replace(finding, clauses=tuple(judged for judged in finding.clauses if not judged.met))
