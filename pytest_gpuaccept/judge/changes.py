@@ -101,15 +101,21 @@ def is_another_plan(earlier: Record, now: Record) -> bool:
     return earlier.plan != now.plan or earlier.plan_sha256 not in ("", now.plan_sha256)
 
 
+def _has_changed(what: str, before: object, after: object) -> bool:
+    if what in _NOT_ALWAYS_READ and None in (before, after):
+        return False
+    if what == "memory" and isinstance(before, int) and isinstance(after, int):
+        return abs(before - after) > _SAME_MEMORY * before
+    return before != after
+
+
 def changes(before: NodeIdentity, after: NodeIdentity) -> list[Change]:
     """A part that only one of them has shows in the counts."""
     old, new = ({(kind, part, what): value for kind, part, what, value in _facts(node)} for node in (before, after))
     shared = {part for _, part, _ in old} & {part for _, part, _ in new}
     found = []
     for kind, part, what in old | new:
-        a, b = old.get((kind, part, what)), new.get((kind, part, what))
-        close = what == "memory" and isinstance(a, int) and isinstance(b, int) and abs(a - b) <= _SAME_MEMORY * a
-        unread = what in _NOT_ALWAYS_READ and None in (a, b)
-        if part in shared and a != b and not close and not unread:
-            found.append(Change(kind, part, what, _spelled(what, a), _spelled(what, b)))
+        was, now = old.get((kind, part, what)), new.get((kind, part, what))
+        if part in shared and _has_changed(what, was, now):
+            found.append(Change(kind, part, what, _spelled(what, was), _spelled(what, now)))
     return [*found, *_disk_changes(before.disks, after.disks)]

@@ -32,18 +32,22 @@ class CheckBuilder:
     cut_short: bool = False
     is_waived: Callable[[Check], bool] | None = None
 
+    def _is_required(self, finding: Finding) -> bool:
+        """Of something that was not examined. What is skipped must be required by name."""
+        if finding.outcome == "warning" and finding.needs:
+            return self.strict or "all" in self.required or finding.needs in self.required
+        return finding.outcome == "skipped" and finding.needs in self.required
+
     def add(self, finding: Finding) -> Finding:
         """Returns the finding as it counts in this run."""
         if self.cause and finding.outcome in ("failed", "warning") and not finding.blocked:
             finding = replace(finding, cause=self.cause)
-        if finding.outcome == "warning" and finding.needs:
-            if self.strict or "all" in self.required or finding.needs in self.required:
-                finding = replace(finding, outcome="error", message=f"{finding.message} This run requires it.")
-        elif finding.outcome == "skipped" and finding.needs in self.required:
+        warns = finding.outcome == "warning" and not finding.needs
+        if self._is_required(finding):
             finding = replace(finding, outcome="error", message=f"{finding.message} This run requires it.")
-        elif finding.outcome == "warning" and self.strict:
+        elif warns and self.strict:
             finding = replace(finding, outcome="failed", message=f"{finding.message} {STRICT}", by_strictness=True)
-        elif finding.outcome == "warning" and finding.cause in self.fail_on_warnings:
+        elif warns and finding.cause in self.fail_on_warnings:
             message = f"{finding.message} This plan fails on warnings of the {finding.cause}."
             finding = replace(finding, outcome="failed", message=message, by_strictness=True)
         self.findings.append(finding)

@@ -20,6 +20,8 @@ from pytest_gpuaccept.spec.hosts import fold
 OTHER_CHECKS = Clause("checks", "no fault")
 _RANK: dict[ClauseState, int] = {"met": 0, "warning": 1, "waived": 2, "not measured": 3, "not met": 4}
 _OF_A_MISS: dict[Outcome, ClauseState] = {"failed": "not met", "waived": "waived", "warning": "warning"}
+_SHOWN_OF_A_FLEET = ("fabric.allreduce.busbw", "fabric.rail.write")
+_Place = tuple[str, str]  # A host or a job, and a part of it.
 
 
 class _Seen(Struct):
@@ -30,6 +32,10 @@ class _Seen(Struct):
     state: ClauseState
     found: str = ""  # Unless it is the value of `entry`.
     entry: Measurement | None = None
+
+    @property
+    def place(self) -> _Place:
+        return self.host, self.check.component
 
 
 def _state_of(check: Check, entry: Measurement, record: Record) -> ClauseState:
@@ -50,8 +56,9 @@ def _why_it_warns(check: Check, entry: Measurement) -> str:
     if fails:
         return ""
     if warns and entry.warn is not None:
-        is_all_there_is = entry.min is None and entry.max is None
-        return "" if is_all_there_is else f"warns {'below' if entry.higher_is_better else 'above'} {figure(entry.warn)}"
+        if entry.min is None and entry.max is None:  # The requirement itself names that bound.
+            return ""
+        return f"warns {'below' if entry.higher_is_better else 'above'} {figure(entry.warn)}"
     return "behind its siblings" if check.is_behind_siblings else ""
 
 
@@ -93,6 +100,30 @@ def _parts_by_kind(check_ids: tuple[str, ...]) -> Mapping[str, set[str]]:
     return parts
 
 
+def _kinds_that_judge(seen: list[_Seen]) -> set[str]:
+    """Some checks cite a key only when they fail. They were not meant to judge it on every part."""
+    regular = [each for each in seen if each.entry or each.state == "met"]
+    return {_kind(each.check.id)[0] for each in regular or seen}
+
+
+def _worst_findings(checks: list[tuple[str, Check]]) -> list[tuple[str, Check]]:
+    """Those that failed, or else were waived, or else warn of something found."""
+    for outcome in ("failed", "waived", "warning"):
+        if found := [(host, check) for host, check in checks if check.outcome == outcome and not check.is_gap]:
+            return found
+    return []
+
+
+def _unexamined(checks: list[tuple[str, Check]]) -> str:
+    names = dict.fromkeys(check.name for _, check in checks if check.is_gap and check.outcome == "warning")
+    return f"not examined: {some(names, 3)}" if names else ""
+
+
+def _despite_gaps(state: ClauseState, gaps: Collection[_Place]) -> ClauseState:
+    """Only a failure is certain while a part is not measured."""
+    return "not measured" if gaps and state != "not met" else state
+
+
 @dataclass
 class _Table:
     records: Mapping[str, Record]  # By host. They have one SKU.
@@ -103,6 +134,11 @@ class _Table:
     def __post_init__(self) -> None:
         self.first = next(iter(self.records.values()))
         self.clauses = self.first.sku.clauses or []
+        self.by_key: dict[str, list[Clause]] = {}
+        for clause in self.clauses:
+            self.by_key.setdefault(clause.key, []).append(clause)
+        self.shown = {line.entry.metric for record in self.records.values() for line in headlines(record)}
+        self.shown.update(_SHOWN_OF_A_FLEET)
         self.seen = {clause: [] for clause in sorted(self.clauses, key=lambda clause: clause.shipped)}
         self.parts = {host: _parts_by_kind(_meant(record)) for host, record in self.records.items()}
         self.hosts_of = {id(check): hosts for hosts, check in self.between}
@@ -114,55 +150,55 @@ class _Table:
         yield from ((host, check) for host, record in self.records.items() for check in record.checks)
         yield from ((_job(hosts), check) for hosts, check in self.between)
 
+    def _row_of(self, entry: Measurement) -> Clause | None:
+        """A headline figure has a row even where the SKU states no limit for it."""
+        if not entry.judged:
+            return None
+        if entry.metric in self.by_key and (clause := clause_of(entry, self.by_key[entry.metric])):
+            return clause
+        return Clause(entry.metric, "", is_limit=True, shipped=True) if entry.metric in self.shown else None
+
     def _gather(self) -> None:
-        by_key = {clause.key: clause for clause in self.clauses}
-        named = {key: [clause for clause in self.clauses if clause.key == key] for key in by_key}
-        shown = {line.entry.metric for record in self.records.values() for line in headlines(record)}
-        shown |= {"fabric.allreduce.busbw", "fabric.rail.write"}
         for host, check in self.checks:
             for judged in check.clauses:
-                if judged.key in by_key:
+                if judged.key in self.by_key:
                     state = "met" if judged.met else _OF_A_MISS.get(check.outcome, "not measured")
-                    self.seen[by_key[judged.key]].append(_Seen(host, check, state, judged.found))
+                    self.seen[self.by_key[judged.key][-1]].append(_Seen(host, check, state, judged.found))
             for entry in check.measurements:
-                if not entry.judged:
-                    continue
-                clause = clause_of(entry, named[entry.metric]) if entry.metric in by_key else None
-                if not clause and entry.metric in shown:
-                    clause = Clause(entry.metric, "", is_limit=True, shipped=True)
-                if clause:
+                if clause := self._row_of(entry):
                     state = _state_of(check, entry, self.records.get(host, self.first))
                     self.seen.setdefault(clause, []).append(_Seen(host, check, state, entry=entry))
 
-    def _where(self, places: Iterable[tuple[str, str]]) -> str:
-        """From hosts with their parts."""
-        by_host: dict[str, dict[str, None]] = defaultdict(dict)
-        for host, component in places:
-            by_host[host] |= {} if component in ("node", "fleet") else {component: None}
+    def _where(self, places: Iterable[_Place]) -> str:
+        by_host: dict[str, list[str]] = {}
+        for host, component in dict.fromkeys(places):
+            parts = by_host.setdefault(host, [])
+            if component not in ("node", "fleet"):
+                parts.append(component)
         if len(by_host) > 1:
-            nodes = by_host.keys() & {*self.records, *self.absent}
-            names = fold(host for host in by_host if host in nodes)
-            return brief(", ".join(filter(None, [names, *(host for host in by_host if host not in nodes)])), 80)
+            return self._hosts_and_jobs(by_host.keys())
         return "".join(f"{host if self.is_fleet else ''} {some(own, 3)}".strip() for host, own in by_host.items())
+
+    def _hosts_and_jobs(self, names: Collection[str]) -> str:
+        nodes = {*self.records, *self.absent}
+        hosts = fold(name for name in names if name in nodes)
+        jobs = [name for name in names if name not in nodes]
+        return brief(", ".join(filter(None, [hosts, *jobs])), 80)
 
     def _everywhere(self, parts: int) -> str:
         if self.is_fleet:
             return f"all {counted(len(self.records), 'node')}"
         return f"all {parts}" if parts > 1 else ""
 
-    def _gaps(self, clause: Clause, seen: list[_Seen]) -> Iterator[tuple[str, str]]:
-        """The parts on which the checks that judge this clause did not."""
-        if clause.nodes:  # A job of such a size need not take in every node.
-            return
+    def _passed_over(self, seen: list[_Seen]) -> Iterator[_Place]:
+        """The parts on which the checks that judge a clause did not."""
         judged = defaultdict(set)
         in_jobs: set[str] = set()
-        for each in (each for each in seen if each.state != "not measured"):
-            judged[each.host].add(_kind(each.check.id)[1])
-            in_jobs.update(self.hosts_of.get(id(each.check), ()))
-        of_nodes = [each for each in seen if each.host in self.records]
-        # Some checks cite a key only when they fail. They were not meant to judge it on every part.
-        regular = [each for each in of_nodes if each.entry or each.state == "met"] or of_nodes
-        kinds = {_kind(each.check.id)[0] for each in regular}
+        for each in seen:
+            if each.state != "not measured":
+                judged[each.host].add(_kind(each.check.id)[1])
+                in_jobs.update(self.hosts_of.get(id(each.check), ()))
+        kinds = _kinds_that_judge([each for each in seen if each.host in self.records])
         for host, parts in self.parts.items():
             meant = {component for kind in kinds for component in parts.get(kind, ())}
             if judged[host]:
@@ -171,50 +207,65 @@ class _Table:
                 yield host, "node"
         yield from ((host, "node") for host in self.absent)
 
+    def _gaps(self, clause: Clause, seen: list[_Seen]) -> list[_Place]:
+        invalid = [each.place for each in seen if each.state == "not measured"]
+        if clause.nodes:  # A job of such a size need not take in every node.
+            return invalid
+        return [*self._passed_over(seen), *invalid]
+
+    def _where_measured(self, worst: _Seen, places: Collection[_Place]) -> str:
+        """The place of the worst figure, and then the others that fall short like it."""
+        where = self._where([worst.place])
+        if worst.state != "met" and len(places) > 1:
+            where += f"; also {self._where(place for place in places if place != worst.place)}"
+        return where
+
     def _result(self, clause: Clause, seen: list[_Seen]) -> ClauseResult:
         if not (valid := [each for each in seen if each.state != "not measured"]):
             return ClauseResult(clause, "not measured")
-        worst, gaps = max(valid, key=_badness), list(self._gaps(clause, seen))
-        gaps += [(each.host, each.check.component) for each in seen if each.state == "not measured"]
+        worst, gaps = max(valid, key=_badness), self._gaps(clause, seen)
         alike = [each for each in valid if each.state == worst.state]
-        places = dict.fromkeys((each.host, each.check.component) for each in alike)
-        found = str(worst.entry) if worst.entry else some(dict.fromkeys(each.found for each in alike), 2)
-        if worst.entry:
-            where = self._where([(worst.host, worst.check.component)])
-            if worst.state != "met" and len(places) > 1:
-                where += f"; also {self._where(each for each in places if each != (worst.host, worst.check.component))}"
-        elif worst.state == "met":
-            where = "" if gaps else self._everywhere(len(places))
-        else:
-            where = self._where(places)
-        if worst.entry and not clause.required:
-            clause = Clause(clause.key, requirement(worst.entry), worst.entry.source or "", is_limit=True, shipped=True)
-        state = "not measured" if gaps and worst.state != "not met" else worst.state
-        why = _why_it_warns(worst.check, worst.entry) if worst.entry else ""
-        return ClauseResult(clause, state, brief(found, 120), where, self._where(gaps), why)
+        places = dict.fromkeys(each.place for each in alike)
+        result = ClauseResult(clause, _despite_gaps(worst.state, gaps), not_measured_on=self._where(gaps))
+        if entry := worst.entry:
+            result.worst = brief(str(entry), 120)
+            result.where = self._where_measured(worst, places)
+            result.why_it_warns = _why_it_warns(worst.check, entry)
+            if not clause.required:
+                result.clause = Clause(clause.key, requirement(entry), entry.source or "", is_limit=True, shipped=True)
+            return result
+        result.worst = brief(some(dict.fromkeys(each.found for each in alike), 2), 120)
+        if worst.state != "met":
+            result.where = self._where(places)
+        elif not gaps:
+            result.where = self._everywhere(len(places))
+        return result
+
+    def _untold(self) -> list[tuple[str, Check]]:
+        """The checks that did not pass, and whose outcome no clause's row shows."""
+        every = (each for seen in self.seen.values() for each in seen)
+        told = {id(each.check) for each in every if each.state == _OF_A_MISS.get(each.check.outcome)}
+        return [(host, check) for host, check in self.checks if check.outcome != "passed" and id(check) not in told]
+
+    def _not_run_in_full(self) -> list[_Place]:
+        hosts = [host for host, own in self.records.items() if own.unfinished or own.left_out or own.partial]
+        return [(host, "node") for host in (*hosts, *self.absent)]
 
     def _other_checks(self) -> ClauseResult:
         """All that no row above accounts for, so that the table never reads better than the verdict."""
-        every = (each for seen in self.seen.values() for each in seen)
-        told = {id(each.check) for each in every if each.state == _OF_A_MISS.get(each.check.outcome)}
-        rest = [(host, check) for host, check in self.checks if check.outcome != "passed" and id(check) not in told]
-        gaps = [(host, check.component) for host, check in rest if check.outcome == "error"]
-        unfinished = (host for host, own in self.records.items() if own.unfinished or own.left_out or own.partial)
-        gaps += [(host, "node") for host in (*unfinished, *self.absent)]
-        result = ClauseResult(OTHER_CHECKS, "not measured" if gaps else "met", not_measured_on=self._where(gaps))
-        for outcome in ("failed", "waived", "warning"):
-            if found := [(host, check) for host, check in rest if check.outcome == outcome and not check.is_gap]:
-                result.worst = some(dict.fromkeys(check.name for _, check in found), 3)
-                result.where = self._where((host, check.component) for host, check in found)
-                if outcome == "failed" or not gaps:
-                    result.state = _OF_A_MISS[outcome]
-                break
-        unexamined = dict.fromkeys(check.name for _, check in rest if check.is_gap and check.outcome == "warning")
-        if unexamined and not result.worst:
-            result.worst = f"not examined: {some(unexamined, 3)}"
-        if result.state == "met" and not any(check.outcome == "passed" for _, check in self.checks):
-            result.state = "not measured"
-        return result
+        rest = self._untold()
+        gaps = [(host, check.component) for host, check in rest if check.outcome == "error"] + self._not_run_in_full()
+        if found := _worst_findings(rest):
+            _, first = found[0]
+            state = _OF_A_MISS[first.outcome]
+            worst = some(dict.fromkeys(check.name for _, check in found), 3)
+        else:
+            state = "met" if any(check.outcome == "passed" for _, check in self.checks) else "not measured"
+            worst = ""
+        where = self._where((host, check.component) for host, check in found)
+        return ClauseResult(
+            OTHER_CHECKS, _despite_gaps(state, gaps), worst or _unexamined(rest), where, self._where(gaps)
+        )
 
     def contract(self) -> Contract:
         self._gather()
@@ -236,6 +287,16 @@ def hosts_of(check: Check, fleet: Fleet) -> list[str]:
     return next((task.hosts for task in fleet.tasks if task.check and task.check.id == check.id), [])
 
 
+def _between_nodes(fleet: Fleet) -> list[tuple[list[str], Check]]:
+    """The checks that are no one node's, each with its hosts."""
+    between = [(hosts_of(check, fleet), check) for check in fleet.checks]
+    for task in fleet.tasks:
+        # What went wrong in these jobs is among the findings already, with the node or the link that is at fault.
+        if task.kind in ("rail", "rack") and task.check and task.check.outcome == "passed":
+            between.append((task.hosts, task.check))
+    return between
+
+
 def contracts_of(
     fleet: Fleet, records: Mapping[str, Record], possible: Mapping[str, Collection[str]] | None = None
 ) -> list[Contract]:
@@ -244,10 +305,7 @@ def contracts_of(
     for host, record in records.items():
         by_sku[record.sku.sha256][host] = record
     absent = list(by_sku.pop("")) if "" in by_sku and len(by_sku) > 1 else []
-    between = [(hosts_of(check, fleet), check) for check in fleet.checks]
-    # What went wrong in these jobs is among the findings already, with the node or the link that is at fault.
-    trials = [(task.hosts, task.check) for task in fleet.tasks if task.check and task.kind in ("rail", "rack")]
-    between += [(hosts, check) for hosts, check in trials if check.outcome == "passed"]
+    between = _between_nodes(fleet)
     contracts = []
     for own in by_sku.values():
         theirs = [(hosts, check) for hosts, check in between if not hosts or own.keys() & hosts]

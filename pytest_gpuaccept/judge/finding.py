@@ -12,6 +12,7 @@ from pytest_gpuaccept.record.model import SEVERITY, Cause, Check, Outcome, Softw
 
 NO_LIMITS = Fault("no-limits")  # The fault of a valid measurement that nothing can judge.
 NOT_EXAMINED = "Not examined: "
+_MOST_MESSAGES = 12
 
 
 class Finding(Struct, frozen=True):
@@ -124,21 +125,35 @@ def not_required(needs: str, message: str, action: str = "") -> Finding:
     return replace(not_examined(needs, message, action), outcome="skipped")
 
 
-def worst(findings: Iterable[Finding]) -> Finding:
-    """The worst finding, with the messages of all that are as bad or at least warn."""
-    ordered = sorted(findings, key=lambda finding: (-SEVERITY[finding.outcome], finding.needs is not None))
+def _worst_first(finding: Finding) -> tuple[int, bool]:
+    """Of two that are as bad, what was found goes before what was not examined."""
+    return -SEVERITY[finding.outcome], finding.needs is not None
+
+
+def _joined_messages(ordered: list[Finding]) -> str:
     floor = min(SEVERITY[ordered[0].outcome], SEVERITY["warning"])
     messages = list(dict.fromkeys(each.message for each in ordered if SEVERITY[each.outcome] >= floor and each.message))
-    more = f" And {len(messages) - 12} more." if len(messages) > 12 else ""
+    if len(messages) > _MOST_MESSAGES:
+        messages[_MOST_MESSAGES:] = [f"And {len(messages) - _MOST_MESSAGES} more."]
+    return " ".join(messages)
+
+
+def _parts_of(ordered: list[Finding]) -> tuple[Finding, ...]:
     odd = (each for each in ordered if each.outcome != "passed" or each.note)
     parts = tuple(part for each in odd for part in each.parts or (each,))
+    return () if parts == (ordered[0],) else parts
+
+
+def worst(findings: Iterable[Finding]) -> Finding:
+    """The worst finding, with the messages of all that are as bad or at least warn."""
+    ordered = sorted(findings, key=_worst_first)
     return replace(
         ordered[0],
-        message=" ".join(messages[:12]) + more,
+        message=_joined_messages(ordered),
         wrong_answers=any(each.wrong_answers for each in ordered),
         no_result=any(each.no_result for each in ordered),
         explanation=next((each.explanation for each in ordered if each.explanation), None),
         note=" ".join(dict.fromkeys(each.note for each in ordered if each.note)) or None,
         clauses=tuple(dict.fromkeys(judged for each in ordered for judged in each.clauses)),
-        parts=() if parts == (ordered[0],) else parts,
+        parts=_parts_of(ordered),
     )

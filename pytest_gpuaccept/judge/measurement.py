@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.stats import robust_sigma
 from pytest_gpuaccept.core.text import figure, printable
 from pytest_gpuaccept.judge.finding import NO_LIMITS, Finding, error, failed, passed, warning
-from pytest_gpuaccept.record.model import Measurement, Outcome
+from pytest_gpuaccept.record.model import Measurement
 from pytest_gpuaccept.spec.job_limits import limit_of_job
 from pytest_gpuaccept.spec.limits import Limit
 from pytest_gpuaccept.spec.metrics import FABRIC_BUSBW, METRICS
@@ -90,6 +91,21 @@ def value_of(metric: str, samples: Sequence[float]) -> float:
     return fmean(samples) if metric in METRICS and METRICS[metric].at_power_cap else median(samples)
 
 
+def _sampled(metric: str, attempts: Sequence[Sequence[float]], unit: str) -> Measurement:
+    """It has no value unless every sample is a number."""
+    samples = [float(sample) for attempt in attempts for sample in attempt]
+    finite = [_rounded(sample) for sample in samples if math.isfinite(sample)]
+    entry = Measurement(printable(metric), None, printable(unit), samples=finite)
+    if not samples or len(finite) < len(samples):
+        return entry
+    entry.value = value_of(metric, samples)
+    if entry.value and len(samples) > 1:
+        entry.spread_percent = round(100 * robust_sigma(samples) / abs(entry.value), 2)
+    if len(attempts) > 1:
+        entry.attempts = [{"value": _rounded(value_of(metric, each)), "samples": len(each)} for each in attempts]
+    return entry
+
+
 def measurement(
     metric: str,
     attempts: Sequence[Sequence[float]],
@@ -101,18 +117,11 @@ def measurement(
     not_judged_because: str | None = None,
 ) -> Measurement:
     """The record's entry for the samples of each attempt. `unit` is for a metric that is not one of ours."""
-    samples = [float(sample) for attempt in attempts for sample in attempt]
-    finite = [_rounded(sample) for sample in samples if math.isfinite(sample)]
-    value = value_of(metric, samples) if samples and len(finite) == len(samples) else None
-    entry = Measurement(printable(metric), value, printable(unit), samples=finite)
+    entry = _sampled(metric, attempts, unit)
     if ceiling:
         entry.ceiling = float(ceiling)
     if known := METRICS.get(metric):
         entry.unit, entry.higher_is_better = known.unit, known.higher_is_better
-    if value and len(samples) > 1:
-        entry.spread_percent = round(100 * robust_sigma(samples) / abs(value), 2)
-    if value is not None and len(attempts) > 1:
-        entry.attempts = [{"value": _rounded(value_of(metric, each)), "samples": len(each)} for each in attempts]
     entry.details = {key: printable(each) if isinstance(each, str) else each for key, each in (details or {}).items()}
     if not_judged_because:
         entry.not_judged_because = entry.details["not judged because"] = printable(not_judged_because)
@@ -129,18 +138,44 @@ def _flaw(entry: Measurement, bound: float) -> str | None:
     return None
 
 
-def _missed(entry: Measurement, value: float) -> list[tuple[float, str, bool]]:
-    """The bounds that the value misses, the firm ones first. Each with its relation, and whether it is firm."""
-    low_warn, high_warn = (entry.warn, None) if entry.higher_is_better else (None, entry.warn)
-    bounds = [(entry.min, ">=", True), (entry.max, "<=", True), (low_warn, ">=", False), (high_warn, "<=", False)]
-    stated = [(bound, relation, fails) for bound, relation, fails in bounds if bound is not None]
-    return [each for each in stated if (value < each[0] if each[1] == ">=" else value > each[0])]
+class _Miss(NamedTuple):
+    relation: str
+    bound: float
+    is_firm: bool
+
+
+def _missed(entry: Measurement, value: float) -> list[_Miss]:
+    """The bounds that the value misses, the firm ones first."""
+    missed = []
+    if entry.min is not None and value < entry.min:
+        missed.append(_Miss(">=", entry.min, is_firm=True))
+    if entry.max is not None and value > entry.max:
+        missed.append(_Miss("<=", entry.max, is_firm=True))
+    if entry.warn is not None and entry.higher_is_better and value < entry.warn:
+        missed.append(_Miss(">=", entry.warn, is_firm=False))
+    if entry.warn is not None and not entry.higher_is_better and value > entry.warn:
+        missed.append(_Miss("<=", entry.warn, is_firm=False))
+    return missed
 
 
 def misses(entry: Measurement) -> tuple[bool, bool]:
     """Whether it fails its limit, and whether it warns."""
-    firm = [fails for _, _, fails in _missed(entry, entry.value)] if entry.value is not None else []
+    if entry.value is None:
+        return False, False
+    firm = [miss.is_firm for miss in _missed(entry, entry.value)]
     return True in firm, False in firm
+
+
+def _shortfall(entry: Measurement, value: float, unit: str, miss: _Miss) -> Finding:
+    found, needed = figure(value), figure(miss.bound)
+    if found == needed:
+        found, needed = f"{value:.9g}", f"{miss.bound:.9g}"
+    verb = "needs" if miss.is_firm else "should be"
+    message = f"{entry.metric} {found}{unit}, {verb} {miss.relation} {needed}{unit} ({entry.source})."
+    if flaw := _flaw(entry, miss.bound):
+        action = "Correct that limit. `gpuaccept sku check` lists such limits."
+        return (error if miss.is_firm else warning)("setup", f"{message} {flaw}", action, NO_LIMITS)
+    return (failed if miss.is_firm else warning)("hardware", message, _WORN if entry.metric in WEAR else "")
 
 
 def judge(entry: Measurement) -> Finding:
@@ -156,18 +191,8 @@ def judge(entry: Measurement) -> Finding:
             "so the measurement is wrong.",
             "Check that the SKU names the right GPU model and that the node's clock is right, then run it again.",
         )
-    for bound, relation, fails in _missed(entry, value):
-        found, needed = figure(value), figure(bound)
-        if found == needed:
-            found, needed = f"{value:.9g}", f"{bound:.9g}"
-        verb = "needs" if fails else "should be"
-        message = f"{entry.metric} {found}{unit}, {verb} {relation} {needed}{unit} ({entry.source})."
-        if flaw := _flaw(entry, bound):
-            action = "Correct that limit. `gpuaccept sku check` lists such limits."
-            outcome: Outcome = "error" if fails else "warning"
-            return Finding(outcome, f"{message} {flaw}", "setup", action, NO_LIMITS, of_limit=True)
-        action = _WORN if entry.metric in WEAR else ""
-        return replace((failed if fails else warning)("hardware", message, action), of_limit=True)
+    if missed := _missed(entry, value):
+        return replace(_shortfall(entry, value, unit, missed[0]), of_limit=True)
     message = f"{entry.metric} {figure(value)}{unit}" + ("." if entry.judged else ", not judged.")
     return replace(passed(message), of_limit=True)
 

@@ -37,8 +37,11 @@ def _cnp(rates: Mapping[str, Sequence[float]], others: str) -> dict[str, str]:
 
 def _steadily_slow(levels: Mapping[str, float], others: str) -> dict[str, str]:
     values = list(levels.values())
-    centre = median(values) if len(values) > 2 else max(values)
-    band = min(_WIDEST, max(_NARROWEST, 4 * robust_sigma(values) / centre)) if len(values) > 2 else _WIDEST
+    if len(values) > 2:
+        centre = median(values)
+        band = min(_WIDEST, max(_NARROWEST, 4 * robust_sigma(values) / centre))
+    else:
+        centre, band = max(values), _WIDEST
     return {
         name: f"{1 - level / centre:.0%} slower than {others}"
         for name, level in levels.items()
@@ -118,7 +121,9 @@ def outliers(
         return _slow_at_the_cap(valid, others)
     rates = valid if higher_is_better else {name: [1 / value for value in own] for name, own in valid.items()}
     levels = {name: median(own) for name, own in rates.items()}
-    return (_slow_at_times(rates, levels, others) if simultaneous else {}) | _steadily_slow(levels, others)
+    if not simultaneous:
+        return _steadily_slow(levels, others)
+    return _slow_at_times(rates, levels, others) | _steadily_slow(levels, others)
 
 
 def behind(levels: Mapping[str, float], least_share: float) -> dict[str, float]:

@@ -66,6 +66,10 @@ def _objection(check: Check, grant: Waived, day: date) -> str | None:
         return "wrong answers cannot be waived"
     if grant.min is None and grant.max is None:
         return None
+    return _objection_of_its_bound(check, grant)
+
+
+def _objection_of_its_bound(check: Check, grant: Waived) -> str | None:
     if not check.performance:
         return "it has a bound, and the check measured no value"
     others = [remark for remark in check.besides_limits or () if not (remark.by_strictness or remark.by_siblings)]
@@ -111,14 +115,18 @@ def _namesake(waiver: Waiver, check_ids: Iterable[str]) -> str | None:
 
 def unambiguous(waivers: Sequence[Waiver], check_ids: Iterable[str]) -> Sequence[Waiver]:
     """Without those that may mean either a shipped check or the site's own of that name."""
-    namesakes = [each for each in check_ids if each.startswith(SITE_NAMESAKE)] if waivers else ()
+    if not waivers:
+        return waivers
+    namesakes = [each for each in check_ids if each.startswith(SITE_NAMESAKE)]
     return [each for each in waivers if not _namesake(each, namesakes)] if namesakes else waivers
 
 
 def waived(check: Check, waivers: Iterable[Waiver], hostname: str, day: date) -> Check:
     """Under the first of these waivers that holds for it, and under no other."""
     check = unwaived(check)
-    for waiver in waivers if _has_found_something(check) else ():
+    if not _has_found_something(check):
+        return check
+    for waiver in waivers:
         is_named = waiver.is_for_check(check.id, check.component) and waiver.is_for_node(hostname)
         if is_named and not _objection(check, grant := _grant(waiver), day):
             return replace(
@@ -139,27 +147,40 @@ def waived_record(record: Record, waivers: Sequence[Waiver], day: date) -> Recor
     return again
 
 
+def _why_unused(grant: Waived, named: Sequence[Check]) -> str | None:
+    if not named:
+        return "no such check found anything"
+    is_used = any(check.waiver and check.waiver.origin == grant.origin for check in named)
+    return None if is_used else "nothing there needs it"
+
+
+def _remark(waiver: Waiver, checks: Mapping[str, Sequence[Check]], day: date) -> str | None:
+    """The rest of a sentence that begins with the waiver."""
+    grant = _grant(waiver)
+    if has_expired(grant, day):
+        return f"expired on {grant.expires}, and waives nothing."
+    if not (hosts := [host for host in checks if waiver.is_for_node(host)]):
+        return "is unused: no such node here."
+    own = [check for host in hosts for check in checks[host]]
+    if namesake := _namesake(waiver, (check.id for check in own)):
+        return (
+            f"waives nothing: it may mean the shipped check, or your own, which is called {namesake}. "
+            "Name yours so, or rename it."
+        )
+    named = [check for check in own if waiver.is_for_check(check.id, check.component)]
+    refused = {check.id: _objection(check, grant, day) for check in named if _has_found_something(check)}
+    if why := next(filter(None, refused.values()), None):
+        return f"does not cover {some(refused, 3)}: {why}."
+    if why := _why_unused(grant, named):
+        return f"is unused: {why}."
+    return None
+
+
 def remarks(waivers: Iterable[Waiver], checks: Mapping[str, Sequence[Check]], day: date) -> list[str]:
     """On each waiver that is expired, unused or not enough. `checks` are by host, with the waivers applied."""
     lines = []
     for waiver in waivers:
-        entry, grant = waiver.declared, _grant(waiver)
-        own = [each for host, each in checks.items() if waiver.is_for_node(host)]
-        named = [check for each in own for check in each if waiver.is_for_check(check.id, check.component)]
-        refused = {check.id: _objection(check, grant, day) for check in named if _has_found_something(check)}
-        subject = f"The waiver of {entry.check} on {','.join(entry.node)} ({waiver.origin})"
-        if has_expired(grant, day):
-            lines.append(f"{subject} expired on {entry.expires}, and waives nothing.")
-        elif namesake := _namesake(waiver, (check.id for each in own for check in each)):
-            lines.append(
-                f"{subject} waives nothing: it may mean the shipped check, or your own, which is called {namesake}. "
-                "Name yours so, or rename it."
-            )
-        elif why := next(filter(None, refused.values()), None):
-            lines.append(f"{subject} does not cover {some(refused, 3)}: {why}.")
-        elif not own:
-            lines.append(f"{subject} is unused: no such node here.")
-        elif not any(check.waiver and check.waiver.origin == grant.origin for check in named):
-            why = "nothing there needs it" if named else "no such check found anything"
-            lines.append(f"{subject} is unused: {why}.")
-    return list(map(printable, lines))
+        if remark := _remark(waiver, checks, day):
+            entry = waiver.declared
+            lines.append(printable(f"The waiver of {entry.check} on {','.join(entry.node)} ({waiver.origin}) {remark}"))
+    return lines

@@ -96,18 +96,26 @@ def _if_modest(entries: Iterable[tuple[str, int | None]]) -> dict[str, int | Non
     return sizes
 
 
+def _matching(names: set[str], patterns: Collection[str]) -> set[str]:
+    return {name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns)}
+
+
 def _sums(folder: Path, own: Collection[str] | None) -> tuple[dict[str, str], list[str]]:
     """The digests, and what has none."""
     top = {path.name for path in folder.iterdir()} - {SUMS, SIGNATURE}
-    ours = top if own is None else {name for name in top if any(fnmatchcase(name, each) for each in (*own, SIGNER))}
-    others = _if_modest(_walk(folder, top - ours))
-    left_out = [f"{name} (the other files are too many or too large)" for name in sorted(top - ours) if others is None]
+    ours = top if own is None else _matching(top, (*own, SIGNER))
+    left_out = []
+    if (others := _if_modest(_walk(folder, top - ours))) is None:
+        left_out = [f"{name} (the other files are too many or too large)" for name in sorted(top - ours)]
+        others = {}
     growing = _being_written(folder) if others or own is None else set()
     sums = {}
-    for name, size in (*_walk(folder, ours), *(others or {}).items()):
-        if size is None or name in growing:
-            left_out.append(f"{name} ({'no plain file' if size is None else 'still being written'})")
-        elif name in (others or ()) and not os.access(folder / name, os.R_OK):
+    for name, size in (*_walk(folder, ours), *others.items()):
+        if size is None:
+            left_out.append(f"{name} (no plain file)")
+        elif name in growing:
+            left_out.append(f"{name} (still being written)")
+        elif name in others and not os.access(folder / name, os.R_OK):
             left_out.append(f"{name} (unreadable)")
         else:
             sums[name] = sha256_of(f"{folder}/{name}")
@@ -188,6 +196,13 @@ def _differences(sealed: Mapping[str, str], found: Mapping[str, str | None]) -> 
     return [printable(f"{kind}: {some(names)}") for kind, names in kinds.items() if names]
 
 
+def _left_behind(folder: Path, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """A run that was moved aside has left behind whatever else its folder held. Each with its digest."""
+    for name in names:
+        if name.partition("/")[0] not in RUN_FILES and is_within(folder, name) and is_plain(folder / name):
+            yield name, sha256_of(folder / name)
+
+
 def _found(folder: Path, sealed: Mapping[str, str]) -> dict[str, str | None]:
     found: dict[str, str | None] = {}
     for name, size in _walk(folder):
@@ -196,14 +211,8 @@ def _found(folder: Path, sealed: Mapping[str, str]) -> dict[str, str | None]:
         if name in sealed and size is not None:
             with contextlib.suppress(OSError):
                 found[name] = sha256_of(f"{folder}/{name}")
-    # A run that was moved aside has left behind whatever else its folder held.
-    for name in sealed.keys() - found.keys() if folder.name.startswith(EARLIER) else ():
-        if (
-            name.partition("/")[0] not in RUN_FILES
-            and is_within(folder.parent, name)
-            and is_plain(folder.parent / name)
-        ):
-            found[name] = sha256_of(folder.parent / name)
+    if folder.name.startswith(EARLIER):
+        found.update(_left_behind(folder.parent, sealed.keys() - found.keys()))
     return found
 
 
