@@ -1,203 +1,201 @@
-"""Waivers on one node."""
+"""When a waiver holds, and what is said of one that does not."""
 
 from datetime import date
-from pathlib import Path
 
 import pytest
 
-from pytest_gpuaccept.core.children import Failure
-from pytest_gpuaccept.core.errors import BadInput
-from pytest_gpuaccept.core.fault import Fault
-from pytest_gpuaccept.judge.check_builder import check_of
-from pytest_gpuaccept.judge.finding import failed
-from pytest_gpuaccept.judge.waivers import waived
-from pytest_gpuaccept.parsers.dcgm import DcgmError, DcgmResult, DcgmRun
-from pytest_gpuaccept.record.model import Check
-from pytest_gpuaccept.rules.error_messages import of_failure
-from pytest_gpuaccept.rules.tool_output import aborted
-from pytest_gpuaccept.spec.waivers import load_waivers
-from pytest_gpuaccept.vendors.nvidia import dcgm
-from tests.helpers.workspace import H2D
+from pytest_gpuaccept.judge.waivers import granted, remarks, today, unambiguous, unwaived, waived, waived_record
+from pytest_gpuaccept.record.model import Measurement, Remark, Waived, utc
+from pytest_gpuaccept.spec.values import Quantity
+from pytest_gpuaccept.spec.waivers import Waiver, WaiverEntry
+from tests.helpers.judged_records import check, record
 
-FILE = """\
-waivers:
-  - node: gpu[01-04]
-    check: pcie.link[gpu3]
-    reason: A riser is on order
-    approver: Head of operations
-    expires: 2030-01-31
-"""
+DAY = date(2030, 1, 1)
+ID = "pcie.link[gpu3]"
 
 
-def loaded(tmp_path, text=FILE, encoding="utf-8"):
-    (tmp_path / "waivers.yaml").write_bytes(text.encode(encoding))
-    return load_waivers(tmp_path / "waivers.yaml")
+def waiver(pattern=ID, node="n1", expires="2030-01-31", origin="w.yaml:2", **bounds):
+    typed = {key: Quantity(bound) for key, bound in bounds.items()}
+    return Waiver(WaiverEntry((node,), pattern, "On order", "Operations", expires, **typed), origin)
 
 
-def outcome_with_waiver(tmp_path, found, check="pcie.link[gpu3]", strict=False):
-    waivers = loaded(tmp_path, FILE.replace("pcie.link[gpu3]", check))
-    return waived(check_of(check, found, strict=strict), waivers, "gpu01", date(2030, 1, 1)).outcome
+def rate(value, **limit):
+    return Measurement("pcie.h2d", value, "GB/s", min=20, judged=True, **limit)
 
 
-@pytest.mark.parametrize("workers", [[], ["-n", "1"]], ids=["serial", "xdist"])
-def test_a_waived_check_runs_and_shows_its_real_value(workspace, workers):
-    run = workspace.run("out", "slow-h2d", workspace.waivers(min="12 GB/s", reason="<b>Riser</b> & co"), *workers)
+def latency(value):
+    return Measurement("memory.latency", value, "ns", max=100, judged=True, higher_is_better=False)
 
-    assert (run.code, run.verdict, run.checks[H2D]["outcome"]) == (0, "accepted", "waived")
-    assert run.measurement(H2D)["value"] == pytest.approx(13.5, abs=0.2) and run.measurement(H2D)["min"] > 20
-    assert "Waived: 1 check" in run.record["summary"] and not run.record["notes"]
-    assert "Waived by Head of operations until 2999-01-31" in run.output
-    assert "&lt;b&gt;Riser" in run.html and "<b>Riser" not in run.html
-    assert "WAIVED" in run.junit.find(f".//testcase[@name='{H2D}']/system-out").text
+
+def assert_objection(found, given, why):
+    """None where the waiver holds."""
+    after = waived(found, [given], "n1", DAY)
+    said = remarks([given], {"n1": [after]}, DAY)
+    if why is None:
+        assert (after.outcome, said) == ("waived", [])
+    else:
+        assert after == found and f"does not cover {found.id}: {why}" in said[0]
 
 
 @pytest.mark.parametrize(
-    ("keys", "says"),
+    ("entries", "bounds", "why"),
     [
-        ({"expires": "2020-01-31"}, "expired on 2020-01-31, and waives nothing"),
-        ({"min": "14 GB/s"}, "beyond even the waiver's bound"),
-        ({"min": "1 TFLOPS"}, "its bound does not fit"),
-        ({"max": "99 GB/s"}, "needs a 'min'"),
-        ({"node": "another"}, "is unused: no such node here"),
-        ({"check": "pcie.host_to_device[gpu2]"}, "is unused: nothing there needs it"),
+        ([rate(12)], {"min": "12 GB/s"}, None),
+        ([rate(11.99)], {"min": "12 GB/s"}, "pcie.h2d 11.99 GB/s is beyond"),
+        ([rate(12)], {"min": "12000 MB/s"}, None),
+        ([rate(11.99)], {"min": "12000 MB/s"}, "pcie.h2d 11.99 GB/s is beyond"),
+        ([rate(12)], {"max": "15 GB/s"}, "pcie.h2d needs a 'min'"),
+        ([rate(12)], {"min": "1 TFLOPS"}, "its bound does not fit pcie.h2d"),
+        ([rate(15)], {"min": "12 GB/s", "max": "15 GB/s"}, None),
+        ([rate(15.01)], {"min": "12 GB/s", "max": "15 GB/s"}, "pcie.h2d 15.01 GB/s is beyond"),
+        ([latency(150)], {"max": "150 ns"}, None),
+        ([latency(150.1)], {"max": "150 ns"}, "memory.latency 150.1 ns is beyond"),
+        ([latency(150)], {"min": "1 ns"}, "memory.latency needs a 'max'"),
+        ([latency(9999)], {}, None),
+        ([rate(31, max=30)], {"max": "31 GB/s"}, None),
+        ([rate(32, max=30)], {"max": "31 GB/s"}, "pcie.h2d 32 GB/s is beyond"),
+        ([rate(31, max=30)], {"min": "12 GB/s"}, "pcie.h2d needs a 'max'"),
+        ([rate(30, max=30)], {"min": "12 GB/s"}, None),
+        ([rate(12, max=30)], {"min": "12 GB/s"}, None),
+        ([rate(12), rate(11)], {"min": "12 GB/s"}, "pcie.h2d 11 GB/s is beyond"),
+        ([rate(12), latency(50)], {"min": "12 GB/s"}, None),
+        ([rate(25)], {"min": "26 GB/s"}, "pcie.h2d 25 GB/s is beyond"),
+        ([], {"min": "12 GB/s"}, "it has a bound, and the check measured no value"),
+        ([], {"max": "12 GB/s"}, "it has a bound, and the check measured no value"),
+        ([Measurement("wear.pcie_replays", 3, "replays")], {"min": "1"}, "it has a bound, and the check measured no"),
     ],
 )
-def test_a_waiver_that_does_not_hold_is_reported(workspace, keys, says):
-    run = workspace.run("out", "slow-h2d", workspace.waivers(**keys))
-
-    assert (run.code, run.checks[H2D]["outcome"]) == (1, "failed")
-    assert says in run.output
+def test_a_waiver_holds_only_within_its_bounds(entries, bounds, why):
+    assert_objection(check(ID, "failed", measurements=entries), waiver(**bounds), why)
 
 
 @pytest.mark.parametrize(
-    ("fault", "check", "code", "says"),
+    ("other", "bounds", "why"),
     [
-        ("copy-corrupts", "pcie.host_to_device", 1, "wrong answers cannot be waived"),
-        ("wrong-products", "matmul.rate", 1, "wrong answers cannot be waived"),
-        ("stream-wrong", "stream.bandwidth", 1, "wrong answers cannot be waived"),
-        ("hpl-residual", "vendor.hpl", 1, "wrong answers cannot be waived"),
-        ("nvbandwidth-mismatch", "vendor.nvbandwidth_results", 1, "wrong answers cannot be waived"),
-        ("lu-residual", "hpl.lu", 1, "wrong answers cannot be waived"),
-        ("dcgm-memory", "dcgm.diag", 1, "wrong answers cannot be waived"),
-        ("matmul-hangs", "matmul.rate", 10, "could not be measured cannot be waived"),
+        (Remark("failed", ""), {"min": "12 GB/s"}, "it has a bound, and the check also failed on something else"),
+        (Remark("failed", ""), {}, None),
+        (Remark("warning", ""), {"min": "12 GB/s"}, None),
+        (Remark("failed", "", by_strictness=True), {"min": "12 GB/s"}, None),
+        (Remark("failed", "", by_siblings=True), {"min": "12 GB/s"}, None),
+        (Remark("error", ""), {}, "what could not be measured"),
     ],
 )
-def test_what_no_waiver_covers(workspace, fault, check, code, says):
-    run = workspace.run(
-        "out", fault, workspace.waivers(check=check), plan=workspace.write("one.yaml", f"checks: [{check}]")
-    )
-
-    assert run.code == code and says in run.output
+def test_a_waiver_with_a_bound_covers_no_other_failure(other, bounds, why):
+    assert_objection(check(ID, "failed", measurements=[rate(12)], besides_limits=[other]), waiver(**bounds), why)
 
 
 @pytest.mark.parametrize(
-    ("test", "says", "outcome"),
+    ("found", "why"),
     [
-        ("memtest", "", "failed"),
-        ("diagnostic", "Found 4 faulty memory elements on GPU 3.", "failed"),
-        ("pcie", "GPU 3 unsuccessfully wrote data in a peer-to-peer test.", "failed"),
-        ("memory_bandwidth", "GPU 3 only achieved 900 GB/s.", "waived"),
+        (check(ID, "failed"), None),
+        (check(ID, "warning"), None),
+        (check(ID, "failed", fault_key="gpu3:pcie"), None),
+        (check(ID, "error"), "what could not be measured"),
+        (check(ID, "failed", blocked=True), "what could not be measured"),
+        (check(ID, "warning", not_examined=True), "what could not be measured"),
+        (check(ID, "failed", no_result=True), "what could not be measured"),
+        (check(ID, "failed", fault_key="gpu3:lost"), "what could not be measured"),
+        (check(ID, "failed", measurements=[rate(12), rate(None)]), "what could not be measured"),
+        (check(ID, "failed", wrong_answers=True), "wrong answers"),
+        (check("dcgm.diag[gpu3-memory]", "failed", cause="hardware"), "wrong answers"),
+        (check("dcgm.diag[gpu3-memtest]", "failed", cause="hardware"), "wrong answers"),
+        (check("dcgm.diag[gpu3-memory]", "failed", cause="image"), None),
+        (check("dcgm.diag[gpu3-memory]", "warning", cause="hardware"), None),
+        (check("dcgm.diag[gpu3-pcie]", "failed", cause="hardware"), None),
+        (check("site.diag[gpu3-memory]", "failed", cause="hardware"), None),
     ],
 )
-def test_a_waiver_does_not_cover_corrupt_data_that_dcgm_found(tmp_path, test, says, outcome):
-    run = DcgmRun((DcgmResult(test, test, 3, "fail", (DcgmError(says),)),))
-
-    assert outcome_with_waiver(tmp_path, dcgm.of_test(run, test, 3, "gpu3"), f"dcgm.diag[gpu3-{test}]") == outcome
-
-
-@pytest.mark.parametrize(("strict", "outcome"), [(True, "failed"), (False, "waived")])
-def test_a_memory_tests_warning_cannot_be_waived_where_it_fails_the_run(tmp_path, strict, outcome):
-    found = dcgm.of_test(DcgmRun((DcgmResult("memtest", "memtest", 3, "warn"),)), "memtest", 3, "gpu3")
-
-    assert outcome_with_waiver(tmp_path, found, "dcgm.diag[gpu3-memtest]", strict) == outcome
-
-
-def test_a_waiver_does_not_cover_corrupt_data_that_stopped_dcgm(tmp_path):
-    found = dcgm.of_run(DcgmRun(runtime_error="A memory mismatch was detected; uncorrectable ECC error"))
-
-    assert found.outcome == outcome_with_waiver(tmp_path, found) == "failed"
+def test_no_waiver_covers_wrong_answers_or_what_was_not_measured(found, why):
+    assert_objection(found, waiver(found.id), why)
 
 
 @pytest.mark.parametrize(
-    "found",
+    ("outcome", "given", "says"),
     [
-        failed("hardware", "It went during the run.", fault=Fault("lost", "gpu3")),
-        of_failure(Failure("raised", "CUDA error: uncorrectable ECC error encountered"), "hpl", "gpu3", False),
-        aborted("nvbandwidth", "uncorrectable ECC error encountered"),
+        ("failed", waiver(expires="2029-12-31"), "expired on 2029-12-31, and waives nothing."),
+        ("failed", waiver(node="n2", expires="2029-12-31"), "expired on 2029-12-31, and waives nothing."),
+        ("failed", waiver(node="n2"), "is unused: no such node here."),
+        ("failed", waiver("pcie.link[gpu2]"), "is unused: no such check found anything."),
+        ("passed", waiver(), "is unused: nothing there needs it."),
+        ("skipped", waiver(), "is unused: nothing there needs it."),
     ],
 )
-def test_a_waiver_does_not_cover_a_crash(tmp_path, found):
-    assert found.outcome == outcome_with_waiver(tmp_path, found) == "failed"
+def test_a_waiver_that_waives_nothing_is_named(outcome, given, says):
+    found, entry = check(ID, outcome), given.declared
+
+    assert waived(found, [given], "n1", DAY) == found
+    assert remarks([given], {"n1": [found]}, DAY) == [
+        f"The waiver of {entry.check} on {entry.node[0]} (w.yaml:2) {says}"
+    ]
 
 
-@pytest.mark.parametrize("says", ["slurmd is down", "slurmd stopped: no route", "Wrong answers from the DNS server"])
-def test_a_sites_check_can_be_waived_whatever_it_says(workspace, says):
-    workspace.write("test_site.py", f"import pytest\ndef test_daemon(): pytest.fail({says!r})")
-    run = workspace.real("out", "test_site.py", workspace.waivers(check="site.daemon"))
-
-    assert (run.code, run.checks["site.daemon[node]"]["outcome"]) == (0, "waived")
-    assert run.checks["site.daemon[node]"]["message"] == says
+def test_a_waiver_holds_on_its_last_day_in_utc():
+    assert_objection(check(ID, "failed"), waiver(expires="2030-01-01"), None)
+    assert utc()[:10] <= today().isoformat() <= utc()[:10]
 
 
-def test_wrong_answers_between_nodes_cannot_be_waived(workspace):
-    workspace.waivers(check="fabric.allreduce")
-    plan = workspace.write("plan.yaml", "checks: [inventory.gpu_count]\nfabric: pairs")
-    options = ["--hosts=n[1-4]", "--simulate=aws-g5-xlarge", "--fault=n3:fabric-corrupt", "--waivers=waivers.yaml"]
-    done = workspace.cli("fleet", "run", *options, "--plan", plan, "--out", "out")
+def test_a_remark_names_three_checks_of_the_waivers_own_nodes():
+    checks = {"n1": [check(f"a.b[gpu{n}]", "error") for n in range(4)], "n2": [check("a.b[gpu7]", "error")]}
 
-    assert done.code == 1 and "wrong answers cannot be waived" in " ".join(done.output.split())
+    assert "cover a.b[gpu0], a.b[gpu1], a.b[gpu2] and 1 more:" in remarks([waiver("a.b")], checks, DAY)[0]
 
 
-def test_what_follows_from_a_waived_fault_needs_its_own_waiver(workspace):
-    run = workspace.run("out", "pcie-x8", workspace.waivers(check="health.pcie_width"))
+def test_the_first_waiver_that_holds_is_stored_and_the_next_is_unused():
+    given = [waiver(min="13", origin="first"), waiver(min="12", max="15", origin="second"), waiver(origin="third")]
+    after = waived(check(ID, "warning", measurements=[rate(12)], consequence_of="a.b[node]"), given, "n1", DAY)
 
-    assert run.checks["health.pcie_width[gpu3]"]["outcome"] == "waived" and [*run.findings()] == [H2D]
-
-
-def test_the_rest_of_a_waived_check_still_runs(workspace):
-    workspace.write("sku.yaml", "extends: cpu-only\nlimits: {site.fan: {min: 10}}")
-    workspace.write("test_site.py", "def test_fan(accept):\n accept('site.fan', 6)\n assert False, 'it also rattles'")
-    run = workspace.real("out", "test_site.py", "--gpuaccept-sku=sku.yaml", workspace.waivers(check="site.fan", min=5))
-
-    assert run.code == 1 and "it also rattles" in run.checks["site.fan[node]"]["message"]
+    assert after.waiver == Waived("On order", "Operations", "2030-01-31", "second", "12", "15", "warning")
+    assert after.consequence_of is None
+    assert [line.partition("(")[2] for line in remarks(given[1:], {"n1": [after]}, DAY)] == [
+        "third) is unused: nothing there needs it."
+    ]
 
 
-@pytest.mark.parametrize(
-    ("host", "day", "outcome"),
-    [("gpu04", (2030, 1, 31), "waived"), ("gpu04", (2030, 2, 1), "failed"), ("gpu05", (2030, 1, 1), "failed")],
-)
-def test_a_waiver_holds_for_its_nodes_to_the_end_of_its_last_day(tmp_path, host, day, outcome):
-    assert waived(Check("pcie.link[gpu3]", "gpu3", "failed"), loaded(tmp_path), host, date(*day)).outcome == outcome
+@pytest.mark.parametrize("outcome", ["failed", "warning"])
+def test_a_withdrawn_waiver_gives_the_outcome_back(outcome):
+    found = check(ID, outcome)
+    after = waived(found, [waiver()], "n1", DAY)
+
+    assert unwaived(after) == waived(after, [], "n1", DAY) == unwaived(found) == found
 
 
-@pytest.mark.parametrize("day", ["'2030-01-31'", "2030/1/31", "31.01.2030", "1/31/2030", "31 Jan 2030"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_as_people_save_it(tmp_path, day, encoding):
-    typed = FILE.removeprefix("waivers:\n").replace("2030-01-31", day).replace("\n", "\r\n")
+@pytest.mark.parametrize("bounds", [{}, {"min": "12"}, {"min": "12", "max": "15"}])
+def test_a_stored_waiver_stays_in_force_with_its_bounds(bounds):
+    after = waived(check(ID, "failed", measurements=[rate(12)]), [waiver(**bounds)], "n1", DAY)
 
-    assert loaded(tmp_path, typed, encoding)[0].declared == loaded(tmp_path)[0].declared
+    assert granted([check("a.b[node]"), after], "n1") == [waiver(**bounds)]
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "says"),
+    ("pattern", "own", "is_ambiguous"),
     [
-        ("2030-01-31", "01/02/2030", ":6: .*could be 2030-01-02 or 2030-02-01"),
-        ("2030-01-31", "2030-02-30", ":6: .*is not a date"),
-        ("    approver: Head of operations\n", "", "'approver' is missing"),
-        ("expires", "expiry", "Did you mean 'expires'"),
-        ("pcie.link[gpu3]", "pcie", ":3: .*is not a check"),
-        ("    reason", "    min:\n    reason", "'min' is empty"),
-        ("  - node", "    node", "waivers are a list"),
+        ("pcie.host_to_device", "site_pcie.host_to_device[gpu3]", True),
+        ("pcie.host_to_device[gpu3]", "site_pcie.host_to_device[gpu3-x]", True),
+        ("pcie.host_to_device[gpu2]", "site_pcie.host_to_device[gpu3]", False),
+        ("pcie.*", "site_pcie.host_to_device[gpu3]", False),
+        ("site_pcie.host_to_device", "site_pcie.host_to_device[gpu3]", False),
+        ("pcie.host_to_device", "pcie.host_to_device[gpu3]", False),
+        ("rack.fan", "site_rack.fan[node]", False),
     ],
 )
-def test_a_bad_file_names_the_cause(tmp_path, old, new, says):
-    with pytest.raises(BadInput, match=says):
-        loaded(tmp_path, FILE.replace(old, new))
+def test_a_waiver_that_may_mean_a_shipped_check_or_the_sites_waives_neither(pattern, own, is_ambiguous):
+    given = [waiver(pattern)]
+
+    assert (not unambiguous(given, [own])) == is_ambiguous
+    assert (f"which is called {own}" in remarks(given, {"n1": [check(own)]}, DAY)[0]) == is_ambiguous
 
 
-def test_the_example_in_the_docs_works(workspace, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/reference/retests.md").read_text()
-    workspace.write("waivers.yaml", page.partition("# waivers.yaml")[2].partition("```")[0].replace("2030", "2999"))
-    monkeypatch.setenv("GPUACCEPT_HOSTNAME", "gpu042")
+@pytest.mark.parametrize(("before", "after"), [(1, 0), (10, 0), (2, 2), (4, 4)])
+def test_a_waiver_draws_the_verdict_again_but_an_interrupted_run_keeps_its_code(before, after):
+    run = record(check(ID, "failed"), verdict="rejected", exit_code=before)
+    again = waived_record(run, [waiver()], DAY)
 
-    assert workspace.run("out", "slow-h2d", "--gpuaccept-waivers=waivers.yaml").checks[H2D]["outcome"] == "waived"
+    assert (again.verdict, again.exit_code, run.verdict) == ("accepted", after, "rejected")
+    assert waived_record(run, [], DAY) is run
+
+
+def test_the_consequence_of_a_waived_finding_becomes_a_finding():
+    follows = check("pcie.speed[gpu3]", "failed", fault_key="gpu3:pcie", consequence_of=ID)
+    again = waived_record(record(check(ID, "failed", fault_key="gpu3:pcie"), follows), [waiver()], DAY)
+
+    assert (again.verdict, again.checks[1].consequence_of) == ("rejected", None)
