@@ -9,12 +9,15 @@ import pytest
 from pytest_gpuaccept.bench import rdma
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import Nic
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.judge.finding import Stop, failed
-from pytest_gpuaccept.parsers.mlxlink import parse_mlxlink
+from pytest_gpuaccept.parsers.mlxlink import BitErrors, Levels, PortReport, parse_mlxlink
 from pytest_gpuaccept.rules import cables
 from pytest_gpuaccept.rules.parts import Port
 from pytest_gpuaccept.spec.plan import load_plan
 from pytest_gpuaccept.spec.sku import load_sku
+from pytest_gpuaccept.spec.sku_file import Nics
+from tests.helpers.gists import gist, sku_with
 from tests.helpers.workspace import A100
 
 SAMPLE = (Path(__file__).parents[1] / "data/samples/mlxlink.txt").read_text()
@@ -166,3 +169,122 @@ def test_a_strict_standard_run_needs_the_tools_only_if_they_are_asked_for(worksp
 
     assert run.verdict == verdict, run.output
     assert "ib_write_bw is not on the PATH" in run.output
+
+
+def link(state="Active", **facts):
+    return PortReport(state, **facts)
+
+
+@pytest.mark.parametrize(
+    ("lanes", "limits", "state", "expected", "words", "weakest"),
+    [
+        ((0, -10.1), (-10, 5), "Active", "failed hardware", "lane 1 is -10.1 dBm, outside", -10.1),
+        ((0, -10), (-10, 5), "Active", "warning hardware", "within 1 dB", -10),
+        ((0, -9.1), (-10, 5), "Active", "warning hardware", "within 1 dB", -9.1),
+        ((4, -9, 0), (-10, 5), "Active", "passed", "is -9 to 4 dBm", -9),
+        ((4.1, 0), (-10, 5), "Active", "warning hardware", "lane 0", 0),
+        ((5, 0), (-10, 5), "Active", "warning hardware", "lane 0", 0),
+        ((5.1, 0), (-10, 5), "Active", "failed hardware", "lane 0", 0),
+        ((1, -30, 0), None, "Active", "passed", "-30 dBm or more", -30),
+        ((-40, -40), (-10, 5), "Active", "skipped", "not measured", None),
+        ((-39.9, -50), (-10, 5), "Active", "failed hardware", "outside", -40),
+        ((-40, -40), (-10, 5), "Polling", "failed hardware", "outside", -40),
+    ],
+)
+def test_the_edges_of_light(lanes, limits, state, expected, words, weakest):
+    read = link(state, light_dbm={"Rx": Levels(lanes, limits)})
+
+    found = cables.light("p", read)
+
+    assert (gist(found), found.fault) == (expected, Fault("link", "p")) and words in found.message
+    assert (cables.weakest_light(read, "Rx"), cables.weakest_light(read, "Tx")) == (weakest, None)
+
+
+@pytest.mark.parametrize(
+    ("celsius", "limits", "expected"),
+    [
+        (64.9, None, "skipped"),
+        (65, None, "noted"),
+        (74.9, (0, 80), "noted"),
+        (75, (0, 80), "failed hardware"),
+        (75, None, "failed hardware"),
+        (69.9, (0, 70), "noted"),
+        (70, (0, 70), "failed hardware"),
+    ],
+)
+def test_the_edges_of_heat(celsius, limits, expected):
+    assert gist(cables.light("p", link(temperature_c=Levels((20, celsius), limits)))) == expected
+
+
+@pytest.mark.parametrize(
+    ("read", "ending"),
+    [
+        (link(gbit_per_s=400), None),
+        (link(), None),
+        (link("Polling", gbit_per_s=200), None),
+        (link(gbit_per_s=399), "). The cable reports no serial."),
+        (link(gbit_per_s=200, width=2, serial="S"), "Its width is 2x. The cable's serial is S."),
+        (link(gbit_per_s=200, serial="S", part_number="P"), "serial is S, part P."),
+    ],
+)
+def test_an_active_link_needs_the_skus_rate(read, ending):
+    found = cables.too_slow("p", read, sku_with(nics=Nics(rate=400)))
+
+    assert gist(found) == (ending and "failed hardware")
+    assert not ending or found.message.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rate", "opcode", "expected"),
+    [
+        ("raw", 9.9e-6, 0, "passed"),
+        ("raw", 1e-5, 0, "failed hardware"),
+        ("effective", 9.9e-13, 0, "passed"),
+        ("effective", 1e-12, 0, "failed hardware"),
+        ("symbol", 9.9e-13, 0, "passed"),
+        ("symbol", 1e-12, 0, "failed hardware"),
+        ("raw", 9.9e-8, 15, "passed"),
+        ("raw", 1e-7, 15, "failed hardware"),
+        ("symbol", 0, 15, "failed hardware"),
+        ("raw", 0, 14, "warning hardware"),
+        ("raw", None, 0, "skipped setup"),
+    ],
+)
+def test_the_edges_of_average_rates(kind, rate, opcode, expected):
+    assert gist(cables.error_rates("p", link(errors={kind: BitErrors(rate, None)}, status_opcode=opcode))) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "average", "counts", "minutes", "expected", "words"),
+    [
+        # At 100 Gb/s, ten minutes are 6e13 bits. The clock may be a tenth of a minute short.
+        ("symbol", 0, (5, 5), (5, 15), "passed", "rate is 0."),
+        ("symbol", 0, (5, 6), (5, 15), "warning hardware", "1 new symbol errors during the run."),
+        ("symbol", 0, (5, 65), (5, 15), "warning hardware", "60 new"),
+        ("symbol", 0, (5, 66), (5, 15), "failed hardware", "61 new"),
+        ("symbol", 0, (5, 6), (5, 5), "failed hardware", "1 new"),
+        ("raw", 0, (5, 66), (5, 15), "passed", "rate is 0."),
+        ("symbol", 1e-12, (5, 9), (5, 15), "warning hardware", "Only 4 came"),
+        ("symbol", 1.01e-12, (5, 10), (5, 15), "warning hardware", "Only 5 came"),
+        ("symbol", 1.1e-12, (5, 11), (5, 15), "failed hardware", "since the counters were cleared"),
+        ("symbol", 9e-13, (5, 5), (5, 15), "passed", "rate is 9e-13."),
+        ("symbol", 0, (5, 999), (15, 14.5), "passed", "rate is 0."),
+        ("symbol", 1e-11, (5, 4), (5, 15), "failed hardware", "since the counters were cleared"),
+        ("symbol", 0, (None, 999), (5, 15), "passed", "rate is 0."),
+        ("symbol", 0, (5, 999), (None, 15), "passed", "rate is 0."),
+        ("symbol", 0, (5, 999), (5, None), "passed", "rate is 0."),
+    ],
+)
+def test_the_edges_of_errors_during_the_run(kind, average, counts, minutes, expected, words):
+    before, after = (link(errors={kind: BitErrors(average, counts[n])}, minutes_since_clear=minutes[n]) for n in (0, 1))
+
+    found = cables.error_rates("p", after, before, 100)
+
+    assert gist(found) == expected and words in found.message
+    assert cables.error_rates("p", after, before) == cables.error_rates("p", after)
+
+
+def test_a_link_that_is_not_active_is_the_hardwares_fault():
+    found = cables.error_rates("p", link("Polling", recommendation="Cable is unplugged", status_opcode=1024))
+
+    assert gist(found) == "failed hardware" and "says: Cable is unplugged (opcode 1024)" in found.message

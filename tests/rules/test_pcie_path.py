@@ -1,4 +1,4 @@
-"""The PCIe path, ACS and the IOMMU: on recorded servers, on changed copies of a small one, and through a run."""
+"""The PCIe path: on recorded servers, on changed copies of a small one, and through a run."""
 
 import gzip
 from pathlib import Path
@@ -6,55 +6,23 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from pytest_gpuaccept.core.errors import BadInput, ParseError
-from pytest_gpuaccept.core.facts import GpuStatus, Nic, Node, PciDevice, PciLink
+from pytest_gpuaccept.core.errors import ParseError
+from pytest_gpuaccept.core.facts import PciDevice, PciLink
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.parsers.lspci import parse_lspci
 from pytest_gpuaccept.probes.pci_config import Config, read_config
-from pytest_gpuaccept.results.draft import draft
 from pytest_gpuaccept.rules import pcie_path, peer_traffic
-from pytest_gpuaccept.rules.parts import Gpu, Port
-from pytest_gpuaccept.rules.pcie_tree import endpoints
 from pytest_gpuaccept.simulation.pcie import config_space
-from pytest_gpuaccept.spec.sku import Sku, load_sku
+from pytest_gpuaccept.spec.sku import Sku
 from pytest_gpuaccept.spec.sku_file import Gpus, Nics, Platform, SkuFile
 from pytest_gpuaccept.vendors.nvidia.vendor import VENDOR as NVIDIA
+from tests.helpers.gists import clauses, gist, sku_with
+from tests.helpers.pcie_servers import FULL, IDLE, NARROW, OLDER, UNLISTED, ends_of, everywhere, server, uplink
 
 SAMPLE = (Path(__file__).parents[1] / "data/samples/lspci.txt").read_text()
-FULL, NARROW, OLDER, IDLE = PciLink(5, 16), PciLink(5, 8), PciLink(4, 16), PciLink(1, 16)
-UNLISTED = Sku(SkuFile())
+
+
 DECLARED = Sku(SkuFile(gpus=Gpus(pcie_generation=5, pcie_width=16), nics=Nics(rate=400)))
-CONTRACT = Sku(SkuFile(platform=Platform("off", ("passthrough", "off"))))
-
-
-def ends_of(bus, *, kind="infiniband", rate=400, nvlinks=(), declared=True, **facts):
-    gpus = [device for device in bus if NVIDIA.is_gpu(device)]
-    nics = [device for device in bus if device.vendor == 0x15B3 and device.is_nic]
-    ports = [Nic(f"nic{n}", kind, 1, "ACTIVE", None, rate, device.address) for n, device in enumerate(nics)]
-    return endpoints(
-        Node(pci=tuple(bus), **facts),
-        [Gpu(n, device.address, GpuStatus(n, nvlinks=nvlinks), device) for n, device in enumerate(gpus)],
-        [Port(nic.name, nic, nic.pci_address, declared=declared) for nic in ports],
-    )
-
-
-def server(switches=2, **changes):
-    """Below rootN and switchN: gpuN at gpuportN, and nicN at nicportN. `changes` are by those names."""
-    bus = []
-    for n in range(switches):
-        for kind, vendor, class_code in (("gpu", NVIDIA.pci_vendor, 0x030200), ("nic", 0x15B3, 0x020700)):
-            path = (f"root{n}", f"switch{n}", f"{kind}port{n}")
-            bus += [PciDevice(name, upstream=path[:depth]) for depth, name in enumerate(path)]
-            bus.append(PciDevice(f"{kind}{n}", vendor, 1, class_code, upstream=path))
-    healthy = {"link": FULL, "best_link": FULL, "acs_redirects": False, "iommu": "passthrough"}
-    return {each.address: replace(each, **healthy | changes.get(each.address, {})) for each in bus}.values()
-
-
-def uplink(link, best=FULL, numbers=(0,)):
-    return {f"{end}{n}": {"link": link, "best_link": best} for end in ("root", "switch") for n in numbers}
-
-
-def everywhere(**facts):
-    return {device.address: facts for device in server()}
 
 
 def captured(recorded, name):
@@ -184,55 +152,6 @@ def test_a_nics_link(changes, rate, outcomes):
     assert [pcie_path.nic_link("nic0", ends, sku).outcome for sku in skus] == outcomes
 
 
-ON, TRANSLATED = {"acs_redirects": True}, {"iommu": "translated"}
-
-
-@pytest.mark.parametrize(
-    ("rule", "ends", "outcomes"),
-    [
-        ("acs", ends_of(server()), ["passed", "passed"]),
-        ("acs", ends_of(server(nicport1=ON)), ["warning", "failed"]),
-        ("acs", ends_of(server(nicport1=ON), kind="ethernet"), ["passed", "failed"]),
-        ("acs", ends_of(server(nicport1=ON), virtual=True), ["passed", "failed"]),
-        ("acs", ends_of(server(root0=ON)), ["passed", "failed"]),
-        ("acs", ends_of(server(1, root0=ON)), ["passed", "passed"]),
-        ("acs", ends_of(server(gpuport0={"acs_redirects": None})), ["skipped", "error"]),
-        ("acs", ends_of(server(), virtual=True), ["skipped", "error"]),
-        ("iommu", ends_of(server(**everywhere(iommu="off"))), ["passed", "passed"]),
-        ("iommu", ends_of(server(gpu1=TRANSLATED)), ["warning", "failed"]),
-        ("iommu", ends_of(server(gpu1=TRANSLATED), kind="ethernet"), ["warning", "failed"]),
-        ("iommu", ends_of(server(gpu1=TRANSLATED), kind="ethernet", nvlinks=(True,)), ["passed", "failed"]),
-        ("iommu", ends_of(server(gpu1=TRANSLATED), virtual=True), ["passed", "failed"]),
-        ("iommu", ends_of(server(**everywhere(iommu="off")), virtual=True), ["skipped", "error"]),
-        ("iommu", ends_of(server(nic0={"iommu": None})), ["skipped", "error"]),
-    ],
-)
-def test_settings_warn_where_they_harm_and_fail_against_the_sku(rule, ends, outcomes):
-    findings = [getattr(peer_traffic, rule)(ends, sku) for sku in (UNLISTED, CONTRACT)]
-
-    assert [found.outcome for found in findings] == outcomes
-    assert "hardware" not in [found.cause for found in findings]
-
-
-def test_a_mistake_in_platform_is_named(tmp_path):
-    (file := tmp_path / "ours.yaml").write_text("platform: {acs: OFF, iommu: [passthru]}")
-
-    with pytest.raises(BadInput, match=r"ours.yaml:1: iommu: .*passthrough"):
-        load_sku(str(file))
-
-
-@pytest.mark.slow
-def test_a_drafted_platform_rejects_acs_and_explains_the_slow_gpudirect(gpuaccept, pytester):
-    healthy = gpuaccept("-k", "acs or iommu or gpu_count or triad", simulate="dgx-h100", plan="standard")
-    (file := pytester.path / "ours.yaml").write_text("\n".join(draft(healthy.folder).lines))
-    assert load_sku(str(file)).declared.platform == Platform("off", ("passthrough",))
-
-    run = gpuaccept("-k", "acs or loopback", simulate="dgx-h100:acs-on", sku=file, plan="full")
-
-    assert (list(run.findings()), run.record["causes"]) == (["health.acs[node]"], ["setup"]), run.output
-    assert any(check["consequence_of"] for key, check in run.checks.items() if key.endswith("-gpu]"))
-
-
 def test_a_narrow_link_with_nothing_to_compare_it_with_is_noted():
     ends = ends_of(server(1, nic0={"link": NARROW}, **uplink(NARROW)))
 
@@ -240,10 +159,165 @@ def test_a_narrow_link_with_nothing_to_compare_it_with_is_noted():
         assert found.outcome == "passed" and "x8" in found.note
 
 
-@pytest.mark.parametrize("rule", [peer_traffic.acs, peer_traffic.iommu])
-def test_an_ethernet_adapter_that_merely_offers_roce_brings_no_warning(rule):
-    bus = server(**everywhere(acs_redirects=True, iommu="translated"))
-    ends = ends_of(bus, kind="roce", nvlinks=(True,), declared=False)
+def needing(generation=None, width=None, rate=None, unsourced=()):
+    return sku_with(gpus=Gpus(pcie_generation=generation, pcie_width=width), nics=Nics(rate=rate), unsourced=unsourced)
 
-    assert rule(ends, UNLISTED).outcome == "passed" and peer_traffic.hindrance(ends, UNLISTED)
-    assert rule(ends_of(bus, kind="roce", nvlinks=(True,)), UNLISTED).outcome == "warning"
+
+@pytest.mark.parametrize(
+    ("bus", "sku", "expected", "words", "key"),
+    [
+        (server(**uplink(NARROW)), DECLARED, "failed hardware", "too little for gpus.pcie_width", "gpus.pcie_width"),
+        (server(**uplink(OLDER, OLDER)), DECLARED, "failed hardware", "Gen4 x16, while others", "gpus.pcie_generation"),
+        (
+            server(1, **uplink(NARROW)),
+            needing(5),
+            "failed hardware",
+            "Gen5 x16 is possible. Behind",
+            "gpus.pcie_generation",
+        ),
+        (server(1, **uplink(NARROW)), needing(rate=400), "failed hardware", "too little for nics.rate", "nics.rate"),
+        (
+            server(1, **uplink(NARROW, NARROW)),
+            needing(5, 16),
+            "failed hardware",
+            "is Gen5 x8. Behind",
+            "gpus.pcie_width",
+        ),
+        (server(1, **uplink(NARROW, NARROW)), needing(5), "passed", "seems to be built this way", None),
+        (server(1, **uplink(NARROW, NARROW)), needing(3, 16, 400), "passed", "seems to be built this way", None),
+        (server(1, **uplink(NARROW)), needing(5, 16, unsourced=("gpus",)), "noted", "To have it judged", None),
+        (server(**uplink(NARROW)), UNLISTED, "failed hardware", "Behind it: gpu0, nic0.", None),
+        (server(**uplink(NARROW, numbers=(0, 1))), UNLISTED, "passed", "seems to be built this way", None),
+        (server(**uplink(NARROW) | {"switch1": {"device": 7}}), UNLISTED, "noted", "To have it judged", None),
+        (server(**uplink(NARROW), gpu1={"device": 7}), UNLISTED, "noted", "To have it judged", None),
+        (server(**uplink(NARROW), nic1={"device": 7}), UNLISTED, "failed hardware", "others like it", None),
+        (server(switch0={"link": NARROW}, root0={"best_link": None}), UNLISTED, "failed hardware", "is possible", None),
+        (server(**uplink(NARROW, None)), UNLISTED, "passed", "Gen5 x8, while others", None),
+        (server(**uplink(None)), DECLARED, "passed", "Read 1 uplink of 2.", None),
+        (server(**everywhere(link=None)), DECLARED, "skipped setup", "do not report their links", None),
+        (
+            server(root1={"aer": {"fatal": 1}}, switch1={"aer": {"fatal": 2}}),
+            UNLISTED,
+            "failed hardware",
+            "3 fatal",
+            None,
+        ),
+        (server(root1={"aer": {"nonfatal": 9}}), UNLISTED, "passed", "Read 2 uplinks.", None),
+    ],
+)
+def test_why_an_uplink_is_judged_so(bus, sku, expected, words, key):
+    found = pcie_path.uplinks_at_rest(ends_of(bus), sku)
+
+    assert gist(found) == expected and words in found.message
+    assert [judged.key for judged in found.clauses] == ([key] if key else [])
+    assert bool(found.switch) == (found.fault == Fault("pcie-uplink")) == found.is_bad
+
+
+@pytest.mark.parametrize(
+    ("changes", "sku"),
+    [
+        ({}, needing(4, 16)),
+        ({}, needing(5, 8)),
+        ({"gpuport0": {"best_link": OLDER}}, UNLISTED),
+        ({"gpu0": {"best_link": None, "link": OLDER}}, UNLISTED),
+        ({"gpu0": {"best_link": None, "link": None}, "gpuport0": {"best_link": None}}, needing(5, 16)),
+        ({"gpu0": {"best_link": OLDER}, "nic0": {"best_link": None, "link": None}}, needing(rate=400)),
+    ],
+)
+def test_a_narrow_uplink_is_not_judged_if_it_carries_what_its_parts_can_use(changes, sku):
+    ends = ends_of(server(**uplink(NARROW), **changes), rate=200)
+
+    assert pcie_path.uplinks_at_rest(ends, sku).message == "Read 2 uplinks."
+
+
+def test_an_uplink_of_nics_alone_keeps_its_speed_at_rest_and_is_not_read_under_load():
+    ends = [end for end in ends_of(server(**uplink(IDLE))) if end.name != "gpu0"]
+
+    assert pcie_path.uplinks_at_rest(ends, DECLARED).switch == "switch0"
+    assert pcie_path.uplinks_under_load(ends, DECLARED, {"switch0": IDLE, "root1": FULL}).message == "Read 1 uplink."
+
+
+@pytest.mark.parametrize(
+    ("bus", "seen", "expected", "fault"),
+    [
+        (server(), {"root0": FULL, "root1": FULL}, "passed", None),
+        (server(), {"root0": OLDER, "switch0": FULL, "root1": FULL}, "failed hardware", "pcie-uplink-under-load"),
+        (server(**uplink(NARROW)), {"root0": NARROW, "root1": FULL}, "failed hardware", "pcie-uplink"),
+        (server(), {}, "skipped setup", "unexamined"),
+    ],
+)
+def test_an_uplink_under_load(bus, seen, expected, fault):
+    found = pcie_path.uplinks_under_load(ends_of(bus), DECLARED, seen)
+
+    assert (gist(found), found.fault and found.fault.kind) == (expected, fault)
+
+
+@pytest.mark.parametrize(
+    ("ends", "expected", "words"),
+    [
+        ((), "skipped", "no GPU or fabric NIC"),
+        (ends_of(server(), virtual=True), "skipped setup", "hidden or emulated"),
+        (
+            ends_of(server(1, gpu0={"upstream": ("root0",)}, nic0={"upstream": ("root0", "switch0")})),
+            "skipped",
+            "No PCIe switch",
+        ),
+    ],
+)
+def test_why_there_is_no_uplink_to_judge(ends, expected, words):
+    found = pcie_path.uplinks_at_rest(ends, DECLARED)
+
+    assert gist(found) == expected and words in found.message
+
+
+def test_each_switch_of_a_cascade_has_an_uplink():
+    ends = ends_of(server(1, gpu0={"upstream": ("a", "b", "c", "d", "e")}))[:1]
+
+    assert [(each.port.address, each.switch.address) for each in pcie_path.uplinks(ends)] == [("c", "d"), ("a", "b")]
+
+
+@pytest.mark.parametrize(
+    ("ends", "expected", "words"),
+    [
+        (ends_of(server(nic0={"link": OLDER}), rate=254), "passed", "Gen4 x16."),
+        (ends_of(server(nic0={"link": OLDER}), rate=255), "warning hardware", "carries 252 Gb/s, needs 255 Gb/s"),
+        (ends_of(server(nic0={"link": IDLE}), rate=None), "passed", "Gen1 x16."),
+        (ends_of(server(nic0={"link": OLDER}, nic1={"link": OLDER})), "noted", "may be wired that way"),
+        (ends_of(server(nic0={"link": OLDER}, nic1={"device": 7})), "noted", "may be wired that way"),
+        (ends_of(server(nic0={"link": OLDER}, nic1={"link": None})), "noted", "may be wired that way"),
+        (ends_of(server(nic0={"link": OLDER}, nicport0={"best_link": OLDER})), "passed", "slot allows no more"),
+        (
+            ends_of(server(nic0={"link": OLDER}, nicport0={"best_link": OLDER}), virtual=True),
+            "warning hardware",
+            "faster",
+        ),
+        (ends_of(server(nic0={"read_request_bytes": 512})), "passed", "MaxReadReq is 512; 4096 is advised"),
+        (ends_of(server(nic0={"answers": False})), "failed hardware", "fallen off"),
+        (ends_of(server(nic0={"aer": {"fatal": 1}})), "failed hardware", "1 fatal error"),
+        (ends_of(server(switch0={"aer": {"fatal": 1}})), "passed", "Gen5 x16."),
+        (ends_of(server(nic0={"link": None}), virtual=True), "skipped setup", "hidden or emulated"),
+        (ends_of(server(**everywhere(link=None))), "skipped setup", "does not report"),
+        (ends_of(server(), kind="efa"), "skipped setup", "does not report"),
+        (ends_of(server())[:2], "skipped", "not in use"),
+    ],
+)
+def test_why_a_nics_link_is_judged_so(ends, expected, words):
+    found = pcie_path.nic_link("nic0", ends, UNLISTED)
+
+    assert gist(found) == expected and words in found.message
+    assert (found.fault == Fault("pcie", "nic0")) == (found.cause == "hardware")
+
+
+def test_the_skus_rate_counts_before_the_ports_own():
+    ends = ends_of(server(nic0={"link": OLDER}), rate=100)
+
+    found = pcie_path.nic_link("nic0", ends, needing(rate=400))
+
+    assert (gist(found), clauses(found)) == ("failed hardware", [("nics.rate", "PCIe Gen4 x16", False)])
+    assert gist(pcie_path.nic_link("nic0", ends, needing(rate=400, unsourced=("nics.rate",)))) == "warning hardware"
+
+
+def test_each_nic_is_judged_by_its_own_link():
+    ends = ends_of(server(nic0={"link": OLDER}, nic1={"read_request_bytes": 4096}))
+
+    assert pcie_path.nic_link("nic1", ends, UNLISTED).message == "Gen5 x16."

@@ -145,3 +145,39 @@ def test_cables_are_flagged_within_a_node_between_groups_and_beside_an_unknown_p
 
 def test_two_nodes_do_not_outvote_a_third():
     assert miscabled({"n1": ("a", "b"), "n2": ("a", "b"), "n3": ("b", "a")}) == {}
+
+
+@pytest.mark.parametrize(
+    ("cablings", "odd", "wrong"),
+    [
+        ({"abc": 3}, "bac", {0: "a", 1: "b"}),
+        ({"abc": 4, "cba": 1}, "bac", {0: "a", 1: "b"}),
+        ({"abc": 5, "cba": 2}, "bac", None),
+        ({"abc": 3, "xyz": 9}, "abx", {2: "c"}),
+        ({"abcd": 3}, "abxy", None),
+        ({"abcd": 3}, "abx-", {2: "c"}),
+        ({"ab-": 3}, "abx", None),
+        ({"abc": 3}, "---", None),
+        ({"aab": 3}, "aax", None),
+        ({"aab": 3}, "aba", {1: "a", 2: "b"}),
+        ({"abc--": 3}, "abx--", {2: "c"}),
+    ],
+)
+def test_three_like_nodes_and_two_thirds_must_agree(cablings, odd, wrong):
+    """A letter is a leaf, and a dash an unknown one."""
+    hosts = {f"{leaves}{n}": leaves for leaves, count in cablings.items() for n in range(count)} | {"odd": odd}
+    nodes = {host: tuple(None if leaf == "-" else leaf for leaf in leaves) for host, leaves in hosts.items()}
+
+    assert miscabled(nodes).get("odd") == wrong
+
+
+def test_a_whole_table_gives_its_rate():
+    assert rate_of_write(Completed(["ib_write_bw"], 0, perftest_table("mlx5_0", 390)), SERVER) == pytest.approx(390)
+
+
+def test_a_failed_write_blames_neither_end():
+    client = Completed(
+        ["ib_write_bw"], 1, " RDMA_Write BW Test\n", " Completion with error at client\n Failed status 12: wr_id 0"
+    )
+
+    assert rate_of_write(client, SERVER).fault is None

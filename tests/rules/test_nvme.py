@@ -1,13 +1,22 @@
-"""A disk's health log and the BMC's lists, from the tools' output to the finding."""
+"""A disk's health log, from the tools' output to the finding."""
 
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import ParseError
-from pytest_gpuaccept.parsers.ipmitool import parse_events, parse_sensors
-from pytest_gpuaccept.parsers.nvme import DiskHealth, disk_outputs, parse_nvme_cli, parse_smartctl, refusal_in
-from pytest_gpuaccept.rules import bmc, nvme
+from pytest_gpuaccept.parsers.nvme import (
+    DiskHealth,
+    HealthLog,
+    disk_outputs,
+    parse_nvme_cli,
+    parse_smartctl,
+    refusal_in,
+)
+from pytest_gpuaccept.probes.tools import Completed
+from pytest_gpuaccept.rules import nvme
+from tests.helpers.gists import gist
 
 DISK = nvme.described("ACME", "S42")
 SOUND = {"critical_warning": 0, "temperature": 308, "avail_spare": 100, "spare_thresh": 10, "percent_used": 3}
@@ -15,10 +24,6 @@ SOUND = {"critical_warning": 0, "temperature": 308, "avail_spare": 100, "spare_t
 
 def log(**changes):
     return parse_nvme_cli(json.dumps(SOUND | {"media_errors": "1"} | changes))
-
-
-def events(*lines):
-    return parse_events("\n".join(f"{n:4x} | 03/01/2025 | 10:00:{n:02} | {line}" for n, line in enumerate(lines, 9)))
 
 
 @pytest.mark.parametrize(
@@ -95,74 +100,77 @@ def test_a_disk_that_falls_silent_does_not_pass():
     assert nvme.health(DISK, silent, log(critical_warning=4)).outcome == "failed"
 
 
-@pytest.mark.parametrize("parse", [parse_smartctl, parse_nvme_cli, parse_events, parse_sensors])
+@pytest.mark.parametrize("parse", [parse_smartctl, parse_nvme_cli])
 @pytest.mark.parametrize("output", ["", "[]", '{"critical_warning": 0', '{"critical_warning": 0}', "No such device"])
 def test_other_output_is_refused(parse, output):
     with pytest.raises(ParseError):
         parse(output)
 
 
-def test_recorded_uncorrectable_errors_fail_and_name_the_dimm_unless_they_are_older_than_the_run(recorded):
-    listed = parse_events((recorded / "ipmitool/sel-uncorrectable-dimm.txt").read_text())
-    assert [event.id for event in listed] == [0x34, 0x35, 0x36]
-    for found in (bmc.new_events(listed[:2], listed), bmc.saved_events(listed)):
-        assert found.outcome == "failed" and "DIMMD7" in found.message
-    assert bmc.new_events(listed, listed).outcome == "passed"
-
-
-def test_recorded_history_is_shown_and_passes(recorded):
-    listed = parse_events((recorded / "ipmitool/sel-old-events.txt").read_text())
-    for found in (bmc.new_events(listed, listed), bmc.saved_events(listed)):
-        assert found.outcome == "passed" and "10 earlier events" in found.message and "Drive Fault" in found.message
-
-
-def test_recorded_sensors_pass(recorded):
-    found = bmc.sensors(parse_sensors((recorded / "ipmitool/sdr-elist-selected-lines.txt").read_text()))
-    assert (found.outcome, found.message) == ("passed", "6 sensors read, and no fault.")
+def read(**changes):
+    return DiskHealth(replace(HealthLog(0, 100, 10, 3, 0), **changes))
 
 
 @pytest.mark.parametrize(
-    ("line", "outcome"),
+    ("now", "earlier", "expected", "words"),
     [
-        ("Power Supply PS2 | Power Supply AC lost | Asserted", "failed"),
-        ("Power Supply PS2 | Power Supply AC lost | Deasserted", "passed"),
-        ("Critical Interrupt #0x04 | Bus Fatal Error | Asserted", "failed"),
-        ("Processor CPU1 | Throttled | Asserted", "failed"),
-        ("Fan FAN3 | Lower Critical going low  | Asserted | Reading 0 < Threshold 500 RPM", "failed"),
-        ("Temperature Inlet | Upper Non-critical going high | Asserted | Reading 38 > Threshold 37", "passed"),
-        ("Memory Uncorrectable Err | Correctable ECC (DIMM | A1) | Asserted", "passed"),
-        ("Power Supply PS1 | Predictive failure | Asserted", "warning"),
-        ("Drive Slot 3 | Predictive Failure Deasserted | Asserted", "passed"),
-        ("Event Logging Disabled SEL | Log full | Asserted", "skipped"),
+        (read(spare_percent=10), None, "passed", "0 media errors so far."),
+        (read(spare_percent=9), None, "failed hardware", "9% of its spare blocks left, needs 10%"),
+        (read(used_percent=99), None, "passed", "99% of its life"),
+        (read(used_percent=100), None, "warning hardware", "rated life"),
+        (read(media_errors=1), None, "warning hardware", "in its life"),
+        (read(media_errors=1), read(), "failed hardware", "1 media error during the run"),
+        (read(critical_warning=1), None, "failed hardware", "0x01: its spare blocks run out. Have the disk replaced"),
+        (read(critical_warning=2), None, "failed hardware", "out of range. Check the fans"),
+        (read(critical_warning=6), None, "failed hardware", "degraded. Have the disk replaced"),
+        (read(critical_warning=8), None, "failed hardware", "0x08: it has become read-only"),
+        (read(critical_warning=16), None, "failed hardware", "power-loss protection"),
+        (read(critical_warning=128), None, "failed hardware", "of an unknown kind"),
+        (read(critical_warning=4), read(critical_warning=2), "failed hardware", "out of range"),
+        (read(), read(spare_percent=9), "passed", "so far"),
     ],
 )
-def test_a_new_event(line, outcome):
-    assert bmc.new_events(parse_events("\nSEL has no entries\n"), events(line)).outcome == outcome
+def test_the_edges_of_a_health_log(now, earlier, expected, words):
+    found = nvme.health(DISK, now, earlier)
+
+    assert gist(found) == expected and words in f"{found.message} {found.action}"
 
 
-def test_an_event_is_new_even_if_a_cleared_log_gave_it_an_old_id():
-    after = parse_events("   9 | 03/02/2025 | 08:00:00 | Processor #1 | IERR | Asserted")
-    assert bmc.new_events(events("Chassis | General Chassis intrusion | Asserted"), after).outcome == "failed"
+CRASHED, BROKEN = Completed(["smartctl"], 1), Completed(["smartctl"], 127)
 
 
 @pytest.mark.parametrize(
-    ("line", "outcome"),
+    ("now", "earlier", "done", "expected", "words"),
     [
-        ("PS2 | 61h | ok | 10.2 | Presence detected, Failure detected", "failed"),
-        ("Fan 3 | 32h | lnr | 29.3 | 0 RPM", "failed"),
-        ("Inlet | 04h | unc | 7.1 | 38 degrees C", "passed"),
-        ("Uncorrectable | 09h | ok | 7.1 | State Deasserted", "passed"),
-        ("Fan 9 | 38h | ns | 29.9 | No Reading", "skipped"),
+        (DiskHealth(problem="odd", refusal="error"), None, CRASHED, "failed hardware", "(ACME) refuses"),
+        (DiskHealth(problem="no tool"), None, None, "skipped setup", "cannot be read: no tool."),
+        (DiskHealth(problem="no JSON"), None, CRASHED, "warning setup", "smartctl: no JSON."),
+        (
+            DiskHealth(problem="smartctl exited with 1"),
+            None,
+            CRASHED,
+            "warning setup",
+            "examined: smartctl exited with 1.",
+        ),
+        (
+            DiskHealth(None, "no such log", refusal_in("NVMe status: Invalid Log Page: (0x4109)")),
+            None,
+            CRASHED,
+            "skipped setup",
+            "no such log",
+        ),
+        (DiskHealth(problem="no JSON"), read(), CRASHED, "warning hardware", "but not after them"),
+        (DiskHealth(problem="no JSON"), read(), BROKEN, "warning image", "Not examined"),
     ],
 )
-def test_a_sensor(line, outcome):
-    assert bmc.sensors(parse_sensors(line)).outcome == outcome
+def test_whose_fault_a_missing_log_is(now, earlier, done, expected, words):
+    found = nvme.health(DISK, now, earlier, done)
+
+    assert gist(found) == expected and words in found.message
 
 
-def test_a_lack_of_redundancy_is_only_noted_unless_the_bmc_is_required():
-    listed = parse_sensors("Supplies | 74h | ok | 7.1 | Redundancy Lost")
-    logged = events("Power Unit Supplies | Redundancy Lost | Asserted")
+@pytest.mark.parametrize(("state", "words"), [("dead", "is dead, says the kernel"), (None, "disappeared")])
+def test_a_lost_disk_fails(state, words):
+    found = nvme.lost(nvme.described(None, None), state)
 
-    for found in (bmc.sensors(listed), bmc.new_events([], logged)):
-        assert found.outcome == "passed" and "Redundancy Lost" in found.note
-    assert bmc.sensors(listed, required=True).outcome == bmc.new_events([], logged, required=True).outcome == "failed"
+    assert gist(found) == "failed hardware" and found.message.startswith(f"The disk with serial unknown {words}")
