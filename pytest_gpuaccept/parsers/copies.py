@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -116,34 +117,50 @@ def nvbandwidth_runs(output: str) -> list[str]:
     return runs
 
 
+class _Contents(NamedTuple):
+    testcases: list[Testcase]
+    devices: list[str]  # Each with its address, where that is printed.
+    error: str | None
+
+
+def _json_contents(documents: list[dict[str, Any] | None]) -> _Contents:
+    whole = [document["nvbandwidth"] for document in documents if document]
+    testcases = [_json_testcase(case) for each in whole for case in each.get("testcases", [])]
+    if len(whole) < len(documents):
+        testcases.append(Testcase("its JSON", problem="the document is cut off or damaged"))
+    listed = dict.fromkeys(str(line) for each in whole for line in each.get("GPU Device list", []))
+    error = next((brief(str(each["error"])) for each in whole if each.get("error")), None)
+    return _Contents(testcases, [line.partition(": ")[2] for line in listed], error)
+
+
+def _text_contents(output: str) -> _Contents:
+    parts = ["", *re.split(r"^Running (\w+)\.", _without_repeated_sums(output), flags=re.MULTILINE)]
+    tests = zip(parts[::2], parts[1::2], strict=True)
+    testcases = [case for name, body in tests for case in _text_testcases(name, body)]
+    named = re.findall(r"^((?:Process \d+ \(.*\): d|D)evice \d+): (.*)", output, re.MULTILINE)
+    error = first(r"^(.*(?:ASSERT in|CUDA_ERROR|ERROR|\[cudaError).*)", output)
+    return _Contents(testcases, list(dict(named).values()), error)
+
+
 @parser("nvbandwidth")
 def parse_nvbandwidth(output: str) -> Nvbandwidth:
     output = without_prefixes(output)
     mismatch = first(r"(Invalid value when checking the pattern[^\n\"]*|h_errorFlag == 0)", output)
     if documents := [document for document, _ in json_objects(output, _JSON_OPENING)]:
-        whole = [document["nvbandwidth"] for document in documents if document]
-        testcases = [_json_testcase(case) for each in whole for case in each.get("testcases", [])]
-        if len(whole) < len(documents):
-            testcases.append(Testcase("its JSON", problem="the document is cut off or damaged"))
-        listed = dict.fromkeys(str(line) for each in whole for line in each.get("GPU Device list", []))
-        devices = [line.partition(": ")[2] for line in listed]
-        error = next((brief(str(each["error"])) for each in whole if each.get("error")), None)
+        testcases, devices, error = _json_contents(documents)
     elif "nvbandwidth Version" in output or _RUNNING.search(output) or _SUM.search(output):
-        parts = ["", *re.split(r"^Running (\w+)\.", _without_repeated_sums(output), flags=re.MULTILINE)]
-        tests = zip(parts[::2], parts[1::2], strict=True)
-        testcases = [case for name, body in tests for case in _text_testcases(name, body)]
-        named = re.findall(r"^((?:Process \d+ \(.*\): d|D)evice \d+): (.*)", output, re.MULTILINE)
-        devices = list(dict(named).values())
-        error = first(r"^(.*(?:ASSERT in|CUDA_ERROR|ERROR|\[cudaError).*)", output)
+        testcases, devices, error = _text_contents(output)
     else:
         raise ParseError("not the output of nvbandwidth. We read all that `nvbandwidth` or `nvbandwidth -j` prints")
+    if not error and not testcases:
+        error = "it ran no test, or is cut off"
     addresses = [first(r"\(([0-9a-fA-F]{4,8}:\w\w:\w\w)\)", device) for device in devices]
     return Nvbandwidth(
         tuple(re.sub(r" \(\w+:.*", "", device).strip() for device in devices),
         tuple(address and pci_address(address) for address in addresses),
         tuple(testcases),
         mismatch,
-        error or (None if testcases else "it ran no test, or is cut off"),
+        error or None,
     )
 
 

@@ -97,6 +97,17 @@ def _json_gpus(entry: dict[str, Any]) -> list[int | None]:
     return [int(number) for number in re.findall(r"\d+", str(ids))] or [None]
 
 
+def _json_summary(name: str, title: str, summary: dict[str, Any], own: list[DcgmResult]) -> Iterator[DcgmResult]:
+    """What it adds to the GPUs' own results. From 4.5 on, it repeats every GPU's errors."""
+    seen = {error.text for result in own for error in result.errors}
+    errors = tuple(error for error in _json_errors(summary) if error.text not in seen)
+    status = _status(summary["status"])
+    explained = any(result.errors or result.status in ("warn", "fail") for result in own)
+    unexplained = status in ("warn", "fail") and not explained
+    if errors or unexplained or (not own and status == "skip"):
+        yield DcgmResult(name, title, None, status, errors)
+
+
 def _json_test(category: str, test: dict[str, Any]) -> Iterator[DcgmResult]:
     title = test["name"]
     name = _test_name(category, title)
@@ -108,14 +119,7 @@ def _json_test(category: str, test: dict[str, Any]) -> Iterator[DcgmResult]:
             own += [DcgmResult(name, title, gpu, status, errors, info) for gpu in _json_gpus(entry)]
     yield from own
     if summary := test.get("test_summary"):
-        # From 4.5 on, the summary repeats every GPU's errors.
-        seen = {error.text for result in own for error in result.errors}
-        errors = tuple(error for error in _json_errors(summary) if error.text not in seen)
-        status = _status(summary["status"])
-        explained = any(result.errors or result.status in ("warn", "fail") for result in own)
-        unexplained = status in ("warn", "fail") and not explained
-        if errors or unexplained or (not own and status == "skip"):
-            yield DcgmResult(name, title, None, status, errors)
+        yield from _json_summary(name, title, summary, own)
 
 
 def _salvage(output: str) -> DcgmRun:
@@ -151,6 +155,36 @@ def _serials(about: dict[str, Any], groups: list[dict[str, Any]]) -> tuple[str, 
     return tuple(str(serial) for serial in named if serial and str(serial).isalnum())
 
 
+def _json_results(root: dict[str, Any]) -> Iterator[DcgmResult]:
+    for category in _listed(root.get("test_categories")):
+        for test in _listed(category.get("tests", [])):
+            yield from _json_test(category["category"], test)
+
+
+def _json_damage(output: str, results: list[DcgmResult], error: str | None) -> str | None:
+    if not results and not error:
+        return "it holds no result"
+    if re.search(r'"status"\s*:\s*"(?i:fail|warn)', output) and all(r.status in ("skip", "pass") for r in results):
+        return "it holds a failure in a place where DCGM writes none"
+    return None
+
+
+def _with_metadata(run: DcgmRun, about: dict[str, Any]) -> DcgmRun:
+    groups = [group for group in about.get("entity_groups", []) if group.get("entity_group") == "GPU"]
+    ids = about.get("GPU Device IDs") or [entity["device_id"] for group in groups for entity in group["entities"]]
+    version, driver = (about.get(key) and str(about[key]) for key in ("version", "Driver Version Detected"))
+    return replace(
+        run, version=version, driver=driver, device_ids=tuple(map(str, ids)), serials=_serials(about, groups)
+    )
+
+
+def _with_overall_results(run: DcgmRun, outer: list[dict[str, Any] | None]) -> DcgmRun:
+    for each in outer:
+        if each and "iterations" in each and (overall := each.get("Overall Result")) != "Pass":
+            run = _ended_by(run, f"its overall result is {overall or 'missing'}. {each.get('Warning', '')}")
+    return run
+
+
 def _from_json(output: str) -> DcgmRun:
     outer = [document for document, _ in json_objects(output, r'\{\s*"')]
     documents = [each for document in outer for each in _iterations(document)]
@@ -160,28 +194,15 @@ def _from_json(output: str) -> DcgmRun:
     results: list[DcgmResult] = []
     about: dict[str, Any] = {}
     errors: list[str] = []
-    damage = None
     for document, root in zip(documents, roots, strict=True):
         assert document and isinstance(root, dict)
         about |= document | root
         errors += map(str, _listed((document | root).get("runtime_error")))
-        for category in _listed(root.get("test_categories")):
-            for test in _listed(category.get("tests", [])):
-                results += _json_test(category["category"], test)
-    if re.search(r'"status"\s*:\s*"(?i:fail|warn)', output) and all(r.status in ("skip", "pass") for r in results):
-        damage = "it holds a failure in a place where DCGM writes none"
+        results += _json_results(root)
     about |= about.get("metadata", {})
-    groups = [group for group in about.get("entity_groups", []) if group.get("entity_group") == "GPU"]
-    ids = about.get("GPU Device IDs") or [entity["device_id"] for group in groups for entity in group["entities"]]
-    version, driver = (about.get(key) and str(about[key]) for key in ("version", "Driver Version Detected"))
     error = " ".join(dict.fromkeys(errors)) or None
-    if not results and not error:
-        damage = "it holds no result"
-    run = DcgmRun(tuple(results), version, driver, tuple(map(str, ids)), error, damage, serials=_serials(about, groups))
-    for each in outer:
-        if each and "iterations" in each and (overall := each.get("Overall Result")) != "Pass":
-            run = _ended_by(run, f"its overall result is {overall or 'missing'}. {each.get('Warning', '')}")
-    return run
+    run = DcgmRun(tuple(results), runtime_error=error, damage=_json_damage(output, results, error))
+    return _with_overall_results(_with_metadata(run, about), outer)
 
 
 @dataclass
@@ -205,16 +226,18 @@ class _Verdict:
 
     def results(self, gpu_count: int) -> Iterator[DcgmResult]:
         errors = [(first(r"^GPU ?(\d+)\b", text), DcgmError(text)) for text in self.texts(("Warning", "Error"))]
-        gpus = self.gpus or (list(range(gpu_count)) if self.everyone else [])
+        every, info = tuple(error for _, error in errors), tuple(self.texts(("Info",)))
+        gpus = self.gpus
+        if not gpus and self.everyone:
+            gpus = list(range(gpu_count))
+        if not gpus:
+            yield DcgmResult(self.test, self.title, None, self.status, every, info)
+            return
         for gpu in gpus:
             own = tuple(error for about, error in errors if about in (None, str(gpu)) or len(gpus) == 1)
             if not own and self.status == "fail":  # One GPU's error ended the test for all.
-                own = tuple(error for _, error in errors)
-            yield DcgmResult(self.test, self.title, gpu, self.status, own, tuple(self.texts(("Info",))))
-        if not gpus:
-            every = tuple(error for _, error in errors)
-            yield DcgmResult(self.test, self.title, None, self.status, every, tuple(self.texts(("Info",))))
-            return
+                own = every
+            yield DcgmResult(self.test, self.title, gpu, self.status, own, info)
         for about, error in errors:
             if about is not None and int(about) not in gpus and len(gpus) > 1:
                 yield DcgmResult(self.test, self.title, int(about), "pass", (error,))
@@ -226,41 +249,62 @@ _RULE = re.compile(r"\s*\+-{5,}\+-{5,}\+\s*")
 _RESULT = re.compile(r"(?:(GPU|CPU) ?(\d+): )?(Pass|Fail|Warn|Skip|Not Run)(?: - (All|GPUs?: [\d, ]+))?")
 
 
-def _table_rows(output: str) -> tuple[list[_Verdict], str | None]:
-    verdicts: list[_Verdict] = []
-    strange = []
-    category, title, rules, headers = "", "", 0, 0
-    for line in output.splitlines():
+class _Table:
+    """The lines of DCGM's tables, as they are read."""
+
+    def __init__(self) -> None:
+        self.verdicts: list[_Verdict] = []
+        self.strange: list[str] = []
+        self.category = self.title = ""
+        self.rules = self.headers = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self.rules % 2 == 1
+
+    def read(self, line: str) -> None:
         if section := _SECTION.match(line):
-            category, title = section[1], ""
+            self.category, self.title = section[1], ""
         elif _RULE.fullmatch(line):
-            rules += 1
-        elif (row := _ROW.fullmatch(line)) and category != "Metadata":
-            label, cell = row[1].strip(), row[2]
-            result = _RESULT.fullmatch(cell.strip())
-            if (label, cell.strip()) == ("Diagnostic", "Result"):
-                headers += 1
-            elif title and (remark := first(r"^(Warning|Error|Info)\b", label)):
-                verdicts[-1].remarks.append([remark, cell])
-            elif result and (title := label or title):
-                gpus = [int(n) for n in re.findall(r"\d+", result[2] or result[4] or "")] if result[1] != "CPU" else []
-                status = "skip" if result[3] == "Not Run" else result[3].lower()
-                if result[1] != "CPU" or status in ("warn", "fail"):
-                    verdicts.append(_Verdict(_test_name(category, title), title, status, gpus, result[4] == "All"))
-            elif title and not label and verdicts[-1].remarks:
-                verdicts[-1].remarks[-1].append(cell)
-            elif rules % 2 or not headers:  # Outside DCGM's table, it is a row of another tool's.
-                strange.append(line)
-        elif category != "Metadata" and verdicts and rules % 2 and "|" in line and "=====" not in line:
-            strange.append(line)
-    damage = unread(strange)
-    tables = max(headers, output.count("Successfully ran diagnostic"), 1)
-    if rules < 2 * tables:
-        damage = "the table is cut off: its opening or closing rule is missing"
-    started = re.findall(r"Running iteration (\d+) of (\d+)", output)
-    if started and "Aborting the iterative runs" not in output and tables < int(started[-1][1]):
-        damage = f"it stopped after {tables} of {started[-1][1]} iterations"
-    return verdicts, damage
+            self.rules += 1
+        elif self.category == "Metadata":
+            return
+        elif row := _ROW.fullmatch(line):
+            self._read_row(line, row[1].strip(), row[2])
+        elif self.verdicts and self.is_open and "|" in line and "=====" not in line:
+            self.strange.append(line)
+
+    def _read_row(self, line: str, label: str, cell: str) -> None:
+        if (label, cell.strip()) == ("Diagnostic", "Result"):
+            self.headers += 1
+        elif self.title and (remark := first(r"^(Warning|Error|Info)\b", label)):
+            self.verdicts[-1].remarks.append([remark, cell])
+        elif (label or self.title) and (result := _RESULT.fullmatch(cell.strip())):
+            self.title = label or self.title
+            self._add_verdict(result)
+        elif self.title and not label and self.verdicts[-1].remarks:
+            self.verdicts[-1].remarks[-1].append(cell)
+        elif self.is_open or not self.headers:  # Outside DCGM's table, it is a row of another tool's.
+            self.strange.append(line)
+
+    def _add_verdict(self, result: re.Match[str]) -> None:
+        entity, number, word, scope = result.groups()
+        status = "skip" if word == "Not Run" else word.lower()
+        gpus = []
+        if entity != "CPU":
+            gpus = [int(n) for n in re.findall(r"\d+", number or scope or "")]
+        elif status not in ("warn", "fail"):
+            return
+        self.verdicts.append(_Verdict(_test_name(self.category, self.title), self.title, status, gpus, scope == "All"))
+
+    def damage(self, output: str) -> str | None:
+        tables = max(self.headers, output.count("Successfully ran diagnostic"), 1)
+        started = re.findall(r"Running iteration (\d+) of (\d+)", output)
+        if started and "Aborting the iterative runs" not in output and tables < int(started[-1][1]):
+            return f"it stopped after {tables} of {started[-1][1]} iterations"
+        if self.rules < 2 * tables:
+            return "the table is cut off: its opening or closing rule is missing"
+        return unread(self.strange)
 
 
 def _errors_in(output: str) -> str | None:
@@ -268,13 +312,15 @@ def _errors_in(output: str) -> str | None:
 
 
 def _from_table(output: str) -> DcgmRun:
-    verdicts, damage = _table_rows(output)
-    if not verdicts:
+    table = _Table()
+    for line in output.splitlines():
+        table.read(line)
+    if not table.verdicts:
         raise ParseError(
             f"DCGM's table holds no result; it is cut off or of another command: {brief(output, 200)}. " + _WHAT_WE_READ
         )
     ids = tuple(re.findall(r"\w+", first(r"GPU Device IDs Detected *\|((?:.*\n *\| +\|)*[^|]*)", output) or ""))
-    rows = [result for verdict in verdicts for result in verdict.results(len(ids))]
+    rows = [result for verdict in table.verdicts for result in verdict.results(len(ids))]
     itemised = {(row.test, row.status) for row in rows if row.gpu is not None}
     itemised |= {(row.test, "fail") for row in rows if row.gpu is not None and row.errors}
     # Version 4 puts a summary above the GPUs' own rows. It adds something only if they do not explain it.
@@ -285,7 +331,7 @@ def _from_table(output: str) -> DcgmRun:
         first(r"Driver Version Detected *\|([^|]*)", output),
         ids,
         _errors_in(output),
-        damage,
+        table.damage(output),
     )
     return _ended_by(run, first(r"^(Aborting the iterative runs.*)", output))
 

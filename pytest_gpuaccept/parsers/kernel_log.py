@@ -202,15 +202,19 @@ class KernelScanner:
             event.line = event.line if event.fatal_lines else brief(line)
             event.fatal_lines += 1
 
+    def of_hardware_record(self, line: str) -> str:
+        """What the record that this line is part of has said so far."""
+        if found := _RECORD_SEVERITY.search(line):
+            self.record_severity = found[1]
+        if "}[Hardware Error]" in line:  # A record of the boot before has no number in braces.
+            return f" ({self.record_severity}) (this boot)"
+        return f" ({self.record_severity})"
+
     def message(self, line: str, words: Iterable[str]) -> Message | None:
         """The line's row in the table. What the line does not say itself is added to its end."""
         text, more = line.partition(" kernel: ")[2] or line, ""  # A host's name can hold one of the words.
         if "[Hardware Error]" in line:
-            if found := _RECORD_SEVERITY.search(line):
-                self.record_severity = found[1]
-            more = f" ({self.record_severity})"
-            if "}[Hardware Error]" in line:  # A record of the boot before has no number in braces.
-                more += " (this boot)"
+            more = self.of_hardware_record(line)
         elif "AER: " in line and "evice recovery " in line:
             more = " (no callback)" if self.lacks_callback else ""
             self.lacks_callback = False

@@ -95,30 +95,44 @@ class NcclTest(Struct, frozen=True):
         return ranks_by_rates(self.collective, row.marks.factor)
 
 
-def _row(tokens: list[str], header: list[str]) -> NcclRow:
-    # Read from the right: old builds leave labels blank.
-    figures = header[next(n for n, name in enumerate(header) if name.endswith("time")) :]
-    figures = [name for name in figures if name != "timestamp"]
-    if len(tokens) < len(figures) + 3:
+def _figures(tokens: list[str], header: list[str]) -> list[tuple[str, str]]:
+    """Each with the name of its column. They are read from the right: old builds leave labels blank."""
+    names = header[next(n for n, name in enumerate(header) if name.endswith("time")) :]
+    names = [name for name in names if name != "timestamp"]
+    if len(tokens) < len(names) + 3:
         raise ValueError("too few columns")
-    values = (token.removesuffix("*") for token in tokens[-len(figures) :])  # rccl-tests marks a large error so.
-    cells = list(zip(figures, values, strict=True))
-    algbw, _ = (float(value) for name, value in cells if name == "algbw")
-    busbw, in_place = (float(value) for name, value in cells if name == "busbw")
-    size_bytes, labels = int(tokens[0]), tuple(tokens[2 : -len(figures)])
-    if min(float(cells[0][1]), algbw) < 0:  # Other text after the header has shifted its columns.
-        raise ValueError("a label stands under a figure")
-    if figures[0] == "time" and algbw > 0.5:
-        share = algbw / (size_bytes / float(cells[0][1]) / 1e3)
-        least = 0.45 if is_hypercubes(labels) else 0.9  # Its rate leaves out the rank's own part of the message.
-        if not least <= share <= 1.11:
-            raise ValueError("size, time and rate disagree")
-    checked = [(name, float(value)) for name, value in cells if name in ("#wrong", "error") and value != "N/A"]
+    values = (token.removesuffix("*") for token in tokens[-len(names) :])  # rccl-tests marks a large error so.
+    return list(zip(names, values, strict=True))
+
+
+def _rate_fits_time(algbw: float, time_us: float, size_bytes: int, labels: tuple[str, ...]) -> bool:
+    least = 0.45 if is_hypercubes(labels) else 0.9  # Its rate leaves out the rank's own part of the message.
+    return least <= algbw / (size_bytes / time_us / 1e3) <= 1.11
+
+
+def _wrong_results(figures: list[tuple[str, str]]) -> tuple[int | None, bool | None]:
+    """How many there are, and whether those in place were checked too. None where the row does not say."""
+    checked = [(name, float(value)) for name, value in figures if name in ("#wrong", "error") and value != "N/A"]
+    if not checked:
+        return None, None
     # The old `error` column holds the rounding error, which only the footer judges.
     counts = [int(value) for name, value in checked if name == "#wrong"]
-    factor, checks_in_place = busbw / algbw if algbw > 0.5 else None, len(counts) == 2 if counts else None
-    marks = Marks(size_bytes, int(tokens[1]), labels, factor, checks_in_place)
-    return NcclRow(size_bytes, busbw, in_place, sum(counts) if checked else None, marks)
+    return sum(counts), (len(counts) == 2 if counts else None)
+
+
+def _row(tokens: list[str], header: list[str]) -> NcclRow:
+    figures = _figures(tokens, header)
+    algbw, _ = (float(value) for name, value in figures if name == "algbw")
+    busbw, in_place = (float(value) for name, value in figures if name == "busbw")
+    size_bytes, labels = int(tokens[0]), tuple(tokens[2 : -len(figures)])
+    clock, time_us = figures[0][0], float(figures[0][1])
+    if min(time_us, algbw) < 0:  # Other text after the header has shifted its columns.
+        raise ValueError("a label stands under a figure")
+    if clock == "time" and algbw > 0.5 and not _rate_fits_time(algbw, time_us, size_bytes, labels):
+        raise ValueError("size, time and rate disagree")
+    wrong, checks_in_place = _wrong_results(figures)
+    marks = Marks(size_bytes, int(tokens[1]), labels, busbw / algbw if algbw > 0.5 else None, checks_in_place)
+    return NcclRow(size_bytes, busbw, in_place, wrong, marks)
 
 
 def _collective(program: str | None, banner: str | None, header: list[str], rows: Sequence[NcclRow], ranks: int) -> str:
@@ -283,20 +297,24 @@ def _json_row(result: dict[str, Any]) -> NcclRow:
     return NcclRow(size_bytes, busbw, float(in_place["bus_bw"]), sum(checked) if checked else None, marks)
 
 
-def _json_test(document: dict[str, Any], damage: str | None = None) -> NcclTest:
-    config, rows, strange = document.get("config", {}), [], []
-    for result in document.get("results", []):
-        try:
-            rows.append(_json_row(result))
-        except (ValueError, TypeError, LookupError, ArithmeticError):
-            strange.append(str(result))
-    # It lists only the first GPU of each process.
+def _json_ranks(config: dict[str, Any]) -> list[_Rank]:
+    """It lists only the first GPU of each process."""
     per_process = min(int(config.get("nthreads", 1)) * int(config.get("ngpus", 1)), 1024)
     processes = [
         _Rank(str(each.get("group", 0)), str(each["hostname"]), str(each.get("device_info", "")))
         for each in config.get("devices", [])
     ]
-    layout = _layout([rank for rank in processes for _ in range(per_process)])
+    return [rank for rank in processes for _ in range(per_process)]
+
+
+def _json_test(document: dict[str, Any], damage: str | None = None) -> NcclTest:
+    rows, strange = [], []
+    for result in document.get("results", []):
+        try:
+            rows.append(_json_row(result))
+        except (ValueError, TypeError, LookupError, ArithmeticError):
+            strange.append(str(result))
+    layout = _layout(_json_ranks(document.get("config", {})))
     program = first(r"(\w+_perf(?:_mpi)?)$", str((document.get("args") or [""])[0]))
     bounds = document.get("out_of_bounds")
     average: dict[str, Any] = next((value for key, value in document.items() if key.startswith("average_bus_band")), {})

@@ -125,6 +125,18 @@ def _uncorrected(row: dict[str, str], period: str) -> str | None:
     return next(cell for cell in shown if not cell.isdecimal())
 
 
+def _put_clock_events(gpu: Element, mask: str) -> None:
+    """Those that have no column of their own."""
+    bits = int(mask, 16) if re.fullmatch("0x[0-9A-Fa-f]{16}|0", mask) else None
+    for name, bit in CLOCK_EVENTS.items():
+        if gpu.find(_REASON + name) is not None:
+            continue
+        if bits is None:
+            _put(gpu, _REASON + name, "unreadable")
+        else:
+            _put(gpu, _REASON + name, "Active" if bits & bit else "Not Active")
+
+
 def _element(row: dict[str, str]) -> Element:
     gpu = Element("gpu")
     if "fabric.state" not in row and "N/A" not in row.get("fabric.health.summary", "N/A"):
@@ -137,10 +149,7 @@ def _element(row: dict[str, str]) -> Element:
         elif LOST.search(cell) and not name.startswith("pci."):  # Some sandboxes hide the PCI address so.
             SubElement(gpu, "other").text = cell
     if (mask := row.get(_EVENT_MASK)) and "N/A" not in mask and "Not Supported" not in mask:
-        bits = int(mask, 16) if re.fullmatch("0x[0-9A-Fa-f]{16}|0", mask) else None
-        for name, bit in CLOCK_EVENTS.items():
-            if gpu.find(_REASON + name) is None:
-                _put(gpu, _REASON + name, "unreadable" if bits is None else "Active" if bits & bit else "Not Active")
+        _put_clock_events(gpu, mask)
     for period in ("volatile", "aggregate"):
         if count := _uncorrected(row, period):
             _put(gpu, f"ecc_errors/{period}/all_uncorrectable", count)

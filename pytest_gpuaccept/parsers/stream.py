@@ -22,28 +22,39 @@ class StreamRun(Struct, frozen=True):
     array_bytes: int | None
 
 
-def _run(output: str) -> StreamRun:
+def _gb_per_s(output: str) -> dict[str, float]:
     rows = sorted(_ROW.findall(output), key=lambda row: -float(row[1]))  # Of a kernel's rows, the slowest counts.
     per_gb = 1.0 if re.search(r"^[ \t]*Function.*GB/s", output, re.MULTILINE) else 1e3
     slowest = {kernel.lower(): float(rate) / per_gb for kernel, rate in rows}
-    rates = {kernel: slowest[kernel] for kernel in ("copy", "scale", "add", "triad") if kernel in slowest}
-    on_gpu = "implementation in CUDA" in output or "supporting CUDA" in output or "Device Selected" in output
-    validated = (
-        False if re.search("Failed Validation", output, re.IGNORECASE) else "Solution Validates" in output or None
-    )
-    threads = first(r"Number of Threads counted = (\d+)", output) or first(r"Threads requested = (\d+)", output)
-    expected = (first(r"^STREAM tests:(.*)", output) or "copy scale add triad").lower().split()
-    damage = None
+    return {kernel: slowest[kernel] for kernel in ("copy", "scale", "add", "triad") if kernel in slowest}
+
+
+def _validated(output: str) -> bool | None:
+    if re.search("Failed Validation", output, re.IGNORECASE):
+        return False
+    return True if "Solution Validates" in output else None
+
+
+def _damage(output: str, rates: dict[str, float], on_gpu: bool) -> str | None:
     if strange := [line for line in _KERNEL.findall(output) if not _ROW.search(line)]:
-        damage = unread(strange)
-    elif not rates or set(expected) - set(rates):
-        damage = "it is cut off: a kernel's row is missing"
-    elif not on_gpu and output.count("Solution Validates") < max(1, len(_HEADER.findall(output))):
-        damage = "it is cut off: the line on validation is missing"
+        return unread(strange)
+    expected = (first(r"^STREAM tests:(.*)", output) or "copy scale add triad").lower().split()
+    if not rates or set(expected) - set(rates):
+        return "it is cut off: a kernel's row is missing"
+    if not on_gpu and output.count("Solution Validates") < max(1, len(_HEADER.findall(output))):
+        return "it is cut off: the line on validation is missing"
+    return None
+
+
+def _run(output: str) -> StreamRun:
+    rates = _gb_per_s(output)
+    on_gpu = "implementation in CUDA" in output or "supporting CUDA" in output or "Device Selected" in output
+    threads = first(r"Number of Threads counted = (\d+)", output) or first(r"Threads requested = (\d+)", output)
+    damage = _damage(output, rates, on_gpu)
     gpu = int(first(r"Device Selected (\d+)", output) or 0) if on_gpu else None
     mebibytes = first(rf"Memory per array = ({NUMBER}) MiB", output)
     array_bytes = int(float(mebibytes) * 2**20) if mebibytes else None
-    return StreamRun(rates, validated, int(threads) if threads else None, gpu, damage, array_bytes)
+    return StreamRun(rates, _validated(output), int(threads) if threads else None, gpu, damage, array_bytes)
 
 
 def _by_device(output: str) -> list[str]:
