@@ -1,18 +1,21 @@
 """Imports of benchmarks within a node. `why_not` says why a figure is not the one that the SKU's limit is for."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from pytest_gpuaccept.core.text import binary_size, counted
 from pytest_gpuaccept.importing.builder import ImportBuilder
 from pytest_gpuaccept.importing.figures import Figure, add_figures
 from pytest_gpuaccept.importing.p2p import peer_figures
 from pytest_gpuaccept.importing.several import each_parsed
+from pytest_gpuaccept.judge.finding import Finding
 from pytest_gpuaccept.judge.measurement import LIMIT_OF
 from pytest_gpuaccept.judge.siblings import far_behind
 from pytest_gpuaccept.parsers.copies import (
     BandwidthTest,
     Nvbandwidth,
     Testcase,
+    Transfer,
     bandwidth_test_runs,
     nvbandwidth_runs,
     parse_bandwidth_test,
@@ -86,31 +89,44 @@ def nvbandwidth(builder: ImportBuilder, output: str) -> None:
     builder.ran_on("nvbandwidth", max(widths, default=0))
 
 
-def _transfers(sku: Sku, run: BandwidthTest) -> Iterator[Figure]:
-    for direction, pinned, devices in dict.fromkeys((one.direction, one.pinned, one.devices) for one in run.transfers):
-        own = [one for one in run.transfers if (one.direction, one.pinned, one.devices) == (direction, pinned, devices)]
-        largest = max(own, key=lambda one: (one.size_bytes, -one.gb_per_s))
-        component = f"gpu{next(iter(run.devices), 0)}" if devices == 1 else "node"
-        metric = "bandwidthtest.d2d" if direction == "d2d" else f"pcie.{direction}"
-        found = Figure(component, direction, metric, largest.gb_per_s)
-        found.details = {"size_bytes": largest.size_bytes, "devices": devices}
-        if devices != 1 or not pinned or largest.size_bytes < _LEAST_COPY_BYTES:
-            found.not_judged_because = "the limit is for one GPU, pinned memory, and 32 MB or more"
-        nearest = sku.limit("gpu.memory.triad" if direction == "d2d" else metric)
-        if rate := bound_of(nearest, devices * (1 if pinned else _PAGEABLE_SHARE)):
-            is_judged = not found.not_judged_because and direction != "d2d"
-            for one in sorted(own, key=lambda one: -one.size_bytes):
-                expected = at_size(rate, one.size_bytes, _S_PER_COPY) if one.size_bytes >= 1 << 20 else None
-                slow = too_slow(f"{direction} at {binary_size(one.size_bytes)}", one.gb_per_s, "GB/s", expected)
-                if slow and not (is_judged and one is largest):
-                    found.remarks.append(slow)
-                    break
-        if pinned and largest.size_bytes >= _LEAST_COPY_BYTES:
-            found.settings = (largest.size_bytes, *run.devices.values())
-            found.remarks.append(
-                unsteady([one.gb_per_s for one in own if one.size_bytes == largest.size_bytes], "GB/s")
-            )
-        yield found
+def _largest_slow_transfer(transfers: Iterable[Transfer], gb_per_s: float) -> Finding | None:
+    for one in sorted(transfers, key=lambda one: -one.size_bytes):
+        expected = at_size(gb_per_s, one.size_bytes, _S_PER_COPY) if one.size_bytes >= 1 << 20 else None
+        if slow := too_slow(f"{one.direction} at {binary_size(one.size_bytes)}", one.gb_per_s, "GB/s", expected):
+            return slow
+    return None
+
+
+def _sweep(sku: Sku, run: BandwidthTest, transfers: list[Transfer]) -> Figure:
+    """The figure of transfers that differ only in their size."""
+    largest = max(transfers, key=lambda one: (one.size_bytes, -one.gb_per_s))
+    direction, devices = largest.direction, largest.devices
+    component = f"gpu{next(iter(run.devices), 0)}" if devices == 1 else "node"
+    metric = "bandwidthtest.d2d" if direction == "d2d" else f"pcie.{direction}"
+    found = Figure(component, direction, metric, largest.gb_per_s)
+    found.details = {"size_bytes": largest.size_bytes, "devices": devices}
+    fills_the_link = largest.pinned and largest.size_bytes >= _LEAST_COPY_BYTES
+    unjudged = transfers
+    if devices != 1 or not fills_the_link:
+        found.not_judged_because = "the limit is for one GPU, pinned memory, and 32 MB or more"
+    elif direction != "d2d":
+        unjudged = [one for one in transfers if one is not largest]
+    nearest = sku.limit("gpu.memory.triad" if direction == "d2d" else metric)
+    rate = bound_of(nearest, devices * (1 if largest.pinned else _PAGEABLE_SHARE))
+    if rate and (slow := _largest_slow_transfer(unjudged, rate)):
+        found.remarks.append(slow)
+    if fills_the_link:
+        found.settings = (largest.size_bytes, *run.devices.values())
+        repeats = [one.gb_per_s for one in transfers if one.size_bytes == largest.size_bytes]
+        found.remarks.append(unsteady(repeats, "GB/s"))
+    return found
+
+
+def _transfers(sku: Sku, run: BandwidthTest) -> list[Figure]:
+    sweeps = defaultdict(list)
+    for one in run.transfers:
+        sweeps[one.direction, one.pinned, one.devices].append(one)
+    return [_sweep(sku, run, transfers) for transfers in sweeps.values()]
 
 
 def bandwidth_test(builder: ImportBuilder, output: str) -> None:

@@ -1,6 +1,6 @@
 """The runs of nccl-tests as figures. `why_not` says why a figure is not the one that the SKU's limit is for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import binary_size, counted
@@ -132,6 +132,36 @@ def _without_gpudirect(test: NcclTest) -> Sequence[str]:
     return test.without_gpudirect if over_nics and not test.over_mnnvl else ()
 
 
+def _details(test: NcclTest, row: NcclRow, limit: Limit | None) -> dict[str, str | float]:
+    details: dict[str, str | float] = {
+        "size_bytes": row.size_bytes,
+        "ranks": test.ranks or test.ranks_by_rates or "unknown",
+        "hosts": len(test.hosts),
+        "in_place": row.in_place_busbw,
+    }
+    details |= nccl_causes.gpudirect_details(_without_gpudirect(test))
+    if "NVLS" in test.transports and len(test.hosts) == 1:
+        details["transport"] = ", ".join(test.transports)
+    if limit and len(test.hosts) > 1:
+        details[LIMIT_OF] = _limit_across_nodes(test)
+    return details
+
+
+def _largest_slow_row(sku: Sku, test: NcclTest, limit: Limit | None, judged: NcclRow | None) -> Finding | None:
+    """The judged row has its limit, though not for its rate in place. Of the others, the largest says enough."""
+    others = [row for row in test.rows if row is not judged or row.in_place_busbw < row.busbw]
+    slow = (_slow_row(sku, test, limit, row) for row in sorted(others, key=lambda row: -row.size_bytes))
+    return next(filter(None, slow), None)
+
+
+def _settings(test: NcclTest, row: NcclRow, tuning: Mapping[str, str]) -> Hashable:
+    """What two runs must share to be compared."""
+    if test.collective == UNKNOWN or not test.ranks or test.failures:
+        return None
+    layout = (test.ranks, test.groups, len(test.hosts), frozenset(test.devices), test.over_mnnvl)
+    return (row.size_bytes, row.marks.labels, *layout, *tuning.items())
+
+
 def figure_of(sku: Sku, test: NcclTest, other_gpus: Finding | None) -> Figure | None:
     """None if the run measured no link."""
     if not test.rows or test.ranks == 1:
@@ -145,28 +175,13 @@ def figure_of(sku: Sku, test: NcclTest, other_gpus: Finding | None) -> Figure | 
     rows = [row for row in test.rows if row.size_bytes == size_bytes]
     row = min(rows, key=lambda row: row.busbw)
     found = Figure("node", test.collective, f"nccl.{test.collective}.busbw", row.busbw, why_not)
-    found.details = {
-        "size_bytes": size_bytes,
-        "ranks": test.ranks or test.ranks_by_rates or "unknown",
-        "hosts": len(test.hosts),
-    }
-    found.details["in_place"] = row.in_place_busbw
-    found.details |= nccl_causes.gpudirect_details(_without_gpudirect(test))
-    if "NVLS" in test.transports and len(test.hosts) == 1:
-        found.details["transport"] = ", ".join(test.transports)
+    found.details = _details(test, row, limit)
     found.explanation = other_gpus or _why_slow(sku, test) or nccl_settings.why_slow(tuning)
-    if limit and len(test.hosts) > 1:
-        found.details[LIMIT_OF] = _limit_across_nodes(test)
-    # The judged row has its limit. Of the others, the largest that is slow says enough.
-    others = [each for each in test.rows if why_not or not limit or each is not row or row.in_place_busbw < row.busbw]
-    slow = (_slow_row(sku, test, limit, each) for each in sorted(others, key=lambda each: -each.size_bytes))
-    found.remarks.append(next(filter(None, slow), None))
+    found.remarks.append(_largest_slow_row(sku, test, limit, judged=row if limit and not why_not else None))
     if size_bytes >= _LEAST_STEADY_BYTES:
         labels = row.marks.labels
         found.remarks.append(unsteady([each.busbw for each in rows if each.marks.labels == labels], "GB/s"))
-        if test.collective != UNKNOWN and test.ranks and not test.failures:
-            layout = (test.ranks, test.groups, len(test.hosts), frozenset(test.devices), test.over_mnnvl)
-            found.settings = (size_bytes, labels, *layout, *tuning.items())
+        found.settings = _settings(test, row, tuning)
     return found
 
 

@@ -71,14 +71,26 @@ def _without_a_sku(shares: Sequence[Share], jobs: Collection[Share]) -> Record:
     return node.record
 
 
+def _jobs_by_node(jobs: Sequence[Share], hosts: Hosts) -> defaultdict[str, list[Share]]:
+    took_part = defaultdict(list)
+    for share in jobs:
+        for name in {node_name(host, hosts) for run in share.runs for host in run}:
+            took_part[name].append(share)
+    return took_part
+
+
+def _like_judged(grouping: Grouping) -> set[Share]:
+    """The files whose name, but for the node's, is that of a file with output."""
+    roles = {each: each.file.name.name.replace(name, "") for name, own in grouping.nodes.items() for each in own}
+    judged = {role for share, role in roles.items() if share.tools and not share.node}
+    return {share for share, role in roles.items() if role in judged}
+
+
 def import_fleet(grouping: Grouping, named: Sku | SkuFolder | None) -> tuple[dict[str, NodeImport], list[Check]]:
     """Each node, and the checks that are no one node's. Files of no known node are judged together, as one more."""
     jobs, hosts = set(grouping.jobs), Hosts(grouping.nodes)
-    took_part = defaultdict(list)
+    took_part = _jobs_by_node(grouping.jobs, hosts)
     choices: dict[str, Sku | NoSku] = {}
-    for share in grouping.jobs:
-        for name in {node_name(host, hosts) for run in share.runs for host in run}:
-            took_part[name].append(share)
 
     def held_to_its_sku(name: str | None, shares: Sequence[Share], in_jobs: Sequence[Share] = ()) -> NodeImport:
         if not isinstance(named, SkuFolder):
@@ -95,9 +107,7 @@ def import_fleet(grouping: Grouping, named: Sku | SkuFolder | None) -> tuple[dic
     outputs = [(str(share.file.name), text) for share in grouping.jobs for text in share.nccl_texts or [""]]
     builders = {name: nodes[name].builder for name in grouping.nodes}
     of_no_node = judge_jobs(builders, outputs, lambda host: node_name(host, hosts)) if outputs else []
-    roles = {each: each.file.name.name.replace(name, "") for name, own in grouping.nodes.items() for each in own}
-    judged = {role for share, role in roles.items() if share.tools and not share.node}
-    like_judged = {share for share, role in roles.items() if role in judged}
+    like_judged = _like_judged(grouping)
     for name, node in nodes.items():
         for said in grouping.conflicts.get(name, ()):
             action = "Find out which node it is from. Then move it to that node's folder, or rename it."

@@ -24,6 +24,19 @@ def _stopped(run: Burn) -> Finding:
     return worst(aborted("gpu-burn", said) for said in dict.fromkeys(run.failures))
 
 
+def _behind_the_others(run: Burn, index: int, gpu: Burned) -> Finding | None:
+    alike = [each for n, each in run.gpus.items() if n != index and run.devices.get(n) == run.devices.get(index)]
+    most = max((each.products for each in alike), default=0)
+    if run.percent - gpu.last_report_percent > _STALLED_PERCENT and gpu.products * 2 < most:
+        message = f"It did no work after {gpu.last_report_percent:g}% of the run, and the output does not say why."
+        return replace(error("setup", message, _AGAIN), no_result=True)
+    others = [each.gflops for each in alike if each.gflops]
+    if gpu.gflops and others and gpu.gflops < _SLOW_SHARE * median(others):
+        message = f"It ended at {gpu.gflops:.0f} Gflop/s, and the other GPUs at {median(others):.0f}."
+        return warning("hardware", message, "Run `pytest --gpuaccept` on the node, to measure it against its limit.")
+    return None
+
+
 def _of_gpu(run: Burn, index: int, gpu: Burned) -> Finding:
     said = f"gpu-burn calls it {gpu.verdict}, but " if gpu.verdict else ""
     if gpu.wrong or (gpu.verdict == "FAULTY" and not gpu.died):
@@ -34,16 +47,7 @@ def _of_gpu(run: Burn, index: int, gpu: Burned) -> Finding:
         return replace(error("setup", "Its process died, and the output does not say why.", _AGAIN), no_result=True)
     if not gpu.products:
         return replace(error("setup", f"No work is shown for it: {said}nothing was compared.", _AGAIN), no_result=True)
-    alike = [each for n, each in run.gpus.items() if n != index and run.devices.get(n) == run.devices.get(index)]
-    most = max((each.products for each in alike), default=0)
-    if run.percent - gpu.last_report_percent > _STALLED_PERCENT and gpu.products * 2 < most:
-        message = f"It did no work after {gpu.last_report_percent:g}% of the run, and the output does not say why."
-        return replace(error("setup", message, _AGAIN), no_result=True)
-    others = [each.gflops for each in alike if each.gflops]
-    if gpu.gflops and others and gpu.gflops < _SLOW_SHARE * median(others):
-        message = f"It ended at {gpu.gflops:.0f} Gflop/s, and the other GPUs at {median(others):.0f}."
-        return warning("hardware", message, "Run `pytest --gpuaccept` on the node, to measure it against its limit.")
-    return passed(f"{counted(gpu.products, 'matrix product')}, none wrong.")
+    return _behind_the_others(run, index, gpu) or passed(f"{counted(gpu.products, 'matrix product')}, none wrong.")
 
 
 def _slowest_peak(sku: Sku) -> float | None:

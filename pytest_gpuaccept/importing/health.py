@@ -72,10 +72,7 @@ def fabric_service(builder: ImportBuilder, service: FabricService) -> None:
     builder.finding("health.fabric_manager_log", "node", of_service(service, builder.sku))
 
 
-def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
-    builder.record.notes.append(
-        "A log speaks only for the time that it covers, and one cut between two lines looks whole."
-    )
+def _without_a_desktops_lines(builder: ImportBuilder, log: KernelLog) -> KernelLog:
     vendor = builder.vendor
     foreign = [event for event in log.maybe_of_other_devices if event.vendor != vendor.name]
     if foreign and vendor.name in log.vendors:
@@ -83,7 +80,15 @@ def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
             f"The GPUs are {vendor.maker}'s, so another driver's lines were taken to be of a desktop's graphics, "
             f'and were not judged. The first is "{foreign[0].line}"'
         )
-        log = log.without(foreign)
+        return log.without(foreign)
+    return log
+
+
+def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
+    builder.record.notes.append(
+        "A log speaks only for the time that it covers, and one cut between two lines looks whole."
+    )
+    log = _without_a_desktops_lines(builder, log)
     declared: tuple[str, ...] = builder.sku.declared.gpus.pci
     devices = [address for address in kernel_events.addresses_of(log, "device") if address in declared]
     addresses, lost = sorted({*kernel_events.addresses_of(log, "gpu"), *devices})[:_MOST_PARTS], None
@@ -94,8 +99,10 @@ def kernel_log(builder: ImportBuilder, log: KernelLog) -> None:
     for address in sorted(addresses, key=lambda address: address != broken):
         component = gpus[address]
         found = kernel_events.of_gpu(log, component, address, broken, explains)
-        explains = found.fault if address == broken else explains
-        lost = found.fault if found.fault == Fault("lost", component) else lost
+        if address == broken:
+            explains = found.fault
+        if found.fault == Fault("lost", component):
+            lost = found.fault
         builder.finding("health.xid", component, found, part=address)
     nics = [address for address in kernel_events.addresses_of(log, "nic") if address != NO_ADDRESS][:_MOST_PARTS]
     for address in nics:

@@ -75,7 +75,8 @@ def _named_in(file: str, nodes: Sequence[str]) -> list[str]:
         spellings = [node] if node[:1].isdigit() else [node, node.partition(".")[0]]
         for spelling in (each for each in spellings if each in name):
             name, count = re.subn(rf"(?<![A-Za-z0-9]){re.escape(spelling)}(?![A-Za-z0-9])", " ", name)
-            named += [node] if count and node not in named else []
+            if count and node not in named:
+                named.append(node)
     return named
 
 
@@ -136,8 +137,9 @@ class _Jobs:
         groups = defaultdict(list)
         for job in jobs:
             groups[skus := self._skus(job.run.nodes)].append(job)
-            for node in job.run.nodes if len(skus) > 1 else ():
-                self.builders[node].record.notes.append(_ACROSS_SKUS)
+            if len(skus) > 1:
+                for node in job.run.nodes:
+                    self.builders[node].record.notes.append(_ACROSS_SKUS)
         return list(groups.values())
 
     def _other_gpus(self, node: str, devices: Sequence[str]) -> Finding | None:

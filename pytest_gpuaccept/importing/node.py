@@ -4,7 +4,6 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
 
 from pytest_gpuaccept.core.errors import BadInput, ParseError
 from pytest_gpuaccept.core.fault import Fault
@@ -76,6 +75,17 @@ def lines_not_read(shares: Iterable[Share]) -> str:
         f"Lines that nobody read: {sum(each.unread for each in unread)}, in {some(names, 4)}. They are of no known "
         "tool, and were only searched for kernel errors and for commands that failed."
     )
+
+
+def _what_is_judged(vendor: Vendor) -> str:
+    if vendor.name == "amd":
+        return f"{_RUN_IT} Of AMD's GPUs, the output of rccl-tests, dmesg and lspci is judged."
+    return f"Read it yourself. The output of these is judged: {', '.join(TOOLS)}."
+
+
+def _owes_output(share: Share, like_judged: Collection[Share]) -> bool:
+    is_expected = share in like_judged or (share.is_empty and names_a_tool(share.file.name.name))
+    return is_expected and not share.file.is_hollow and not share.is_for_errors
 
 
 @dataclass
@@ -201,18 +211,13 @@ class NodeImport:
     def account(self, like_judged: Collection[Share] = ()) -> None:
         """For what was not judged. Other nodes have output in the files that are `like_judged`."""
         builder = self.builder
-        is_owed = (each in like_judged or (each.is_empty and names_a_tool(each.file.name.name)) for each in self.shares)
-        missing = [
-            each for each in compress(self.shares, is_owed) if not each.file.is_hollow and not each.is_for_errors
-        ]
+        missing = [share for share in self.shares if _owes_output(share, like_judged)]
         has_a_result = any(check.name != FAILURE or check.is_bad for check in self.record.checks)
         if not has_a_result:
             missing += [share for share in self.shares if share.is_empty and share not in missing]
         for said in not_judged(missing):
             builder.finding(UNKNOWN, "node", error("setup", said, _COLLECT_AGAIN))
-        action = f"Read it yourself. The output of these is judged: {', '.join(TOOLS)}."
-        if builder.vendor.name == "amd":
-            action = f"{_RUN_IT} Of AMD's GPUs, the output of rccl-tests, dmesg and lspci is judged."
+        action = _what_is_judged(builder.vendor)
         for said in not_judged(share for share in self.shares if share not in missing):
             builder.finding(UNKNOWN, "node", (warning if has_a_result else error)("setup", said, action))
         if not has_a_result and not any(check.is_bad for check in self.record.checks):
@@ -225,7 +230,9 @@ class NodeImport:
         if len(hosts := sorted({host for each in self.shares for host in each.hosts})) > 1:
             note = f"The files were taken as one node's, though they name {some(hosts)}. --hosts tells nodes apart."
             record.notes.append(printable(note))
-        record.notes = [*dict.fromkeys(record.notes), *([lines_not_read(self.shares)] if self.shares else [])]
+        record.notes = list(dict.fromkeys(record.notes))
+        if self.shares:
+            record.notes.append(lines_not_read(self.shares))
         record.node.hostname = hostname or record.node.hostname
         record.node = cleaned(record.node)
         return record
@@ -236,7 +243,8 @@ def import_node(
 ) -> NodeImport:
     """Where there is only this one."""
     node, tools = NodeImport.of(shares, sku), {tool for each in shares for tool in each.tools}
-    node.record.plan += f" {min(tools)}" if len(tools) == 1 else ""
+    if len(tools) == 1:
+        node.record.plan += f" {min(tools)}"
     node.record.notes += notes
     node.judge()
     node.account()

@@ -55,6 +55,25 @@ def _lone_name(pieces: Iterable[Piece], known: Hosts) -> str | None:
     return None
 
 
+def _may_be_a_setting(path: FilePath, name: Name) -> bool:
+    is_of_a_benchmarks_file = not path.pieces[name.place].is_folder and not path.share.is_of_a_whole_node
+    return name.sureness <= (Sureness.NUMBERED if is_of_a_benchmarks_file else Sureness.WORD)
+
+
+def _repeated_kinds(names: dict[FilePath, Name]) -> int:
+    """How many kinds of output lie under more than one name."""
+    found = {(kind, name.text) for path, name in names.items() for kind in path.share.kinds}
+    return sum(count > 1 for count in Counter(kind for kind, _ in found).values())
+
+
+def _is_a_broken_job(share: Share, named_hosts: Sequence[str]) -> bool:
+    """One that broke off before its list of ranks. Only its file's name tells its hosts."""
+    if share.node:
+        return False
+    is_cut = share.tools == [NCCL_TESTS] and not share.has_rates
+    return is_cut or (share.is_blank and len(named_hosts) > 1 and not share.is_for_errors)
+
+
 class _Grouper:
     def __init__(self, shares: Sequence[Share], expected: Sequence[str]) -> None:
         self.shares, self.expected, self.listed = shares, expected, Hosts(expected)
@@ -73,29 +92,27 @@ class _Grouper:
 
     def _why_one_node(self, names: dict[FilePath, Name], paths: Sequence[FilePath]) -> str | None:
         """Words in the names of files may be settings, as in ring.log and tree.log. The reason to think so, if any."""
-        for path, name in names.items():
-            is_a_setting = not path.pieces[name.place].is_folder and not path.share.is_of_a_whole_node
-            if name.sureness > (Sureness.NUMBERED if is_a_setting else Sureness.WORD):
-                return None
-        shares = [path.share for path in names]
-        kinds = Counter(kind for kind, _ in {(kind, names[path].text) for path in names for kind in path.share.kinds})
+        if not all(_may_be_a_setting(path, name) for path, name in names.items()):
+            return None
         if self.name_above_all:
             return f"they lie in the folder of {self.name_above_all}"
         if any(path.pieces[name.place].is_folder for path, name in names.items()):
             return None
-        machines = {share.host or share.gpus for share in shares}
+        machines = {path.share.host or path.share.gpus for path in names}
         if len(machines) == 1 and all(machines):
             return "they show the same machine"
-        are_sets = sum(count > 1 for count in kinds.values()) > 1 or len(machines - {frozenset()}) > 1
+        if _repeated_kinds(names) > 1 or len(machines - {frozenset()}) > 1:
+            return None
         nameless = [path.share for path in paths if path.share.is_of_a_whole_node and path not in names]
-        return f"{nameless[0].file.name.name} beside them has no such name" if nameless and not are_sets else None
+        return f"{nameless[0].file.name.name} beside them has no such name" if nameless else None
 
     def _without_weak_names(self, names: dict[FilePath, Name]) -> dict[FilePath, Name]:
         """A job's folder must be a node's for another reason. And the content knows better than a plain word."""
         of_one_host = {name.text for path, name in names.items() if not path.share.is_a_job}
         logged: dict[str, set[str]] = defaultdict(set)
         for path, name in names.items():
-            logged[name.text].update([path.share.host] if path.share.host and path.share.logged_hosts else ())
+            if path.share.host and path.share.logged_hosts:
+                logged[name.text].add(path.share.host)
 
         def stands(path: FilePath, name: Name) -> bool:
             if path.share.is_a_job:
@@ -126,7 +143,8 @@ class _Grouper:
             self.found.notes.append(f"{said} If that is wrong: {TO_SETTLE}")
         if not any(share.tools for share in self.shares):  # No node answered.
             blank = {path.share: path.pieces[0].text for path in paths if path.share.is_blank and path.pieces}
-            self.node_of = (blank if len(set(blank.values())) > 1 else {}) | self.node_of
+            if len(set(blank.values())) > 1:
+                self.node_of = blank | self.node_of
 
     def _by_known_name(self) -> None:
         """For the files that have no like one, or no output."""
@@ -182,6 +200,19 @@ class _Grouper:
         named = named or {share.host for share in self.shares if share.host}
         return named.pop() if len(named) == 1 else ""
 
+    def _add_broken_jobs(self, hosts: set[str]) -> set[str]:
+        """They lie among the other jobs, which ran on `hosts`. Returns their own hosts."""
+        folders = {share.file.name.parent for share in self.found.jobs}
+        like_a_host = "|".join(re.escape(shape).replace("0", r"\d+") for shape in Hosts(hosts).shapes) or "$^"
+        own: set[str] = set()
+        for share in (each for each in self.shares if each.file.name.parent in folders and not each.is_a_job):
+            named = re.findall(rf"(?<![A-Za-z0-9])(?:{like_a_host})(?![A-Za-z0-9])", share.file.name.name)
+            if _is_a_broken_job(share, named):
+                self.found.jobs.append(share)
+                own |= {*named, *(host for run in share.runs for host in run)}
+                self.node_of.pop(share, None)
+        return own
+
     def _jobs(self) -> None:
         """With the nodes that only they name."""
         found = self.found
@@ -190,16 +221,7 @@ class _Grouper:
             if share not in self.node_of or Hosts(_hosts_of_jobs([share])).named(self.node_of[share]):
                 found.jobs.append(share)
         hosts, known = _hosts_of_jobs(found.jobs), Hosts(found.nodes)
-        folders = {share.file.name.parent for share in found.jobs}
-        like_a_host = "|".join(re.escape(shape).replace("0", r"\d+") for shape in Hosts(hosts).shapes) or "$^"
-        # One that broke off before its list of ranks lies among the others, and only its name tells its hosts.
-        for share in (each for each in self.shares if each.file.name.parent in folders and not each.is_a_job):
-            named = re.findall(rf"(?<![A-Za-z0-9])(?:{like_a_host})(?![A-Za-z0-9])", share.file.name.name)
-            is_cut = share.tools == [NCCL_TESTS] and not share.has_rates
-            if not share.node and (is_cut or (share.is_blank and len(named) > 1 and not share.is_for_errors)):
-                found.jobs.append(share)
-                hosts |= {*named, *(host for run in share.runs for host in run)}
-                self.node_of.pop(share, None)
+        hosts |= self._add_broken_jobs(hosts)
         for host in hosts:
             found.nodes.setdefault(node_name(host, known), [])
 

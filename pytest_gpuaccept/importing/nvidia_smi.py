@@ -82,18 +82,22 @@ def _corrupt_inforom(findings: SmiFindings, address: str) -> None:
     findings.of_gpu("health.inforom", gpu, health.inforom(gpu))
 
 
+def _gpus_not_shown(parts: Sequence[SmiPart], gpus_expected: int) -> int:
+    uncounted = [part for part in parts if part.attached or not part.is_a_list]
+    addresses = {samples[0].pci_address for part in uncounted for samples in part.samples if samples[0].pci_address}
+    shown = max([len(addresses), *(len(part.samples) for part in uncounted)])
+    attached = max((part.attached or gpus_expected for part in uncounted), default=0)
+    return max(0, attached - shown)
+
+
 def _not_shown(parts: Sequence[SmiPart], tables: Sequence[SmiTable], gpus_expected: int) -> Finding | None:
     statuses = [samples[0] for part in parts for samples in part.samples]
     statuses += [status for table in tables for status in table.driver.gpus]
     if not statuses:
         return None
     topics = [topic for name, topic in _TOPICS.items() if all(getattr(each, name) is None for each in statuses)]
-    uncounted = [part for part in parts if part.attached or not part.is_a_list]
-    addresses = {samples[0].pci_address for part in uncounted for samples in part.samples if samples[0].pci_address}
-    shown = max([len(addresses), *(len(part.samples) for part in uncounted)])
-    attached = max((part.attached or gpus_expected for part in uncounted), default=0)
-    if attached > shown:
-        topics.append(counted(attached - shown, "other GPU"))
+    if unseen := _gpus_not_shown(parts, gpus_expected):
+        topics.append(counted(unseen, "other GPU"))
     if not topics:
         return None
     listed = " or ".join(filter(None, (", ".join(topics[:-1]), topics[-1])))

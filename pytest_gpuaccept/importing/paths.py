@@ -171,19 +171,33 @@ def _without_topics(names: dict[FilePath, Name]) -> dict[FilePath, Name]:
     return names
 
 
+class _Pattern:
+    """How the nodes' names lie in the paths that have one."""
+
+    def __init__(self, names: dict[FilePath, Name]) -> None:
+        named = names.items()
+        self.has_racks = any(name.text.endswith(f"-{path.pieces[name.place].text}") for path, name in named)
+        self._shapes = {path.shape_to(name.place) for path, name in named if re.search(r"\d", name.text)}
+        self._places = {(path.shape_to(name.place)[:-1], path.pieces[name.place].is_folder) for path, name in named}
+        self._like_files = {path.without(name.place) for path, name in named}
+        # Beside gpu01/ and gpu02/, an empty old-stuff/ is no node.
+        self._are_words = len({shape[-1] for shape in self._shapes}) != 1
+
+    def fits(self, path: FilePath, n: int) -> bool:
+        piece = path.pieces[n]
+        if (path.shape_to(n)[:-1], piece.is_folder) not in self._places:
+            return False
+        is_like_a_file = path.without(n) in self._like_files and (piece.is_folder or self._are_words)
+        is_blank_folder = path.share.is_blank and piece.is_folder and self._are_words
+        return path.shape_to(n) in self._shapes or is_like_a_file or is_blank_folder or piece.is_like_a_host
+
+
 def silent_nodes(paths: Sequence[FilePath], names: dict[FilePath, Name]) -> Iterator[tuple[Share, str]]:
     """The files without any output that lie as the named ones do, each with the name in its own path."""
-    has_racks = any(name.text.endswith(f"-{path.pieces[name.place].text}") for path, name in names.items())
-    shapes = {path.shape_to(name.place) for path, name in names.items() if re.search(r"\d", name.text)}
-    places = {(path.shape_to(name.place)[:-1], path.pieces[name.place].is_folder) for path, name in names.items()}
-    like_files = {path.without(name.place) for path, name in names.items()}
-    are_words = len({shape[-1] for shape in shapes}) != 1  # Beside gpu01/ and gpu02/, an empty old-stuff/ is no node.
+    pattern = _Pattern(names)
     for path in (path for path in paths if not path.share.tools):
         for n, piece in enumerate(path.pieces):
-            if (path.shape_to(n)[:-1], piece.is_folder) not in places:
-                continue
-            is_like_a_file = path.without(n) in like_files and (piece.is_folder or are_words)
-            is_blank_folder = path.share.is_blank and piece.is_folder and are_words
-            if path.shape_to(n) in shapes or is_like_a_file or is_blank_folder or piece.is_like_a_host:
-                yield path.share, "-".join((*(_racks_above(path, n) if has_racks else ()), piece.text))
+            if pattern.fits(path, n):
+                racks = _racks_above(path, n) if pattern.has_racks else ()
+                yield path.share, "-".join((*racks, piece.text))
                 break

@@ -183,7 +183,8 @@ def shares_of(file: SentFile, expected: Collection[str] = (), *, stays_whole: bo
     for reading in readings:
         for node in (nodes := _nodes_of(reading, expected)):
             by_node[node].append(reading)
-        rest += [] if nodes else [reading]
+        if not nodes:
+            rest.append(reading)
     whole, shares = Share(file, readings), [Share(file, own, node) for node, own in by_node.items()]
     if not expected and are_gpus(by_node, shares):
         return [whole]

@@ -71,7 +71,8 @@ class BugReport:
                 self._lines += sum(bool(line.strip()) for line in piece.splitlines())
                 if _COMMAND.search(title) or title.startswith("=====") or "Attached GPUs" in piece:
                     self._room -= len(piece)
-                    self._pieces += [] if self.is_too_large else [piece]
+                    if not self.is_too_large:
+                        self._pieces.append(piece)
                 else:
                     self._other.add(piece)
 

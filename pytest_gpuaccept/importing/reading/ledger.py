@@ -155,7 +155,8 @@ class Ledger:
             # gpu-burn starts with `nvidia-smi -L`. A list before that one is the user's own.
             first = max((n for n, each in enumerate(self._stretch) if each.lstrip().startswith("GPU 0:")), default=0)
             listed, self._stretch, self._after = self._stretch[first:], self._stretch[:first], []
-            self._stretch = self._stretch if any(LISTS_A_GPU in each for each in self._stretch) else []
+            if not any(LISTS_A_GPU in each for each in self._stretch):
+                self._stretch = []
         self._end_stretch(len(lines) - start)
         before = [] if form.is_json else lines[max(0, start - _BEFORE) : start]
         self._form, self._stretch, self._depth, self._margin = form, listed + before, 0, None
@@ -219,6 +220,16 @@ class Ledger:
             self._after.append(line)
         self._unclaimed.append(_Unclaimed(line, is_logged))
 
+    def _follows_sign(self, form: Form, start: int, whole: str, line: str) -> bool:
+        """Unless it is only quoted. It opens a stretch, but not if it is of the open one or an error of that tool."""
+        if form.is_error and self._quotes(form, whole, line, start):
+            return False
+        is_own_error = form.is_error and self._form and self._form.tool == form.tool
+        if form is not self._form and not is_own_error:
+            self._open(form)
+        self._commas = _commas(line)
+        return True
+
     def _read(self, whole: str, line: str, words: Sequence[str]) -> str:
         if not line.strip():
             if self._unclaimed:
@@ -230,11 +241,8 @@ class Ledger:
             self._end_stretch()
         if self._is_in_other_table or LIKE_NVIDIAS_TABLE in line:
             self._is_in_other_table = line.lstrip().startswith(("|", "+"))
-        form, start = sign_in(line, () if self._is_in_other_table else words) or (None, 0)
-        if form and not (form.is_error and self._quotes(form, whole, line, start)):
-            if form is not self._form and not (form.is_error and self._form and self._form.tool == form.tool):
-                self._open(form)
-            self._commas = _commas(line)
+        sign = sign_in(line, () if self._is_in_other_table else words)
+        if sign and self._follows_sign(*sign, whole, line):
             return self._claim(line)
         if not logs.KERNEL_LINE.match(line) and self._is_own(line):
             return self._claim(line)
