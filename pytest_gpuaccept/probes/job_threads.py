@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from pytest_gpuaccept.probes import processes
-from pytest_gpuaccept.probes.processes import KernelTask, Mount, Quota
+from pytest_gpuaccept.probes.processes import KernelTask, Mount, Quota, SystemCall
 from pytest_gpuaccept.probes.sysroot import Sysroot
 
 SATURATED = 0.85
@@ -96,6 +96,31 @@ class _Seen:
     swapped_bytes: int = 0
 
 
+def _wait_in_kernel(state: str, call: SystemCall | None, wchan: str | None) -> Wait | None:
+    """Of a thread that neither reads nor writes."""
+    is_page_fault = call is not None and call.number == -1
+    if _STORAGE_WCHAN.search(wchan or ""):
+        return Wait("page" if is_page_fault else "file")
+    if state != "D":
+        return None
+    hidden = wchan in (None, "", "0")
+    if is_page_fault:
+        return Wait("page") if hidden else None
+    is_for_a_file = call.looks_up if call else hidden
+    return Wait("file") if is_for_a_file else None
+
+
+def _load_since(old: _Thread | None, thread: _Thread, tid: str, taken_s: float) -> _Load | None:
+    running_s, queued_s = thread.running_s, thread.queued_s
+    if old:
+        running_s, queued_s = running_s - old.running_s, queued_s - old.queued_s
+    elif running_s + queued_s > taken_s:
+        return None  # A thread that is new to us may be old, and then its times say nothing of this look.
+    if running_s + queued_s <= 0:
+        return None
+    return _Load(f"{thread.task.name} (thread {tid})", running_s / taken_s, queued_s / taken_s)
+
+
 class Threads:
     def __init__(self, root: Sysroot) -> None:
         self._root = root
@@ -119,11 +144,7 @@ class Threads:
                 return Wait("file", mount)
             # A local file is waited for in state D. A pipe that brings nothing is only listened to.
             return Wait("named pipe", mount) if call.reads and at_s - thread.moved_at_s < _RESTING_S else None
-        place = folder.text("wchan")
-        hidden = place in (None, "", "0")
-        if _STORAGE_WCHAN.search(place or "") or (state == "D" and (call.looks_up if call else hidden)):
-            return Wait("page" if call and call.number == -1 else "file")
-        return Wait("page") if state == "D" and hidden and call and call.number == -1 else None
+        return _wait_in_kernel(state, call, folder.text("wchan"))
 
     def _thread(self, process: Sysroot, tid: str, known: _Process, at_s: float) -> _Thread | None:
         folder, before = process / f"task/{tid}", known.threads.get(tid)
@@ -163,11 +184,8 @@ class Threads:
         threads = {tid: t for tid in process.names("task") if (t := self._thread(process, tid, known, seen.at_s))}
         loads = []
         for tid, thread in threads.items():
-            old = known.threads.get(tid)
-            spent = thread.running_s - (old.running_s if old else 0), thread.queued_s - (old.queued_s if old else 0)
-            # A thread that is new to us may be old, and then its times say nothing of this look.
-            if sum(spent) > 0 and (old or sum(spent) <= seen.taken_s):
-                loads.append(load := _Load(f"{thread.task.name} (thread {tid})", *(s / seen.taken_s for s in spent)))
+            if load := _load_since(known.threads.get(tid), thread, tid, seen.taken_s):
+                loads.append(load)
                 seen.running_on[thread.task.cpu] += load.running
                 if load.demand >= _WORKING:
                     seen.cpus.update(processes.allowed_cpus(process / f"task/{tid}"))

@@ -14,6 +14,7 @@ MEMORY_TEMPERATURE = "Field:82"
 _GPU_END, _SWITCH_END = 0, 2
 _MOST_NVLINKS = 18
 _NO_BIT_ERRORS = 15 << 8 | 255
+_OLDER_NVLINK_COUNTERS = {f"NvLinkErrorCounter:{counter}": 0 for counter in range(3)}
 _NVLINK_5_FIELDS = {f"Field:{field}": 0 for field in (*range(206, 216), 219, 221)}
 _NVLINK_5_FIELDS |= {"Field:220": _NO_BIT_ERRORS, "Field:222": _NO_BIT_ERRORS}
 # As a GB200 gives it: bandwidth, routes and access all "false", which is 2.
@@ -81,6 +82,29 @@ def identity(sku: Sku, index: int, seed: str) -> dict[str, str]:
     return {"UUID": f"GPU-{unique}", "Serial": f"SIM{unique.int % 10**10 if seed else index:010}"}
 
 
+def _optional_features(sku: Sku) -> dict[str, Any]:
+    """What only some models answer."""
+    assert sku.gpu_model
+    model, capability = sku.gpu_model.declared, _capability(sku)
+    table: dict[str, Any] = {}
+    if capability in _WITH_HBM:
+        table[MEMORY_TEMPERATURE] = 37
+    if model.ecc:
+        table |= {"EccMode": [1, 1], "TotalEccErrors": 0}
+        if capability >= (8, 0):
+            table |= {"RemappedRows": [0, 0, 0, 0], "SramEccErrorStatus": {"bThresholdExceeded": 0}, "MigMode": [0, 0]}
+        else:
+            table |= {"RetiredPages": [], "RetiredPagesPendingStatus": 0}
+    if capability >= (9, 0) and is_switched(sku):
+        table["GpuFabricInfoV"] = HEALTHY_FABRIC if capability >= _BLACKWELL else {"state": 3, "status": 0}
+    if capability >= _BLACKWELL and model.ecc:
+        table["UnrepairableMemoryFlag"] = {"version": 0}  # As nvml.h lays it out: the flag is the first word.
+    if model.c2c:
+        table |= {"Field:170": 5 if capability >= _BLACKWELL else 10, "Field:171": 1, "Field:172": 44712}
+        table |= {f"Field:{field}": 0 for field in (231, 232, 233)}
+    return table
+
+
 def idle_table(sku: Sku, address: str) -> dict[str, Any]:
     assert sku.gpu_model
     model, gpus = sku.gpu_model.declared, sku.declared.gpus
@@ -123,19 +147,6 @@ def idle_table(sku: Sku, address: str) -> dict[str, Any]:
         "CurrentClocksThrottleReasons": 1,
         **nvlink_table(links, links),
         "NvLinkRemoteDeviceType": _SWITCH_END if is_switched(sku) else _GPU_END,
-        **({f"NvLinkErrorCounter:{counter}": 0 for counter in range(3)} if capability < (10, 0) else _NVLINK_5_FIELDS),
+        **(_NVLINK_5_FIELDS if capability >= _BLACKWELL else _OLDER_NVLINK_COUNTERS),
     }
-    if capability in _WITH_HBM:
-        table[MEMORY_TEMPERATURE] = 37
-    if model.ecc:
-        table |= {"EccMode": [1, 1], "TotalEccErrors": 0}
-        remaps = {"RemappedRows": [0, 0, 0, 0], "SramEccErrorStatus": {"bThresholdExceeded": 0}, "MigMode": [0, 0]}
-        table |= remaps if capability >= (8, 0) else {"RetiredPages": [], "RetiredPagesPendingStatus": 0}
-    if capability >= (9, 0) and is_switched(sku):
-        table["GpuFabricInfoV"] = HEALTHY_FABRIC if capability >= _BLACKWELL else {"state": 3, "status": 0}
-    if capability >= _BLACKWELL and model.ecc:
-        table["UnrepairableMemoryFlag"] = {"version": 0}  # As nvml.h lays it out: the flag is the first word.
-    if model.c2c:
-        table |= {"Field:170": 5 if capability >= _BLACKWELL else 10, "Field:171": 1, "Field:172": 44712}
-        table |= {f"Field:{field}": 0 for field in (231, 232, 233)}
-    return table
+    return table | _optional_features(sku)

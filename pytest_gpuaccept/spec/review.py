@@ -63,9 +63,11 @@ class Review:
         if key in _OF_LIMITS and section is not place and (entry := _key_of(place, section)):
             del section.entries[entry]
             return True
-        # Without its parent, a file's other sections may not agree with each other.
-        for name in [name for name in tree.entries if name not in _OF_LIMITS] if key == "extends" else [key]:
-            del tree.entries[name]
+        if key == "extends":  # Without its parent, a file's other sections may not agree with each other.
+            for name in [name for name in tree.entries if name not in _OF_LIMITS]:
+                del tree.entries[name]
+        else:
+            del tree.entries[key]
         if key == "vendor":  # They would be held against the default one.
             tree.entries.pop("target", None)
             tree.entries.pop("relatives", None)

@@ -85,6 +85,36 @@ class Numbered(NamedTuple):
     stage: Stage
 
 
+def _check_parameters(stage: Stage, tree: Tree) -> None:
+    assert stage.model
+    workload = WORKLOADS[stage.model]
+    foreign = ["image" if workload.length_key == "sequence" else "sequence"]
+    if not workload.layer_parameters:
+        foreign.append("shards")
+    for key in foreign:
+        if key in tree.entries:
+            raise tree.find(key).error(f"{stage.model} has no '{key}'. Remove it.")
+    for key, least in _LEAST.items():
+        if (given := getattr(stage, key)) is not None and given < least:
+            raise tree.find(key).error(f"{key} is too small. Write {least} or more.")
+    lengths = workload.lengths
+    if (length := getattr(stage, workload.length_key)) is not None and length not in lengths:
+        kind = f"a multiple of {lengths.step}" if lengths.step > 1 else "a length"
+        raise tree.find(workload.length_key).error(
+            f"{stage.model} cannot take {length}. Write {kind} from {lengths[0]} to {lengths[-1]}."
+        )
+
+
+def _check_scales(stage: Stage, tree: Tree) -> None:
+    if 0 in stage.gpus:
+        raise tree.find("gpus").error("a job needs a GPU. Write counts such as [8, 16].")
+    if stage.min_efficiency is not None:
+        if len(set(stage.gpus)) < 2:
+            raise tree.find("min_efficiency").error("efficiency compares scales. Give 'gpus' two or more counts.")
+        if not 1 < stage.min_efficiency <= 100:
+            raise tree.find("min_efficiency").error("min_efficiency is a percentage up to 100. Write it like '85 %'.")
+
+
 def check_stage(stage: Stage, tree: Tree) -> None:
     if bool(stage.checks) == bool(stage.model):
         raise tree.error("a stage has either 'checks' or a 'model'. Write it like {model: bert-base}.")
@@ -96,23 +126,5 @@ def check_stage(stage: Stage, tree: Tree) -> None:
         if odd := next((key for key in tree.entries if key not in ("checks", "nodes")), None):
             raise tree.find(odd).error(f"'{odd}' belongs to a stage with a model. Remove it.")
         return
-    workload = WORKLOADS[stage.model]
-    for key in ("image" if workload.length_key == "sequence" else "sequence", "shards"):
-        if key in tree.entries and not (key == "shards" and workload.layer_parameters):
-            raise tree.find(key).error(f"{stage.model} has no '{key}'. Remove it.")
-    for key, least in _LEAST.items():
-        if (given := getattr(stage, key)) is not None and given < least:
-            raise tree.find(key).error(f"{key} is too small. Write {least} or more.")
-    lengths = workload.lengths
-    if (length := getattr(stage, workload.length_key)) is not None and length not in lengths:
-        kind = f"a multiple of {lengths.step}" if lengths.step > 1 else "a length"
-        raise tree.find(workload.length_key).error(
-            f"{stage.model} cannot take {length}. Write {kind} from {lengths[0]} to {lengths[-1]}."
-        )
-    if 0 in stage.gpus:
-        raise tree.find("gpus").error("a job needs a GPU. Write counts such as [8, 16].")
-    if stage.min_efficiency is not None:
-        if len(set(stage.gpus)) < 2:
-            raise tree.find("min_efficiency").error("efficiency compares scales. Give 'gpus' two or more counts.")
-        if not 1 < stage.min_efficiency <= 100:
-            raise tree.find("min_efficiency").error("min_efficiency is a percentage up to 100. Write it like '85 %'.")
+    _check_parameters(stage, tree)
+    _check_scales(stage, tree)

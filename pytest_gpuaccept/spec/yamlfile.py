@@ -242,17 +242,21 @@ def build(tree: Tree, kind: type[T]) -> T:
     return typing.cast(T, _build(tree, kind, "the file"))
 
 
+def _list(tree: Tree, item_kind: Any, key: str) -> tuple[Any, ...]:
+    if isinstance(tree.value, dict):
+        raise tree.error(f"'{key}' must be a list. Write it like [a, b].")
+    if item_kind is int and isinstance(tree.value, str) and re.search(r"[^\d.+]", tree.value.strip()):
+        raise tree.error(f"'{key}' must be a list of whole numbers. Write it like [8, 16].")
+    items = [tree] if isinstance(tree.value, str) else tree.value or []
+    return tuple(each_of(partial(_build, item, item_kind, key) for item in items))
+
+
 def _build(tree: Tree, kind: Any, key: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         return None if tree.value in (None, "none") else _build(tree, arguments[0], key)
     if origin is tuple:
-        if isinstance(tree.value, dict):
-            raise tree.error(f"'{key}' must be a list. Write it like [a, b].")
-        if arguments[0] is int and isinstance(tree.value, str) and re.search(r"[^\d.+]", tree.value.strip()):
-            raise tree.error(f"'{key}' must be a list of whole numbers. Write it like [8, 16].")
-        items = [tree] if isinstance(tree.value, str) else tree.value or []
-        return tuple(each_of(partial(_build, item, arguments[0], key) for item in items))
+        return _list(tree, arguments[0], key)
     if origin is dict or (origin is None and issubclass(kind, msgspec.Struct)):
         if isinstance(tree.value, str | list):
             example = "key" if origin else kind.__struct_fields__[0]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
 
-from pytest_gpuaccept.core.facts import HARMFUL_CLOCK_EVENTS, Throttle
+from pytest_gpuaccept.core.facts import HARMFUL_CLOCK_EVENTS, GpuSample, GpuStatus, Throttle
 from pytest_gpuaccept.core.text import binary_size, counted, figure, ranges, some
 from pytest_gpuaccept.core.vendor import vendor_named
 from pytest_gpuaccept.monitor.diagnosis.model import Cause, CauseName, Look, Neighbour, Problem, Setting
@@ -71,41 +71,58 @@ def profiler(setting: Setting) -> str:
     return next(others, None) or "gpuaccept profile"
 
 
+def _share_with(events: int, samples: Sequence[GpuSample]) -> float:
+    return sum(bool((sample.clock_events or 0) & events) for sample in samples) / (len(samples) or 1)
+
+
+def _harmful_events(busy: Sequence[GpuSample]) -> tuple[str, str] | None:
+    """The evidence and the remedy, as from the next two."""
+    if (share := _share_with(sum(HARMFUL_CLOCK_EVENTS), busy)) < OFTEN:
+        return None
+    events = some(words for bit, words in HARMFUL_CLOCK_EVENTS.items() if _share_with(bit, busy))
+    evidence = f"In {share:.0%} of its busy samples: {events}."
+    if hottest := max(sample.temperature_c or 0 for sample in busy):
+        evidence += f" It reached {hottest} °C."
+    remedy = "Use another node, and have this one's cooling and power supply checked: `pytest --gpuaccept` shows it."
+    return evidence, remedy
+
+
+def _lowered_power_limit(busy: Sequence[GpuSample], gpu: GpuStatus) -> tuple[str, str] | None:
+    limit_w, default_w = gpu.power_limit_w or math.inf, gpu.default_power_limit_w or 0
+    is_lowered = limit_w < _LOWERED * default_w
+    if not is_lowered or (share := _share_with(Throttle.POWER_CAP, busy)) < 2 * OFTEN:
+        return None
+    evidence = (
+        f"Its power limit is {figure(limit_w)} W where {figure(default_w)} W is the default, "
+        f"and held it back in {share:.0%} of its busy samples."
+    )
+    vendor = vendor_named(gpu.vendor)
+    command = vendor.advice.set_power_limit.format(gpu=vendor.handle(gpu.uuid, gpu.pci_address), watts=round(default_w))
+    return evidence, f"Ask the operator about the limit: `{command}` lifts it."
+
+
+def _locked_clock(busy: Sequence[GpuSample], gpu: GpuStatus, clock_mhz: float | None) -> tuple[str, str] | None:
+    is_held_down = clock_mhz and gpu.max_sm_clock_mhz and clock_mhz < _LOWERED * gpu.max_sm_clock_mhz
+    if not is_held_down or (share := _share_with(Throttle.APPLICATION_CLOCKS, busy)) < 2 * OFTEN:
+        return None
+    evidence = f"A setting held its clock down in {share:.0%} of its busy samples."
+    vendor = vendor_named(gpu.vendor)
+    command = vendor.advice.unlock_clocks.format(gpu=vendor.handle(gpu.uuid, gpu.pci_address))
+    return evidence, f"Ask the operator to reset the clocks: {command}."
+
+
 def throttled_gpu(looks: Sequence[Look], name: str, setting: Setting) -> Cause | None:
     gpu = setting.gpus[name]
-    vendor = vendor_named(gpu.vendor)
-    advice, handle = vendor.advice, vendor.handle(gpu.uuid, gpu.pci_address)
     busy = [sample for look in looks if (sample := look.gpus[name].sample).utilisation_percent]
-    clocks = [sample.sm_clock_mhz for sample in busy if sample.sm_clock_mhz]
-
-    def share(bits: int) -> float:
-        return sum(bool((sample.clock_events or 0) & bits) for sample in busy) / (len(busy) or 1)
-
-    held_down = bool(clocks and gpu.max_sm_clock_mhz and fmean(clocks) < _LOWERED * gpu.max_sm_clock_mhz)
-    limit_w, default_w = gpu.power_limit_w or math.inf, gpu.default_power_limit_w or 0
-    if (harmed := share(sum(HARMFUL_CLOCK_EVENTS))) >= OFTEN:
-        events = some(words for bit, words in HARMFUL_CLOCK_EVENTS.items() if share(bit))
-        hottest = max(sample.temperature_c or 0 for sample in busy)
-        evidence = f"In {harmed:.0%} of its busy samples: {events}." + (f" It reached {hottest} °C." if hottest else "")
-        remedy = (
-            "Use another node, and have this one's cooling and power supply checked: `pytest --gpuaccept` shows it."
-        )
-    elif share(Throttle.POWER_CAP) >= 2 * OFTEN and limit_w < _LOWERED * default_w:
-        evidence = (
-            f"Its power limit is {figure(limit_w)} W where {figure(default_w)} W is the default, "
-            f"and held it back in {share(Throttle.POWER_CAP):.0%} of its busy samples."
-        )
-        command = advice.set_power_limit.format(gpu=handle, watts=round(default_w))
-        remedy = f"Ask the operator about the limit: `{command}` lifts it."
-    elif share(Throttle.APPLICATION_CLOCKS) >= 2 * OFTEN and held_down:
-        evidence = f"A setting held its clock down in {share(Throttle.APPLICATION_CLOCKS):.0%} of its busy samples."
-        remedy = f"Ask the operator to reset the clocks: {advice.unlock_clocks.format(gpu=handle)}."
-    else:
+    clock_mhz = _mean(sample.sm_clock_mhz for sample in busy if sample.sm_clock_mhz)
+    found = _harmful_events(busy) or _lowered_power_limit(busy, gpu) or _locked_clock(busy, gpu, clock_mhz)
+    if not found:
         return None
-    clock = []
-    if clocks and gpu.max_sm_clock_mhz:
-        clock.append(f"Its core clock was {fmean(clocks):.0f} of {gpu.max_sm_clock_mhz} MHz.")
-    return Cause("throttled-gpu", f"{name} is throttled", [evidence, *clock], remedy)
+    reason, remedy = found
+    evidence = [reason]
+    if clock_mhz and gpu.max_sm_clock_mhz:
+        evidence.append(f"Its core clock was {clock_mhz:.0f} of {gpu.max_sm_clock_mhz} MHz.")
+    return Cause("throttled-gpu", f"{name} is throttled", evidence, remedy)
 
 
 def faulty_gpus(problems: Sequence[Problem], names: Sequence[str]) -> Iterator[Cause]:
@@ -127,8 +144,9 @@ def neighbours(looks: Sequence[Look], name: str) -> list[Neighbour]:
     """Those that were often beside the job, with their mean load. Where the driver's pids are not ours, none shows."""
     seen: dict[int, list[Neighbour]] = {}
     for look in looks:
-        for other in look.gpus[name].neighbours if look.gpus[name].held else ():
-            seen.setdefault(other.pid, []).append(other)
+        if look.gpus[name].held:
+            for other in look.gpus[name].neighbours:
+                seen.setdefault(other.pid, []).append(other)
     return [
         Neighbour(pid, times[0].name, _mean(each.load for each in times), _mean(each.gpu_percent for each in times))
         for pid, times in seen.items()
@@ -171,7 +189,8 @@ def _swapping(stalls: Stalls, setting: Setting) -> Cause | None:
         f"{binary_size(stalls.mean(lambda look: look.swapped_bytes))} of the job are in swap, and it waits for "
         f"{stalls.mean(lambda look: look.major_faults_per_s):.0f} pages a second."
     ]
-    evidence += [f"Its cgroup allows {binary_size(setting.memory_limit_bytes)}."] if setting.memory_limit_bytes else []
+    if setting.memory_limit_bytes:
+        evidence.append(f"Its cgroup allows {binary_size(setting.memory_limit_bytes)}.")
     remedy = f"Give it more memory{_MORE_MEMORY[setting.scheduler]}, or use fewer workers and less prefetching."
     return Cause("swapping", "the job is swapping", evidence, remedy)
 

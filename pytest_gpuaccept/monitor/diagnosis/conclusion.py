@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from statistics import fmean, quantiles
+from typing import NamedTuple
 
 from pytest_gpuaccept.core.text import binary_size, counted, duration, ranges, some
 from pytest_gpuaccept.monitor.diagnosis import causes
 from pytest_gpuaccept.monitor.diagnosis.causes import IN_USE_PERCENT, Stalls
-from pytest_gpuaccept.monitor.diagnosis.model import Diagnosis, Look, Problem, Setting
+from pytest_gpuaccept.monitor.diagnosis.model import Cause, Diagnosis, Look, Problem, Setting
 
 BUSY_PERCENT = 85
 LEAST_LOOKS, LEAST_S = 20, 3
@@ -104,51 +105,92 @@ def _as_notes(problems: Sequence[Problem]) -> list[str]:
     return [f"{some(names)}: {text}" for text, names in parts.items()]
 
 
+def _why_too_few(looks: Sequence[Look]) -> str | None:
+    if len(looks) >= LEAST_LOOKS and _span_s(looks) >= LEAST_S:
+        return None
+    return (
+        f"{counted(len(looks), 'sample')} over {duration(_span_s(looks))} of work are too few. "
+        f"It takes {LEAST_LOOKS}, over {LEAST_S} s or more: watch for longer, or shorten --interval"
+    )
+
+
+class _Usage(NamedTuple):
+    """How busy the job's GPUs were."""
+
+    mean_percent: dict[str, float]
+    used: list[str]
+    unread: list[str]
+
+    @property
+    def idlest(self) -> str:
+        """Ranks that wait for a slow one spin in NCCL, and look busy. So the least busy GPU tells most."""
+        return min(self.used, key=self.mean_percent.__getitem__)
+
+    @property
+    def waits(self) -> bool:
+        return self.mean_percent[self.idlest] < BUSY_PERCENT
+
+
+def _usage(looks: Sequence[Look], names: Sequence[str], notes: list[str]) -> _Usage:
+    means = {name: fmean(each) for name in names if len(each := _utilisations(looks, name)) >= len(looks) / 2}
+    used = [name for name, mean in means.items() if mean >= _UNUSED_PERCENT] or list(means)
+    if unused := [name for name in means if name not in used]:
+        notes.append(f"The job holds {some(unused)}, but does next to nothing there.")
+    return _Usage(means, used, [name for name in names if name not in means])
+
+
+def _causes(looks: Sequence[Look], usage: _Usage, setting: Setting, problems: Sequence[Problem]) -> list[Cause]:
+    """The likeliest first."""
+    used, idlest = usage.used, usage.idlest
+    rules = (causes.throttled_gpu, causes.shared_gpu)
+    found = [cause for rule in rules for name in used if (cause := rule(looks, name, setting))]
+    if usage.waits:
+        percents = [(look.host, look.gpus[idlest].sample.utilisation_percent) for look in looks]
+        stalls = Stalls([(host, 100 - percent) for host, percent in percents if percent is not None])
+        found += filter(None, (*causes.on_the_host(stalls, setting), causes.wrong_numa_node(stalls, used, setting)))
+    return [*found, *causes.faulty_gpus(problems, used)]
+
+
+def _why_in_doubt(looks: Sequence[Look], usage: _Usage, setting: Setting) -> str | None:
+    """Why the job may have a bottleneck, though no cause was found."""
+    if usage.waits:
+        idle_percent = 100 - usage.mean_percent[usage.idlest]
+        return (
+            f"{usage.idlest} is idle {idle_percent:.0f}% of the time, but nothing that was watched explains it. "
+            f"The job may wait for the network, a lock or another node: `{causes.profiler(setting)}` shows more"
+        )
+    if usage.unread:
+        return f"the utilisation of {some(usage.unread)} cannot be read, as after a GPU is lost"
+    others = [other for name in usage.used for other in causes.neighbours(looks, name)]
+    if hidden := [other for other in others if other.load is None and other.gpu_percent is None]:
+        return f"the GPU is busy, but process {hidden[0].pid}, which cannot be seen from here, uses it too"
+    return None
+
+
 def conclude(looks: Sequence[Look], setting: Setting, problems: Sequence[Problem] = ()) -> Diagnosis:
     notes: list[str] = []
     names = _gpus_of_the_job(looks, setting, notes)
     looks = _working_time(looks, names, notes)
-    seen = [*(_of_gpu(looks, name) for name in names), *(_of_host(looks, setting) if looks else ())]
+    seen = [_of_gpu(looks, name) for name in names]
+    if looks:
+        seen += _of_host(looks, setting)
 
     def undecided(why: str) -> Diagnosis:
         return Diagnosis(bottleneck="undecided", summary=why, seen=seen, notes=[*notes, *_as_notes(problems)])
 
-    if len(looks) < LEAST_LOOKS or _span_s(looks) < LEAST_S:
-        return undecided(
-            f"{counted(len(looks), 'sample')} over {duration(_span_s(looks))} of work are too few. "
-            f"It takes {LEAST_LOOKS}, over {LEAST_S} s or more: watch for longer, or shorten --interval"
-        )
+    if why := _why_too_few(looks):
+        return undecided(why)
     if why := _why_undecidable(names, looks, setting):
         for hint in causes.on_the_host(Stalls.throughout(looks), setting):
             notes.append(f"On the host, {hint.summary}. {' '.join(hint.evidence)} {hint.remedy}")
         return undecided(why)
 
-    means = {name: fmean(each) for name in names if len(each := _utilisations(looks, name)) >= len(looks) / 2}
-    used = [name for name, mean in means.items() if mean >= _UNUSED_PERCENT] or list(means)
-    if unused := [name for name in means if name not in used]:
-        notes.append(f"The job holds {some(unused)}, but does next to nothing there.")
-    rules = (causes.throttled_gpu, causes.shared_gpu)
-    found = [cause for rule in rules for name in used if (cause := rule(looks, name, setting))]
-    # Ranks that wait for a slow one spin in NCCL, and look busy. So the least busy GPU tells most.
-    idlest = min(used, key=means.__getitem__)
-    percents = [(look.host, look.gpus[idlest].sample.utilisation_percent) for look in looks]
-    if waits := means[idlest] < BUSY_PERCENT:
-        stalls = Stalls([(host, 100 - percent) for host, percent in percents if percent is not None])
-        found += filter(None, (*causes.on_the_host(stalls, setting), causes.wrong_numa_node(stalls, used, setting)))
-    found += causes.faulty_gpus(problems, used)
-    remarks = _as_notes([problem for problem in problems if not (problem.cause and problem.part in used)])
-    if found:
+    usage = _usage(looks, names, notes)
+    remarks = _as_notes([problem for problem in problems if not (problem.cause and problem.part in usage.used)])
+    if found := _causes(looks, usage, setting, problems):
         notes += remarks
         return Diagnosis(bottleneck=found[0].name, summary=found[0].summary, causes=found, seen=seen, notes=notes)
-    if waits:
-        return undecided(
-            f"{idlest} is idle {100 - means[idlest]:.0f}% of the time, but nothing that was watched explains it. "
-            f"The job may wait for the network, a lock or another node: `{causes.profiler(setting)}` shows more"
-        )
-    if unread := [name for name in names if name not in means]:
-        return undecided(f"the utilisation of {some(unread)} cannot be read, as after a GPU is lost")
-    others = [other for name in used for other in causes.neighbours(looks, name)]
-    if hidden := [other for other in others if other.load is None and other.gpu_percent is None]:
-        return undecided(f"the GPU is busy, but process {hidden[0].pid}, which cannot be seen from here, uses it too")
+    if why := _why_in_doubt(looks, usage, setting):
+        return undecided(why)
     summary = f"the job keeps its GPUs busy. `{causes.profiler(setting)}` shows what they spend the time on"
     return Diagnosis(bottleneck="none", summary=summary, seen=seen, notes=[*notes, *remarks])
