@@ -9,12 +9,12 @@ from pytest_gpuaccept.bench import cables as live_cables
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.facts import Nic
 from pytest_gpuaccept.importing import devices, health
-from pytest_gpuaccept.parsers.kernel_log import scan_kernel_log
 from pytest_gpuaccept.parsers.mlxlink import parse_mlxlink
 from pytest_gpuaccept.rules.parts import Port
 from tests.helpers import device_outputs as out
 from tests.helpers.device_outputs import kernel_log, problems
 from tests.helpers.imported import imported, sku_named
+from tests.helpers.xid_lines import exception, xid
 
 DGX, B200 = "dgx-h100", "dgx-b200"
 BAD, DOUBTFUL = ["failed hardware"], ["warning hardware"]
@@ -97,10 +97,6 @@ def test_dcgms_figures_are_held_to_the_siblings(form, remark, usual, slow):
     assert not blamed(health.dcgm, run(usual, usual, slow, slow, ids=["2330", "2330", "20b0", "20b0"]))
 
 
-def xid(code, text, address="0000:3b:00"):
-    return f"[ 9.1] NVRM: Xid (PCI:{address}): {code}, {text}\n"
-
-
 @pytest.mark.parametrize(
     ("codes", "expected"),
     [((167, 169, 173, 175), BAD), ((157, 161, 163, 168, 176), DOUBTFUL), ((106, 107, 162, 174), [])],
@@ -115,12 +111,6 @@ def test_an_sxid_that_is_safe_to_ignore(severity, expected):
     line = f"[ 9.1] nvidia-nvswitch0: SXid (PCI:0000:86:00.0): 22013, {severity}, Link 5\n"
 
     assert causes(kernel_log, line) == expected
-
-
-def exception(program, tpc=5, pid=7, address="0000:3b:00"):
-    return xid(
-        13, f"pid={pid}, name={program}, Graphics SM Warp Exception on (GPC 3, TPC {tpc}, SM 1): Illegal", address
-    )
 
 
 def named_later(program):
@@ -142,12 +132,6 @@ def named_later(program):
 )
 def test_several_programs_on_one_sm(lines, expected):
     assert causes(kernel_log, "".join(lines)) == expected
-
-
-def test_ever_new_programs_take_bounded_memory():
-    log = scan_kernel_log(["".join(exception(f"p{n}") for n in range(5000))])
-
-    assert len(log.sm_faults.sms_by_program["0000:3b:00.0"]) < 2048
 
 
 @pytest.mark.parametrize(

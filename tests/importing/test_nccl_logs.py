@@ -9,12 +9,11 @@ from pytest_gpuaccept.bench import group_loads
 from pytest_gpuaccept.core.children import Failure
 from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.importing import network
-from pytest_gpuaccept.parsers.nccl import parse_nccl_tests
 from pytest_gpuaccept.record.model import read_record
 from pytest_gpuaccept.rules import error_messages
 from tests.helpers import tool_outputs as out
 from tests.helpers.imported import imported as by_reader
-from tests.helpers.nccl_logs import NO_GPUDIRECT, NVLS_ERROR, PROGRAMS, abort, opening, run, said
+from tests.helpers.nccl_logs import NO_GPUDIRECT, NVLS_ERROR, abort, opening, run, said
 from tests.helpers.tool_outputs import GIB
 
 NCCL, PERFTEST = network.nccl_tests, network.perftest
@@ -28,36 +27,6 @@ def imported(text, sku="dgx-h100", tool=NCCL):
 def found(text, sku="dgx-h100", tool=NCCL):
     checks = imported(text, sku, tool).checks
     return {f"{c.outcome} {c.cause}" for c in checks if c.cause and not c.id.startswith("import.gpu_")}
-
-
-def names(text):
-    return [test.collective for test in parse_nccl_tests(text)]
-
-
-@pytest.mark.parametrize("gpus", [1, 8])
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_the_marks_of_a_table_name_its_collective(program, gpus):
-    name, table = program.replace("_", ""), run(program, 40, gpus=gpus)
-
-    assert names(table) == ["other" if program in ("gather", "scatter") else name]
-    assert names(f"== {program}_perf ==\n{table}") == [name]
-
-
-@pytest.mark.parametrize(
-    ("banner", "name"),
-    [
-        ("+ mpirun -np 16 ./build/gather_perf -b 8 > scatter.log", "gather"),
-        ("Running Scatter\nsome remark", "scatter"),
-        ("tests: gather_perf scatter_perf", "other"),
-        ("gather_perf finished", "other"),
-        ("== all_gather_perf ==", "other"),
-    ],
-)
-def test_a_banner_names_only_the_next_run_and_only_if_its_table_agrees(banner, name):
-    table = run("gather", 90)
-
-    assert names(f"{table}{banner}\n{table}{table}") == ["other", name, "other"]
-    assert names(f"{opening()}{abort()}{banner}\n{table}")[1] == name
 
 
 def test_only_like_runs_are_compared():
@@ -132,13 +101,6 @@ def test_any_file_of_a_node_may_hold_the_run_on_all_gpus(cli, tmp_path, widths, 
 def test_wrong_values_of_hypercube_alone_are_not_the_hardwares():
     assert found(run("hypercube", 400, ONE, wrong=9)) == {"warning setup"}
     assert found("== hypercube_perf ==\n" + run("all_gather", 400, ONE, wrong=9)) == {"failed hardware"}
-
-
-@pytest.mark.parametrize("prefix", ["[0] ", "0: ", " 0: ", "00: ", "[1,0]<stdout>:", "[rank0]:"])
-def test_a_prefix_within_a_row_changes_nothing(prefix):
-    for program in ("all_reduce", "sendrecv", "broadcast"):
-        [plain], [labelled] = (parse_nccl_tests(run(program, 5.31, inner=each)) for each in ("", prefix))
-        assert (labelled.collective, labelled.damage, labelled.rows[0].busbw) == (plain.collective, None, 5.31)
 
 
 @pytest.mark.parametrize(
