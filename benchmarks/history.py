@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.harness import Row, interleaved, output_of, program, ratio_row
 from benchmarks.runs import cost
-from pytest_gpuaccept.record.model import utc
+from pytest_gpuaccept.core.times import utc
 from tests.helpers.cloned_runs import simulated_run
 from tests.helpers.histories import DAY_S, Weeks, failing
 

@@ -15,12 +15,12 @@ from pytest_gpuaccept.bench.group_loads import partial_group
 from pytest_gpuaccept.bench.workers import run_of
 from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import brief, counted, duration, some
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.judge.finding import Finding, Stop, error, noted, passed, skipped
 from pytest_gpuaccept.judge.measurement import measurement
 from pytest_gpuaccept.judge.sightings import with_remark
 from pytest_gpuaccept.loads.model import Details, Placement, Result, Series
 from pytest_gpuaccept.record.burn_in import Mark
-from pytest_gpuaccept.record.model import utc
 from pytest_gpuaccept.rules.clocks import Observed
 from pytest_gpuaccept.rules.parts import Gpu
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from pytest_gpuaccept.bench.bench import Bench
 from pytest_gpuaccept.bench.burn_in_sources import Source, sources
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.judge.sightings import Moment
 from pytest_gpuaccept.probes.node import Probes
-from pytest_gpuaccept.record.model import utc
 
 _LEAST_READINGS = 8  # Of each source, in a short burn-in.
 _REST = 3  # After a reading, a source is left alone for so many times as long as it took.

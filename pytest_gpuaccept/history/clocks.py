@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from statistics import median
 
+from pytest_gpuaccept.core.times import seconds_of, utc
 from pytest_gpuaccept.history.entry import Entry
-from pytest_gpuaccept.record.model import seconds_of, utc
 from pytest_gpuaccept.runs.order import is_in_the_future
 
 DAY_S, YEAR_DAYS = 86400, 366

@@ -12,13 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_gpuaccept.core.text import natural_order
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.history.clocks import DAY_S, YEAR_DAYS, time_or_zero
 from pytest_gpuaccept.history.database import Database
 from pytest_gpuaccept.history.entry import Column, Layout
 from pytest_gpuaccept.record.contract import Clause
 from pytest_gpuaccept.record.history import Problem
 from pytest_gpuaccept.record.identity import NodeIdentity
-from pytest_gpuaccept.record.model import Check, Record, Verdict, utc
+from pytest_gpuaccept.record.model import Check, Record, Verdict
 from pytest_gpuaccept.runs.order import in_order, is_in_the_future
 from pytest_gpuaccept.runs.run import Run
 from pytest_gpuaccept.spec.hosts import without_domain

@@ -6,6 +6,7 @@ from typing import get_args
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, counted, natural_order
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.history.between_nodes import between_nodes
 from pytest_gpuaccept.history.counts import growing_counts
 from pytest_gpuaccept.history.database import Database
@@ -19,7 +20,7 @@ from pytest_gpuaccept.history.stays import Stay, Stays, stays_of
 from pytest_gpuaccept.history.untested import untested
 from pytest_gpuaccept.judge import waivers
 from pytest_gpuaccept.record.history import History, Kind, NodeSummary, Problem
-from pytest_gpuaccept.record.model import label_of, utc
+from pytest_gpuaccept.record.model import label_of
 from pytest_gpuaccept.record.verdict import EXIT_OK, EXIT_REJECTED
 from pytest_gpuaccept.spec.hosts import fold, without_domain
 

@@ -73,7 +73,7 @@ def _objection_of_its_bound(check: Check, grant: Waived) -> str | None:
     if not check.performance:
         return "it has a bound, and the check measured no value"
     others = [remark for remark in check.besides_limits or () if not (remark.by_strictness or remark.by_siblings)]
-    if any(remark.outcome in ("failed", "error") for remark in others):
+    if any(remark.outcome == "failed" for remark in others):
         return "it has a bound, and the check also failed on something else"
     missed = [entry for entry in check.performance if judge(entry).outcome != "passed"]
     return next(filter(None, (_beyond_its_bound(entry, grant) for entry in missed or check.performance)), None)

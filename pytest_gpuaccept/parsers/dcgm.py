@@ -187,15 +187,15 @@ def _with_overall_results(run: DcgmRun, outer: list[dict[str, Any] | None]) -> D
 
 def _from_json(output: str) -> DcgmRun:
     outer = [document for document, _ in json_objects(output, r'\{\s*"')]
-    documents = [each for document in outer for each in _iterations(document)]
-    roots = [document and next((document[key] for key in ROOTS if key in document), None) for document in documents]
-    if not documents or not documents[0] or not all(isinstance(root, dict) for root in roots):
+    documents = [each or {} for document in outer for each in _iterations(document)]
+    roots = [next((document[key] for key in ROOTS if key in document), None) for document in documents]
+    if not documents or not all(isinstance(root, dict) for root in roots):
         return _salvage(output)
     results: list[DcgmResult] = []
     about: dict[str, Any] = {}
     errors: list[str] = []
     for document, root in zip(documents, roots, strict=True):
-        assert document and isinstance(root, dict)
+        assert isinstance(root, dict)
         about |= document | root
         errors += map(str, _listed((document | root).get("runtime_error")))
         results += _json_results(root)

@@ -1,8 +1,6 @@
 """The shape of result.json. Keys may be added; none is ever renamed or removed."""
 
-import time
 from collections.abc import Iterator
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
@@ -29,20 +27,6 @@ Cause = Literal["hardware", "image", "setup"]
 SoftwareOf = Literal["container", "host"]
 Verdict = Literal["accepted", "partial", "rejected", "incomplete"]
 SEVERITY: dict[Outcome, int] = {"skipped": 0, "passed": 1, "waived": 2, "warning": 3, "error": 4, "failed": 5}
-
-
-def utc(unix_s: float | None = None) -> str:
-    """A time as records spell it; by default now."""
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_s))
-
-
-def seconds_of(spelled: str) -> float | None:
-    """The Unix time of what `utc` spells. None if it is no time, as in a damaged record."""
-    try:
-        found = datetime.fromisoformat(spelled.replace("Z", "+00:00"))
-    except ValueError:
-        return None
-    return found.replace(tzinfo=found.tzinfo or timezone.utc).timestamp()
 
 
 def plan_title(plan: str, burn_in_s: float) -> str:

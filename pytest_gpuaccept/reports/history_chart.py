@@ -9,7 +9,7 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from pytest_gpuaccept.core.text import brief, figure
-from pytest_gpuaccept.record.model import utc
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.record.verdict import VERDICTS
 from pytest_gpuaccept.reports.charts import colour_of, ticks
 from pytest_gpuaccept.reports.svg import GRID, INK, PALE, RED, SOFT, svg, tag, text

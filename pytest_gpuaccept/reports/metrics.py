@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import yaml
 
 from pytest_gpuaccept.core.text import columns, printable
-from pytest_gpuaccept.record.model import seconds_of
+from pytest_gpuaccept.core.times import seconds_of
 from pytest_gpuaccept.record.telemetry import Telemetry
 from pytest_gpuaccept.reports import wording
 

@@ -4,7 +4,8 @@ import typing
 from collections import Counter
 from collections.abc import Iterator
 
-from pytest_gpuaccept.record.model import SEVERITY, Record, Verdict, seconds_of
+from pytest_gpuaccept.core.times import seconds_of
+from pytest_gpuaccept.record.model import SEVERITY, Record, Verdict
 from pytest_gpuaccept.reports import wear
 
 _Sample = tuple[str, dict[str, str], float | None]

@@ -11,8 +11,9 @@ from pathlib import Path
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.text import duration, exact_time, some
+from pytest_gpuaccept.core.times import seconds_of
 from pytest_gpuaccept.probes.local import local_probes
-from pytest_gpuaccept.record.model import Record, seconds_of
+from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.results.rejudge import sku_of_run
 from pytest_gpuaccept.runs.reading import stored_plan, stored_sku
 from pytest_gpuaccept.spec import units

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.facts import Node
 from pytest_gpuaccept.core.text import binary_size, printable, some
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.judge.check_builder import CheckBuilder
 from pytest_gpuaccept.judge.clauses import sku_identity
 from pytest_gpuaccept.judge.coverage import note_unused_limits
@@ -28,7 +29,7 @@ from pytest_gpuaccept.judge.measurement import (
 from pytest_gpuaccept.judge.unrecognised import UNRECOGNISED, signs_in, unrecognised
 from pytest_gpuaccept.judge.waivers import granted, today, unwaived
 from pytest_gpuaccept.record.folder import EVIDENCE, PLAN_FILE, REJUDGED_COPY, RESULT, SUMS, RunFolder
-from pytest_gpuaccept.record.model import Check, Measurement, Record, Rejudged, Remark, utc
+from pytest_gpuaccept.record.model import Check, Measurement, Record, Rejudged, Remark
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, read_plain, require_plain
 from pytest_gpuaccept.record.seal import sha256_of
 from pytest_gpuaccept.record.upgrade import upgraded_facts

@@ -98,6 +98,8 @@ def under_load(gpu: Gpu, loads: dict[str, Observed]) -> Finding:
     if not loads:
         return skipped("No load ran on this GPU.")
     if not any(seen.with_events for seen in loads.values()):
+        if hot := _too_hot(gpu, hottest(loads)):
+            return hot[0]
         if gpu.status.clock_events is None:
             return unread(gpu.status, "clock_events")
         return no_samples(gpu, "during the loads")

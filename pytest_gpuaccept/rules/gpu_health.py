@@ -1,9 +1,10 @@
 """A GPU's own state: memory, power limit, and who else uses it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
+from itertools import zip_longest
 from typing import Concatenate, ParamSpec, TypeVar
 
 from pytest_gpuaccept.core.facts import Gap, GpuStatus
@@ -242,6 +243,11 @@ def other_processes(gpu: Gpu) -> Finding:
         action = "Stop them for the most accurate figures. The loads use only the memory that is free."
         return warning("setup", f"Idle processes hold the GPU: {names}.", action, Fault("shared", gpu.name))
     return passed("No other process uses it.")
+
+
+def links_lost(before: Iterable[object] | None, after: Iterable[object]) -> int:
+    """How many were up, and are not now. Another link that has come up makes none of them good."""
+    return sum(1 for was_up, is_up in zip_longest(before or (), after) if was_up and not is_up)
 
 
 def growth(before: int | None, after: int | None) -> int:

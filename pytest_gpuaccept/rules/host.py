@@ -167,7 +167,7 @@ def port_count(sku: Sku, ports: Sequence[Port]) -> Finding:
         return skipped(f"{counted(len(ports), 'RDMA port')}; the SKU declares no count.")
     if absence := next((port.absence for port in sorted(ports, key=lambda port: port.withheld) if port.absence), None):
         found = sum(port.nic is not None for port in ports)
-        message = f"{found} fabric ports, needs {len(ports)} ({sku.origin('nics.count')})."
+        message = f"{counted(found, 'fabric port')}, needs {len(ports)} ({sku.origin('nics.count')})."
         short = Finding(absence.outcome, message, absence.cause, absence.action, absence.fault)
         return short.judging("nics.count", found)
     if doubt := next((port.doubt for port in ports if port.doubt), None):

@@ -106,6 +106,12 @@ def _why_untested(check: Check, later: Run) -> str:
     return "it has not been tested since"
 
 
+def _has_its_plan(then: Terms, now: Terms) -> bool:
+    """Not one that was edited under the same name. A new edition changes a plan with no edit of the site's."""
+    is_edited = then.plan_sha256 not in ("", now.plan_sha256) and then.edition == now.edition
+    return then.plan == "none" or (then.plan == now.plan and not is_edited)
+
+
 def shortfall(failure: Failure, later: Run) -> str | None:
     """Why the later run does not settle the failure. None if it does."""
     check, then, now = failure.check, failure.terms, later.terms
@@ -116,7 +122,7 @@ def shortfall(failure: Failure, later: Run) -> str | None:
     if check.name == REBOOT:
         return _shorter_burn_in(then, now) if BURNT_IN in now.loads else "it takes a whole burn-in"
     if check.name in (LOST, SWAP):
-        if later.is_whole and then.plan in ("none", now.plan):
+        if later.is_whole and _has_its_plan(then, now):
             return _shorter_burn_in(then, now)
         return _less_effort(check, then, now) if then.loads and not later.record.unfinished else "it takes its plan"
     if not later.has_measured(check_id := id_in(later, check, then)):

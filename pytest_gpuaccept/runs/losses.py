@@ -10,10 +10,11 @@ from pathlib import Path
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import printable
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.record.fleet import FLEET, JOURNAL, Attempt, FleetNode, read_fleet
 from pytest_gpuaccept.record.folder import EVIDENCE, JUNIT, PLAN_FILE, REPORT, RESULT, SKU_FILE, SUMS
 from pytest_gpuaccept.record.identity import NodeIdentity
-from pytest_gpuaccept.record.model import Check, Record, SkuIdentity, utc
+from pytest_gpuaccept.record.model import Check, Record, SkuIdentity
 from pytest_gpuaccept.record.plain_files import MOST_RECORD_BYTES, is_plain, is_within, read_plain
 from pytest_gpuaccept.record.seal import listed_digests
 from pytest_gpuaccept.runs.journal import GIVEN, NODES, TASKS

@@ -9,7 +9,7 @@ from itertools import groupby, pairwise, product
 from pathlib import Path
 from typing import Any
 
-from pytest_gpuaccept.record.model import utc
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.record.verdict import VERDICTS
 from pytest_gpuaccept.runs.journal import NODES
 from pytest_gpuaccept.runs.run import Run

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from pytest_gpuaccept.core.facts import serial_or_uuid
+from pytest_gpuaccept.core.times import seconds_of
 from pytest_gpuaccept.record.fleet import SharedSerial
 from pytest_gpuaccept.record.identity import GpuIdentity
-from pytest_gpuaccept.record.model import Record, seconds_of
+from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.runs.run import Run
 
 

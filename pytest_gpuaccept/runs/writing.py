@@ -12,6 +12,7 @@ import msgspec
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.secrets import secret_values
 from pytest_gpuaccept.core.text import printable
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.record.folder import (
     EARLIER,
     JUNIT,
@@ -25,7 +26,7 @@ from pytest_gpuaccept.record.folder import (
     write_whole,
 )
 from pytest_gpuaccept.record.identity import NodeIdentity
-from pytest_gpuaccept.record.model import Record, read_record, utc
+from pytest_gpuaccept.record.model import Record, read_record
 from pytest_gpuaccept.record.scrub import scrub
 from pytest_gpuaccept.record.seal import seal
 from pytest_gpuaccept.record.signature import signer_of

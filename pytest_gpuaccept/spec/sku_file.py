@@ -183,7 +183,11 @@ def _list_mistakes(declared: SkuFile, tree: Tree) -> Iterator[Mistake]:
             yield Mistake(tree.find(section, "count"), f"{section}.count is above {MAX_GPUS}. Describe one node.")
         for key in keys:
             items = getattr(part, key)
-            if items and len(items) != part.count:
+            if items and part.count is None:
+                yield Mistake(
+                    tree.find(section, key), f"{section}.{key} needs {section}.count. Add 'count: {len(items)}'."
+                )
+            elif items and len(items) != part.count:
                 yield Mistake(
                     tree.find(section, key),
                     f"{section}.{key} has {len(items)} entries, but {section}.count is {part.count} "
@@ -191,7 +195,7 @@ def _list_mistakes(declared: SkuFile, tree: Tree) -> Iterator[Mistake]:
                 )
             if key in ("pci", "names") and len(set(items)) < len(items):
                 yield Mistake(tree.find(section, key), f"{section}.{key} lists an entry twice. Remove one.")
-    if any(len(row) != declared.numa.count for row in declared.numa.distances):
+    if any(len(row) != len(declared.numa.distances) for row in declared.numa.distances):
         yield Mistake(tree.find("numa", "distances"), "numa.distances is not square. Give each row one entry a node.")
     if declared.nics.count and declared.nics.kind is None:
         yield Mistake(tree.find("nics"), "nics.count needs nics.kind. Add it, such as 'kind: infiniband'.")

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_gpuaccept.record.model import Record, utc
+from pytest_gpuaccept.core.times import utc
+from pytest_gpuaccept.record.model import Record
 from pytest_gpuaccept.record.verdict import conclude
 
 DAY_S = 86400

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pytest
 
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.fleet.launchers import direct
-from pytest_gpuaccept.record.model import utc
 from pytest_gpuaccept.runs import writing
 from tests.helpers.cloned_runs import answering_in_this_process
 

@@ -7,7 +7,8 @@ from datetime import date
 
 import pytest
 
-from pytest_gpuaccept.record.model import Boot, utc
+from pytest_gpuaccept.core.times import utc
+from pytest_gpuaccept.record.model import Boot
 from tests.helpers.histories import failing, repaired, with_gpu, write_sealed
 
 

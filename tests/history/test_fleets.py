@@ -5,8 +5,8 @@ import time
 
 import pytest
 
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.fleet.launchers import direct
-from pytest_gpuaccept.record.model import utc
 from tests.helpers.cloned_runs import A100, answering_with_clones, simulated_run
 
 

@@ -4,8 +4,9 @@ from datetime import date
 
 import pytest
 
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.judge.waivers import granted, remarks, today, unambiguous, unwaived, waived, waived_record
-from pytest_gpuaccept.record.model import Measurement, Remark, Waived, utc
+from pytest_gpuaccept.record.model import Measurement, Remark, Waived
 from pytest_gpuaccept.spec.values import Quantity
 from pytest_gpuaccept.spec.waivers import Waiver, WaiverEntry
 from tests.helpers.judged_records import check, record

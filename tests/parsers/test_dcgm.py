@@ -67,3 +67,8 @@ def test_dcgm_discovery():
     )
 
     assert dcgm.parse_discovery(listing) == {"GPU-ab-cd": 3}
+
+
+@pytest.mark.parametrize("iteration", ["{}", "null"])
+def test_an_iteration_without_a_result_is_damage(iteration):
+    assert dcgm.parse_dcgm(f'{{"iterations": [{{"DCGM Diagnostic": {{}}}}, {iteration}]}}').damage

@@ -198,6 +198,13 @@ def test_loads_without_clock_events_are_no_pass(at_rest, loads, expected, words)
     assert verdict(found) == expected and words in found.message
 
 
+@pytest.mark.parametrize(("temperature_c", "is_bad"), [(86, False), (87, True)])
+def test_a_gpu_that_reports_no_clock_events_still_fails_by_its_heat(temperature_c, is_bad):
+    gpu = gpu_with(clock_events=None, slowdown_temperature_c=87)
+
+    assert under_load(gpu, {"matmul": observed({"temperature_c": temperature_c})}).is_bad == is_bad
+
+
 def test_every_sample_is_counted_and_the_last_twenty_are_kept():
     seen = observed(*[{"clock_events": 0}] * 25, {})
 

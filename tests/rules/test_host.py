@@ -141,7 +141,7 @@ ONE = {"count": 1, "kind": "infiniband"}
         ([port()], ONE | {"pci": (A,), "names": ("ib9",)}, PASSED, "1 fabric port", "kind pci count"),
         ([port()], ONE | {"pci": (B,), "names": ("ib0",)}, PASSED, "1 fabric port", "kind names count"),
         ([port(doubt="two are alike")], ONE, SETUP_WARNING, "two are alike", ""),
-        ([port(), WITHHELD, GONE], ONE | {"count": 3}, FAILED, "1 fabric ports, needs 3", "count"),
+        ([port(), WITHHELD, GONE], ONE | {"count": 3}, FAILED, "1 fabric port, needs 3", "count"),
     ],
 )
 def test_the_number_of_ports(ports, declared, expected, words, judged):

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_gpuaccept.record.model import Boot, utc
+from pytest_gpuaccept.core.times import utc
+from pytest_gpuaccept.record.model import Boot
 from pytest_gpuaccept.runs.order import as_moved_aside, in_order, is_in_the_future, place_of
 from tests.helpers.built_runs import ASIDE, ASIDE_LATER, COPY, check, failed, run
 

@@ -105,6 +105,7 @@ def with_limit(entry):
         ("gpus: {count: 2.5}", 1, "whole number"),
         ("gpus: {count: 1, pci: [nowhere]}", 1, "PCI address"),
         ("extends: azure-nd96asr-v4\nnics:\n  pci: ['0101:00:00.0']", 3, "nics.count is 8"),
+        ("numa:\n  distances: [[10, 20], [20, 10]]", 2, "numa.distances needs numa.count. Add 'count: 2'"),
         ("memory: {total: 900}", 1, "no unit"),
         ("software:\n  driver: newest", 2, "version range"),
         ("software:\n  driver: >=535", 2, "quote text"),

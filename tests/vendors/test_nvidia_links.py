@@ -150,7 +150,9 @@ def test_errors_are_not_judged_of_links_that_are_missing(counts):
 @pytest.mark.parametrize(
     ("name", "before", "after", "expected", "words"),
     [
-        ("nvlinks", up(18), up(17), [FAILED], "1 NVLinks went down"),
+        ("nvlinks", up(18), up(17), [FAILED], "1 NVLink went down"),
+        ("nvlinks", (True, False), (False, True), [FAILED], "1 NVLink went down"),
+        ("nvlinks", (True, True), (True,), [FAILED], "1 NVLink went down"),
         ("nvlinks", up(18), up(0), [FAILED], "18 NVLinks went down"),
         ("nvlinks", up(17), up(17), [], ""),
         ("nvlinks", up(17), up(18), [], ""),
@@ -257,6 +259,7 @@ def test_c2c_links_against_their_siblings_and_the_usual(own, sibling, unlike, ex
     [
         ("c2c_links", FIVE, FIVE, [], ""),
         ("c2c_links", FIVE, (*FIVE[1:], None), [FAILED], "1 C2C link went down"),
+        ("c2c_links", (None, *FIVE[1:]), (*FIVE[1:], None), [FAILED], "1 C2C link went down"),
         ("c2c_links", FIVE, None, [SETUP_ERROR], "Cannot read"),
         ("c2c_errors", {"replay": 1}, {"replay": 100}, [], ""),
         ("c2c_errors", {"replay": 1}, {"replay": 101}, [WARNING], "100 replay"),

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, natural_order, printable, some
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.fleet.assessment import (
     compare,
     curves,
@@ -33,7 +34,7 @@ from pytest_gpuaccept.judge.contract import contracts_of, hosts_of
 from pytest_gpuaccept.judge.finding import Finding, error
 from pytest_gpuaccept.record.fleet import Attempt, Fleet, FleetNode, Task
 from pytest_gpuaccept.record.folder import REPORT
-from pytest_gpuaccept.record.model import Check, Record, utc
+from pytest_gpuaccept.record.model import Check, Record
 from pytest_gpuaccept.record.upgrade import is_before
 from pytest_gpuaccept.record.verdict import VERDICTS, exit_code_of, why_partial
 from pytest_gpuaccept.runs import parts

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.fleet.assessment.drain_reason import reason_for
 from pytest_gpuaccept.fleet.launchers.base import Refused
 from pytest_gpuaccept.fleet.launchers.kubernetes.kubectl import Json, Kubectl, at
 from pytest_gpuaccept.fleet.launchers.kubernetes.manifest import REJECTED_TAINT
 from pytest_gpuaccept.record.fleet import FleetNode
-from pytest_gpuaccept.record.model import utc
 from pytest_gpuaccept.runs.order import is_in_the_future
 from pytest_gpuaccept.spec.hosts import is_host_name
 

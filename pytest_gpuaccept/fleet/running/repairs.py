@@ -2,9 +2,9 @@
 
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.judge.repairs import repair_note
 from pytest_gpuaccept.record.fleet import Repair
-from pytest_gpuaccept.record.model import utc
 from pytest_gpuaccept.runs.between_nodes import hosts_of
 from pytest_gpuaccept.runs.journal import Journal
 from pytest_gpuaccept.spec.hosts import expand, fold

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.core.check_id import CheckId
 from pytest_gpuaccept.core.errors import BadInput
 from pytest_gpuaccept.core.text import brief, counted, duration
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.fleet.launchers.base import Problem
 from pytest_gpuaccept.fleet.running.engine import Engine, Reply, Work
 from pytest_gpuaccept.fleet.stages import fabric, jobs, soak_counters, soak_job, soak_rates, soak_rounds
@@ -28,7 +29,7 @@ from pytest_gpuaccept.judge.finding import Finding, error, not_examined, passed,
 from pytest_gpuaccept.judge.waivers import waived
 from pytest_gpuaccept.record.fleet import Soak, SoakRound, Task
 from pytest_gpuaccept.record.folder import RESULT
-from pytest_gpuaccept.record.model import Check, read_record, utc
+from pytest_gpuaccept.record.model import Check, read_record
 from pytest_gpuaccept.runs.journal import (
     NODES,
     OF_SOAK,

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from pytest_gpuaccept.core.facts import GpuSample, GpuStatus
+from pytest_gpuaccept.core.times import utc
 from pytest_gpuaccept.monitor.telemetry.sampler import Reading
-from pytest_gpuaccept.record.model import utc
 from pytest_gpuaccept.record.telemetry import EnergyMethod, GpuTelemetry, Telemetry
 
 HALF_HOUR_S = 1800

@@ -6,7 +6,16 @@ from pytest_gpuaccept.core.facts import GpuStatus
 from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, some
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, skipped, warning, worst
-from pytest_gpuaccept.rules.gpu_health import corrected, growths, new_errors, no_longer_readable, reading, rule, unread
+from pytest_gpuaccept.rules.gpu_health import (
+    corrected,
+    growths,
+    links_lost,
+    new_errors,
+    no_longer_readable,
+    reading,
+    rule,
+    unread,
+)
 from pytest_gpuaccept.rules.links import FEWER_LINKS
 from pytest_gpuaccept.rules.parts import Gpu
 from pytest_gpuaccept.spec.sku import Sku
@@ -95,7 +104,7 @@ def _links_lost(gpu: Gpu, after: GpuStatus) -> list[Finding]:
     if after.link_states is None:
         return []
     gone = set(gpu.status.nvlink_ends or ()) - set(after.nvlink_ends or ())
-    down = sum(gpu.status.link_states or ()) - sum(after.link_states) - len(gone)
+    down = links_lost(gpu.status.link_states, after.link_states) - len(gone)
     if down == 1:
         message = "An xGMI link went down during the run. The cause can be at either of its ends, or on the board."
         return [failed("hardware", message, _ACTION, Fault("xgmi-link"))]

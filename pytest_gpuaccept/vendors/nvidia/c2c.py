@@ -6,7 +6,7 @@ from pytest_gpuaccept.core.facts import GpuStatus
 from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.text import counted, ranges
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, warning, worst
-from pytest_gpuaccept.rules.gpu_health import growths, new_errors, no_longer_readable, reading, rule, unread
+from pytest_gpuaccept.rules.gpu_health import growths, links_lost, new_errors, no_longer_readable, reading, rule, unread
 from pytest_gpuaccept.rules.links import MANY_ERRORS
 from pytest_gpuaccept.rules.parts import Gpu
 
@@ -54,7 +54,7 @@ def growth(gpu: Gpu, after: GpuStatus) -> list[Finding]:
     """The link corrects its errors by replay, and NVIDIA gives no limit for them. So many of them only warn."""
     before = gpu.status
     findings = no_longer_readable(before, after, "c2c_links", "c2c_errors")
-    if after.c2c_links is not None and (down := len(_rates_up(before)) - len(_rates_up(after))) > 0:
+    if after.c2c_links is not None and (down := links_lost(before.c2c_links, after.c2c_links)):
         message = f"{counted(down, 'C2C link')} went down during the run."
         findings.append(failed("hardware", message, _ACTION, _fault(gpu)))
     errors = growths(before.c2c_errors, after.c2c_errors)

@@ -4,9 +4,18 @@ from collections.abc import Sequence
 
 from pytest_gpuaccept.core.facts import Fabric, GpuStatus
 from pytest_gpuaccept.core.fault import Fault
-from pytest_gpuaccept.core.text import ranges
+from pytest_gpuaccept.core.text import counted, ranges
 from pytest_gpuaccept.judge.finding import Finding, failed, passed, skipped, warning, worst
-from pytest_gpuaccept.rules.gpu_health import corrected, growths, new_errors, no_longer_readable, reading, rule, unread
+from pytest_gpuaccept.rules.gpu_health import (
+    corrected,
+    growths,
+    links_lost,
+    new_errors,
+    no_longer_readable,
+    reading,
+    rule,
+    unread,
+)
 from pytest_gpuaccept.rules.links import FEWER_LINKS, is_c2c
 from pytest_gpuaccept.rules.parts import Gpu
 from pytest_gpuaccept.spec.sku import Sku
@@ -49,8 +58,8 @@ def shows_switch(gpu: Gpu) -> bool:
 def growth(gpu: Gpu, after: GpuStatus, seconds: float) -> list[Finding]:
     before, nvlink = gpu.status, Fault("nvlink", gpu.name)
     findings = no_longer_readable(before, after, "nvlinks", "nvlink_errors", "nvlink_bit_error_rates", "fabric")
-    if after.nvlinks is not None and (down := sum(before.nvlinks or ()) - sum(after.nvlinks)) > 0:
-        findings.append(failed("hardware", f"{down} NVLinks went down during the run.", _NVLINK, nvlink))
+    if after.nvlinks is not None and (down := links_lost(before.nvlinks, after.nvlinks)):
+        findings.append(failed("hardware", f"{counted(down, 'NVLink')} went down during the run.", _NVLINK, nvlink))
     if errors := growths(before.nvlink_errors, after.nvlink_errors):
         allowed_crc = NVLINK_CRC_PER_S_FAIL * max(1, seconds)
         fails = any(errors[kind] for kind in _SERIOUS_NVLINK_ERRORS) or errors["crc"] > allowed_crc
@@ -95,7 +104,7 @@ def nvlinks(gpu: Gpu, sku: Sku, gpus: Sequence[Gpu]) -> Finding:
 
 def _links_up(links: Sequence[bool]) -> str:
     up, down = sum(links), ranges(link for link, is_up in enumerate(links) if not is_up)
-    return f"{up} NVLinks are up" + (f" (down: {down})" if down and up else "")
+    return ("1 NVLink is up" if up == 1 else f"{up} NVLinks are up") + (f" (down: {down})" if down and up else "")
 
 
 def _fault_of_direct_links(gpu: Gpu, gpus: Sequence[Gpu]) -> Fault:
