@@ -109,7 +109,8 @@ def _why_untested(check: Check, later: Run) -> str:
 def _has_its_plan(then: Terms, now: Terms) -> bool:
     """Not one that was edited under the same name. A new edition changes a plan with no edit of the site's."""
     is_edited = then.plan_sha256 not in ("", now.plan_sha256) and then.edition == now.edition
-    return then.plan == "none" or (then.plan == now.plan and not is_edited)
+    is_lighter = now.effort.min_time_s < then.effort.min_time_s or now.effort.dcgm_level < then.effort.dcgm_level
+    return then.plan == "none" or (then.plan == now.plan and not is_edited and not is_lighter)
 
 
 def shortfall(failure: Failure, later: Run) -> str | None:
