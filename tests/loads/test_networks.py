@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
 from pytest_gpuaccept.core.children import Failure
+from pytest_gpuaccept.core.errors import NoModelLibrary, UnfitModelLibrary
 from pytest_gpuaccept.loads import collectives, networks, training
 from pytest_gpuaccept.loads.device import TorchDevice
 from pytest_gpuaccept.rules.error_messages import of_failure
@@ -223,8 +224,8 @@ def test_an_absent_or_unfit_library_is_no_fault_of_the_node(source, advice, tmp_
     monkeypatch.setitem(sys.modules, "transformers", None)
     del sys.modules["transformers"]
 
-    with pytest.raises(RuntimeError) as raised:
+    with pytest.raises((NoModelLibrary, UnfitModelLibrary)) as raised:
         networks.try_library("bert-base")
 
-    found = of_failure(Failure("raised", str(raised.value)), "training", "node", siblings_fine=False)
+    found = of_failure(Failure.of(raised.value), "training", "node", siblings_fine=False)
     assert (found.outcome, found.cause) == ("error", "setup") and advice in found.action
