@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from pytest_gpuaccept.core.errors import ParseError
-from pytest_gpuaccept.core.vendor import DEFAULT_VENDOR, vendors
+from pytest_gpuaccept.core.vendor import DEFAULT_VENDOR, VENDORS, vendors
 from pytest_gpuaccept.importing.reading.forms import BUG_REPORT, NCCL_TESTS
 from pytest_gpuaccept.importing.shares import Share
 from pytest_gpuaccept.parsers.lspci import lspci_outputs, parse_lspci
@@ -42,5 +42,5 @@ def vendor_of(shares: Sequence[Share], sku: Sku | None) -> str:
     expected = [sku.vendor.name] if sku and sku.vendor else []
     for shown in (set(_by_tools(shares)), set(expected), set(_by_drivers(shares))):
         if shown:
-            return next(name for name in (*expected, _NVIDIA, _AMD) if name in shown)
+            return next(name for name in (*expected, *VENDORS) if name in shown)
     return DEFAULT_VENDOR

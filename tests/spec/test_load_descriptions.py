@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from pytest_gpuaccept.core.fault import Fault
 from pytest_gpuaccept.core.shipped import LOOKING_BACK, PACKAGE, SUITES, shipped_checks
 from pytest_gpuaccept.core.vendor import has_check, vendors
 from pytest_gpuaccept.plugin.collection import SUBJECTS
@@ -61,8 +62,8 @@ def test_a_retest_knows_the_checks_that_other_gpus_take_part_in():
 
 
 def test_slow_results_share_a_fault_by_their_family_and_a_sites_metric_has_its_own():
-    assert fault_of("gpu1", "matmul.bf16") == fault_of("gpu1", "lu.fp64") == "gpu1:slow"
-    assert fault_of("gpu1", "site.matmul") == "gpu1:site.matmul"
+    assert fault_of("gpu1", "matmul.bf16") == fault_of("gpu1", "lu.fp64") == Fault("slow", "gpu1")
+    assert fault_of("gpu1", "site.matmul") == Fault("site.matmul", "gpu1")
 
 
 def test_the_simulation_makes_up_no_figure_for_a_metric_that_has_none():
