@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pytest_gpuaccept.core.errors import ParseError
 from pytest_gpuaccept.core.vendor import DEFAULT_VENDOR, VENDORS, vendors
 from pytest_gpuaccept.importing.reading.forms import BUG_REPORT, NCCL_TESTS
+from pytest_gpuaccept.importing.reading.not_read import VENDOR_OF
 from pytest_gpuaccept.importing.shares import Share
 from pytest_gpuaccept.parsers.lspci import lspci_outputs, parse_lspci
 from pytest_gpuaccept.parsers.nccl_log import is_rccl
@@ -30,8 +31,7 @@ def _by_tools(shares: Sequence[Share]) -> Iterator[str]:
 
 def _by_drivers(shares: Sequence[Share]) -> Iterator[str]:
     """An image may hold NVIDIA's driver, which then says that it found no GPU."""
-    if any(share.not_read for share in shares):
-        yield _AMD
+    yield from (VENDOR_OF[tool] for share in shares for tool in share.not_read)
     for log in (reading.log for share in shares for reading in share.readings if reading.log):
         found_none = any(event.kind == "no-gpu" for event in log.events.values())
         yield from log.vendors - {_NVIDIA} if found_none else log.vendors

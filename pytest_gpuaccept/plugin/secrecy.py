@@ -84,5 +84,5 @@ class Secrecy:
             remember(getattr(getattr(item, "module", None), "__dict__", {}))
             remember(getattr(item, "funcargs", None) or {})
             for frame, _ in traceback.walk_tb(call.excinfo.tb if call.excinfo else None):
-                remember(frame.f_locals)
+                remember(dict(frame.f_locals))  # From Python 3.13 on they are no dictionary.
         return (yield)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from pytest_gpuaccept.core.text import some
 
 # The tool, a word that its output holds, and a pattern that proves it.
-_SIGNS = (
+_OF_AMD = (
     ("amd-smi", "AMD-SMI ", r"AMD-SMI \d"),
     ("amd-smi", "AMDSMI ", r"AMDSMI Tool: "),
     ("amd-smi", " TABLE:", r"\b(?:ACCESS|LINK METRIC|WEIGHT|HOPS|LINK TYPE) TABLE:"),
@@ -20,6 +20,9 @@ _SIGNS = (
     ("TransferBench", "TransferBench ", r"TransferBench v\d"),
     ("AGFHC", "AGFHC", r"return code AGFHC_|AGFHC Unable to Run"),
 )
+_BY_VENDOR = {"amd": _OF_AMD}
+_SIGNS = [sign for signs in _BY_VENDOR.values() for sign in signs]
+VENDOR_OF = {tool: vendor for vendor, signs in _BY_VENDOR.items() for tool, _, _ in signs}
 LIKE_NVIDIAS_TABLE = "| AMD-SMI "  # The table that starts so has a line which would prove nvidia-smi's.
 WORDS = tuple(word for _, word, _ in _SIGNS)
 
