@@ -30,6 +30,7 @@ MI300X = {
 
 @pytest.fixture
 def rocm_build(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", None)
     monkeypatch.setattr(torch.version, "hip", "6.4.43482-0f2d60242")
     monkeypatch.setattr(torch._C, "_cuda_getArchFlags", lambda: "gfx90a gfx942", raising=False)
     device.vendor_code.cache_clear()
