@@ -1,8 +1,8 @@
 """The fleet page's map: a cell for each node."""
 
-import os
 import re
 from collections import defaultdict
+from itertools import takewhile
 from typing import NamedTuple
 
 from pytest_gpuaccept.record.fleet import Fleet, FleetNode, ends_of
@@ -60,7 +60,8 @@ class FleetMap(NamedTuple):
 def _short_names(names: list[str]) -> list[str]:
     """Without a domain. Many or long ones also lose the start that all share."""
     is_crowded = len(names) > _FEW or (len(names) > 4 and max(map(len, names)) > _LONG_NAME)
-    shared = re.sub(r"[A-Za-z]*\d*$" if len(names) <= _FEW else r"\d+$", "", os.path.commonprefix(names))  # noqa: RUF071
+    alike = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    shared = re.sub(r"[A-Za-z]*\d*$" if len(names) <= _FEW else r"\d+$", "", "".join(each[0] for each in alike))
     start = len(shared) if is_crowded else 0
     return [(name[start:].partition(".")[0] or name)[-20:] for name in names]
 
