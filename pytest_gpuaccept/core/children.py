@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import os
 import select
@@ -223,7 +224,12 @@ def wait_for_the_others() -> None:
 
 def _run(call: Call) -> Any:
     module, function = call.target.split(":")
-    return getattr(importlib.import_module(module), function)(**call.arguments)
+    gc.disable()  # Searching for garbage takes a tenth of torch's import.
+    try:
+        imported = importlib.import_module(module)
+    finally:
+        gc.enable()
+    return getattr(imported, function)(**call.arguments)
 
 
 def _is_hung_up(descriptor: int) -> bool:
