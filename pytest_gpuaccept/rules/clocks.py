@@ -38,8 +38,8 @@ def _slowed(gpu: Gpu, bit: Throttle, when: str, *, fails: bool) -> Finding:
 
 def _too_hot(gpu: Gpu, temperature_c: int | None) -> list[Finding]:
     # Hopper and later may give the threshold as a margin, which is no temperature.
-    slowdown = gpu.status.slowdown_temperature_c or 0
-    if temperature_c is None or slowdown < 60 or temperature_c < slowdown:
+    slowdown = gpu.status.slowdown_temperature_c
+    if temperature_c is None or slowdown is None or slowdown < 60 or temperature_c < slowdown:
         return []
     message = f"{temperature_c} C, at or above its slowdown temperature of {slowdown} C."
     return [failed("hardware", message, _COOLING, Fault("slow", gpu.name))]
