@@ -306,3 +306,9 @@ def test_the_hosts_of_a_check_are_those_of_its_link_or_its_job(check_id, hosts):
     fleet = Fleet(tasks=[Task("pending", "pair", ["n9"]), Task("t", "pair", ["n3", "n4"], check=job(25, 2))])
 
     assert hosts_of(Check(check_id, "fleet", "failed"), fleet) == hosts
+
+
+def test_a_long_value_is_cut_for_the_table():
+    found = check("pcie.copy[gpu0]", measurements=[Measurement("pcie.h2d", 25, "B" * 200, min=20, judged=True)])
+
+    assert len(contract_of(node(found, clauses=[H2D])).results[0].worst) == 120

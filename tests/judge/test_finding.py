@@ -129,3 +129,8 @@ def test_the_worst_finding_takes_over_the_marks_of_the_others_once(name, value):
 
     assert getattr(worst([FAIL, marked, marked]), name) == value
     assert getattr(worst([FAIL, WARN]), name) == getattr(FAIL, name)
+
+
+def test_a_finding_may_be_shared_and_cannot_be_changed():
+    with pytest.raises(AttributeError):
+        failed("hardware", "Broken.").outcome = "passed"

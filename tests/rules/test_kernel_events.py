@@ -221,3 +221,9 @@ def test_three_flaps_warn_and_five_fail(count, expected):
 
     assert verdict(kernel_events.flaps(log, "mlx5_0", ["ib0", "ib1"])) == expected
     assert verdict(kernel_events.flaps(log, "mlx5_0", [])) == PASSED
+
+
+def test_an_adapters_fault_does_not_stand_for_a_hang_that_names_no_gpu():
+    log = log_of(Event("amd-hang", 0, NOWHERE, "the line", "driver", 1), row("nic-hung", B))
+
+    assert MESSAGES["amd-hang"].meaning in kernel_events.of_node(log, {A: "gpu0"}).message

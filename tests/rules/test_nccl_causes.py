@@ -42,3 +42,8 @@ COMPLETION = "NCCL WARN NET/IB : Got completion from peer with error 12"
 )
 def test_only_a_warning_that_ends_a_job_is_its_failure(logs, failure):
     assert nccl_causes.failure_in(logs) == failure
+
+
+@pytest.mark.parametrize(("length", "is_whole"), [(200, True), (201, False)])
+def test_a_long_list_of_hosts_is_cut(length, is_whole):
+    assert ("n" * length in nccl_causes.no_gpudirect(["n" * length], NVIDIA).message) == is_whole

@@ -280,3 +280,8 @@ def test_a_neighbour_that_is_lost_is_not_the_renters_to_judge():
 
 def test_only_links_that_are_up_count():
     assert (gpu_with(nvlinks=(True, False, True)).nvlinks_up, gpu_with().nvlinks_up) == (2, 0)
+
+
+def test_a_port_is_shared_by_all_checks_and_cannot_be_changed():
+    with pytest.raises(AttributeError):
+        Port("ib0", None).name = "ib1"

@@ -181,3 +181,10 @@ def test_a_failed_write_blames_neither_end():
     )
 
     assert rate_of_write(client, SERVER).fault is None
+
+
+@pytest.mark.parametrize(("length", "whole"), [(200, 2), (201, 0)])
+def test_a_long_complaint_of_either_end_is_cut(length, whole):
+    end = Completed(["x"], 1, stderr="y" * (length - len("x exited with 1: ")))
+
+    assert rate_of_write(end, end).message.count(end.complaint) == whole

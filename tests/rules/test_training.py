@@ -217,3 +217,8 @@ def test_the_details_are_rounded():
 
 def test_a_loss_that_rises_is_told_from_its_first_value():
     assert "from 1 to 3." in training.loss_falls(JOB, ranks({"loss": [1, 2, 3, 4, 5]})).finding.message
+
+
+def test_steps_and_their_computing_times_must_pair_up():
+    with pytest.raises(ValueError, match="longer"):
+        training.communication_share(ranks({"compute_s": [0.08] * 9}))

@@ -105,3 +105,7 @@ def test_a_finished_run_must_be_as_it_was_sealed(tmp_path, finished, name, conte
             trusted_journal(tmp_path)
     else:
         assert trusted_journal(tmp_path) == book
+
+
+def test_a_new_journal_is_of_format_1_and_no_node_has_failed_in_it():
+    assert (journal().schema_version, Soaked().failed_in_a_row) == (1, 0)

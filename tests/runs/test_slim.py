@@ -91,3 +91,9 @@ def test_collecting_is_as_it_was_afterwards():
             assert not gc.isenabled()
         assert not gc.isenabled()
     assert gc.isenabled()
+
+
+def test_samples_are_dropped_unless_they_are_asked_for():
+    (record,) = slim(run(check(COPY, measurements=rate(20, samples=[20]))))
+
+    assert record.checks[0].measurements[0].samples == []
