@@ -109,7 +109,7 @@ def _megabytes_by_hour(url):
         site.on_start(1)
         with contextlib.closing(reader), Path(folder, "timeseries.csv").open("wb") as file:
             services = Services.of_options(200, None, url, {}, "--")
-            listeners = [Timeseries(file, simulated=True).add]
+            listeners = [Timeseries(file, "SIMULATED").add]
             watch = GpuWatch(reader, Subject(gpus, "day", "node", True), services, 1, listeners, PLOTTED_POINTS)
             watch.start_services()
             megabytes, uuids = [], [gpu.uuid for gpu in gpus.values()]
