@@ -9,7 +9,6 @@ from pytest_gpuaccept.judge.finding import Finding, failed, passed, skipped, war
 from pytest_gpuaccept.rules.gpu_health import (
     corrected,
     growths,
-    links_lost,
     new_errors,
     no_longer_readable,
     reading,
@@ -104,7 +103,8 @@ def _links_lost(gpu: Gpu, after: GpuStatus) -> list[Finding]:
     if after.link_states is None:
         return []
     gone = set(gpu.status.nvlink_ends or ()) - set(after.nvlink_ends or ())
-    down = links_lost(gpu.status.link_states, after.link_states) - len(gone)
+    # By their number: a slot whose state is unknown is left out, so places can shift between two readings.
+    down = sum(gpu.status.link_states or ()) - sum(after.link_states) - len(gone)
     if down == 1:
         message = "An xGMI link went down during the run. The cause can be at either of its ends, or on the board."
         return [failed("hardware", message, _ACTION, Fault("xgmi-link"))]
